@@ -1,0 +1,71 @@
+"""Gauss-Newton refinement of a rigid or affine transform."""
+
+import itertools
+
+import numpy as np
+from scipy import linalg
+
+from corelib.alignment.thumbnails import Thumbnail
+from corelib.geometry.arrays import Doubles, affine
+from corelib.geometry.regridding import long_axes
+
+_MOST_STEPS = 30
+# In voxels of the thumbnail.
+_CONVERGED = 0.01
+
+
+def refined(fixed: Thumbnail, moving: Thumbnail, matrix: Doubles, *, rigid: bool) -> Doubles:
+    """The nearby transform that matches the thumbnails best, up to a gain and an offset in intensity.
+
+    Steps are composed on the fixed side, so that their effect on the image is computed only once.
+    """
+    grid, image = fixed.grid, fixed.values[0]
+    axes = np.flatnonzero(long_axes(grid))
+    slopes = np.zeros((3, *grid.shape), np.float32)
+    for axis in axes:
+        slopes[axis] = np.gradient(image, axis=2 - axis) / grid.spacing_mm[axis]
+    usable = np.isfinite(slopes.sum(axis=0) + image) & fixed.inside & slopes.any(axis=0)
+
+    # An orthonormal frame at the image's centre, in which a single slice stays in its plane.
+    frame = affine(linalg.polar(grid.direction)[0], grid.centre_mm)
+    to_frame = (np.linalg.inv(frame) @ grid.index_to_world).astype(np.float32)
+    points = to_frame[:, :3] @ np.array(np.nonzero(usable)[::-1], np.float32) + to_frame[:, 3:]
+    generators = _generators(axes.tolist(), rigid=rigid)
+    gradient = np.linalg.inv(to_frame[:3, :3] / grid.spacing_mm).T.astype(np.float32) @ slopes[:, usable]
+    effects = np.array([(gradient * (generator[:3].astype(np.float32) @ points)).sum(axis=0) for generator in generators])
+    target, radius_mm = image[usable], grid.extent_mm[axes].max() / 2
+
+    for _ in range(_MOST_STEPS):
+        values = moving.seen_from(grid, matrix)[usable]
+        shared = np.isfinite(values)
+        if shared.sum() < 4 * len(generators) or not values[shared].std() or not target[shared].std():
+            break
+        step = np.tensordot(_step(effects, target, values, shared), generators, 1)
+        matrix = matrix @ frame @ linalg.expm(-step) @ np.linalg.inv(frame)
+        moved_mm = np.linalg.norm(step[:3, :3]) * radius_mm + np.linalg.norm(step[:3, 3])
+        if moved_mm < _CONVERGED * grid.spacing_mm[axes].max():
+            break
+    return matrix
+
+
+def _step(effects: Doubles, target: Doubles, values: Doubles, shared: np.typing.NDArray[np.bool_]) -> Doubles:
+    seen, wanted = values[shared], target[shared]
+    residual = np.zeros_like(target)
+    residual[shared] = (seen - seen.mean()) * (wanted.std() / seen.std()) - (wanted - wanted.mean())
+    # Tissue that deforms must not pull on what does not.
+    typical = 2 * abs(residual[shared]).mean() + 1e-3 * wanted.std()
+    weighted = effects * (shared / (1 + (residual / typical) ** 2))
+    normal = (weighted @ effects.T).astype(np.float64)
+    return np.linalg.lstsq(normal + 1e-3 * np.diag(normal.diagonal()), weighted @ residual, rcond=1e-12)[0]
+
+
+def _generators(axes: list[int], *, rigid: bool) -> Doubles:
+    """The small motions that may be combined, as 4 x 4 matrices."""
+
+    def unit(row: int, column: int) -> Doubles:
+        return np.outer(np.eye(4)[row], np.eye(4)[column])
+
+    shifts = [unit(axis, 3) for axis in axes]
+    if rigid:
+        return np.array(shifts + [unit(a, b) - unit(b, a) for a, b in itertools.combinations(axes, 2)])
+    return np.array(shifts + [unit(a, b) for a, b in itertools.product(axes, axes)])

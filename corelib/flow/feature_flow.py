@@ -1,0 +1,89 @@
+"""Horn-Schunck on features, with the field as a spline on a coarser grid than the images."""
+
+import math
+
+import numpy as np
+
+from corelib.flow.chebyshev import chebyshev_steps
+from corelib.flow.folding import stiffening, unfolded
+from corelib.flow.pyramid import Level, build_pyramid, level_scales, shared_resolution
+from corelib.flow.result import Flow
+from corelib.flow.terms import feature_terms
+from corelib.geometry import Grid
+from corelib.geometry.arrays import Doubles
+from corelib.geometry.grid import respaced
+from corelib.geometry.regridding import bands_between, coarsened, long_axes, regridded
+from corelib.geometry.scan import Scan
+from corelib.kernels import Kernels, Stack
+from corelib.kernels.bands import pooling_band, spline_band
+from corelib.progress import Progress, portion
+from corelib.settings.flow import FeatureParameters
+
+_FEWEST_VOXELS = 12
+# Smaller images, such as a brain or a mouse, get a finest scale in proportion.
+_CHEST_MM = 300.0
+# Holds a step back where the images say nothing, and keeps every node's equations solvable.
+_DAMPING = 0.01
+_MOST_EXTRA_WARPS = 3
+
+
+def feature_flow(
+    kernels: Kernels, fixed: Scan, moving: Scan, start: Doubles, parameters: FeatureParameters, progress: Progress
+) -> Flow:
+    resolution, axes = shared_resolution(fixed.grid, moving.grid, start), long_axes(fixed.grid)
+    finest_mm = parameters.finest_scale_mm * min(fixed.grid.extent_mm[axes].max() / _CHEST_MM, 1)
+    finest_mm = float(max(finest_mm, resolution[axes].min() / 2))
+    scales = level_scales(fixed.grid, finest_mm, parameters.pyramid_factor, _FEWEST_VOXELS)
+    finest = coarsened(fixed.grid, np.maximum(resolution, finest_mm))
+    levels = build_pyramid(kernels, fixed, moving, start, finest, scales)
+
+    # Coarse levels are cheap and carry the large motion, so they are warped more often.
+    warps = [round(parameters.warps * min(scale / finest_mm, _MOST_EXTRA_WARPS)) for scale in scales]
+    work = np.array([count * math.prod(level.fixed.grid.shape) for count, level in zip(warps, levels, strict=True)])
+    nodes = _nodes(finest, levels[-1], parameters)
+    vectors = kernels.zeros(3, *nodes.shape)
+    while levels:
+        level = levels.pop()
+        index = len(levels)
+        finer = _nodes(finest, level, parameters)
+        vectors, nodes = regridded(kernels, vectors, nodes, finer), finer
+        share = portion(progress, work[index + 1 :].sum() / work.sum(), work[index:].sum() / work.sum())
+        vectors = _refined(kernels, level, vectors, nodes, warps[index], parameters, share)
+    return Flow(unfolded(kernels, vectors, nodes), nodes, spline_band, start)
+
+
+def _nodes(finest: Grid, level: Level, parameters: FeatureParameters) -> Grid:
+    """Control points that tile the image exactly."""
+    spacing = np.maximum(level.fixed.grid.spacing_mm, parameters.node_spacing * level.scale_mm)
+    return respaced(finest, finest.extent_mm / np.ceil(finest.extent_mm / spacing - 0.01).clip(min=1))
+
+
+def _refined(
+    kernels: Kernels,
+    level: Level,
+    vectors: Stack,
+    nodes: Grid,
+    warps: int,
+    parameters: FeatureParameters,
+    progress: Progress,
+) -> Stack:
+    activity = f"Optical flow at {level.scale_mm:.1f} mm"
+    progress(0, activity)
+    terms = [
+        (term, bands_between(nodes, term.fixed.grid, spline_band), bands_between(term.fixed.grid, nodes, pooling_band))
+        for term in feature_terms(kernels, level, parameters)
+    ]
+    coupling, steps = (parameters.smoothness / nodes.spacing_mm) ** 2, chebyshev_steps(parameters.sweeps)
+    stiffness = kernels.xp.ones((1, *nodes.shape), np.float32)
+    for warp in range(warps):
+        tensor = kernels.zeros(9, *nodes.shape)
+        for term, up, down in terms:
+            warped = term.warped(kernels, vectors, up)
+            spacing = term.fixed.grid.spacing_mm
+            tensor += kernels.motion_tensor(term.fixed.values, warped, spacing, down, term.weight, term.outlier)
+            del warped
+        stiffness += stiffening(kernels, vectors, nodes)
+        system = kernels.assemble(tensor, vectors, stiffness, coupling, _DAMPING / level.scale_mm**2)
+        vectors = kernels.relax(system, vectors, steps)
+        progress((warp + 1) / warps, activity)
+    return vectors

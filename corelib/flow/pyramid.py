@@ -1,0 +1,80 @@
+"""Both scans in the fixed image's frame, from fine to coarse."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from corelib.geometry import Grid
+from corelib.geometry.arrays import Doubles, apply_affine
+from corelib.geometry.grid import centred_grid, corners_mm, respaced
+from corelib.geometry.regridding import coarsened, long_axes, resolution_along
+from corelib.geometry.scan import Scan
+from corelib.kernels import Kernels
+
+# How far beyond the fixed image the moving one is kept, as a part of the fixed image's longest side.
+_MARGIN = 0.15
+
+
+@dataclass(frozen=True)
+class Level:
+    """Two scans on parallel lattices of equal spacing. The moving one may reach further."""
+
+    scale_mm: float
+    fixed: Scan
+    moving: Scan
+
+
+def level_scales(grid: Grid, finest_mm: float, factor: float, fewest_voxels: int) -> list[float]:
+    """From fine to coarse, for as long as the grid's middle side keeps `fewest_voxels`."""
+    extents = np.sort(grid.extent_mm[long_axes(grid)])
+    coarsest_mm = extents[(len(extents) - 1) // 2] / fewest_voxels * 1.001
+    coarser = (finest_mm * factor**step for step in itertools.count(1))
+    return [finest_mm, *itertools.takewhile(lambda scale: scale <= coarsest_mm, coarser)]
+
+
+def build_pyramid(
+    kernels: Kernels, fixed: Scan, moving: Scan, start: Doubles, finest: Grid, scales_mm: list[float]
+) -> list[Level]:
+    """One level for each scale, the first on `finest`."""
+    levels = [Level(scales_mm[0], fixed.on(kernels, finest), _brought_over(kernels, moving, start, finest))]
+    for scale_mm in scales_mm[1:]:
+        # Each level is made from one at least twice as fine, so that small factors do not pile up blur.
+        source = next((level for level in reversed(levels) if 2 * level.scale_mm <= 1.001 * scale_mm), levels[0])
+        spacing = coarsened(finest, scale_mm, tolerance=1.0).spacing_mm
+        scans = [scan.on(kernels, respaced(scan.grid, spacing)) for scan in (source.fixed, source.moving)]
+        levels.append(Level(scale_mm, *scans))
+    return levels
+
+
+def shared_resolution(fixed: Grid, moving: Grid, start: Doubles) -> Doubles:
+    """The finest detail that both images hold, along the fixed image's axes."""
+    return np.maximum(fixed.spacing_mm, resolution_along(moving, start[:3, :3] @ fixed.direction))
+
+
+def _brought_over(kernels: Kernels, moving: Scan, start: Doubles, fixed: Grid) -> Scan:
+    """The moving scan, aligned by `start`, on a lattice like `fixed`. Descriptors only compare in one frame."""
+    back = np.linalg.inv(start)
+    moving = moving.on(kernels, coarsened(moving.grid, resolution_along(fixed, back[:3, :3] @ moving.grid.direction)))
+
+    corners = (apply_affine(back, corners_mm(moving.grid)) - fixed.centre_mm) @ np.linalg.inv(fixed.direction).T
+    reach = fixed.extent_mm / 2 + _MARGIN * fixed.extent_mm[long_axes(fixed)].max() * long_axes(fixed)
+    # Cropped by whole voxels, so that a parallel moving image keeps its own lattice and is not blurred.
+    low, high = corners.min(axis=0), corners.max(axis=0)
+    low += np.maximum(np.floor((-reach - low) / fixed.spacing_mm), 0) * fixed.spacing_mm
+    high -= np.maximum(np.floor((high - reach) / fixed.spacing_mm), 0) * fixed.spacing_mm
+    centre = fixed.centre_mm + fixed.direction @ ((low + high) / 2 * long_axes(fixed))
+    grid = centred_grid(centre, (high - low) * long_axes(fixed), fixed.spacing_mm, fixed.direction)
+
+    matrix = np.round(moving.grid.world_to_index @ start @ grid.index_to_world, 6)
+    if grid.shape == moving.grid.shape and np.array_equal(matrix, np.eye(4)):
+        return Scan(grid, *moving.layers)
+    known = moving.known
+    outermost = grid.to_world(list(itertools.product(*[(0, side - 1) for side in grid.shape[::-1]])))
+    if known is None and not moving.grid.contains(apply_affine(start, outermost)).all():
+        known = kernels.xp.ones(moving.intensities.shape, np.float32)
+    return Scan(
+        grid,
+        kernels.warp(moving.intensities, grid.shape, matrix),
+        *(None if layer is None else kernels.warp(layer, grid.shape, matrix, outside=0.0) for layer in (known, moving.region)),
+    )

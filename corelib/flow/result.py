@@ -1,0 +1,39 @@
+"""A solved flow, and the dense field that it stands for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from corelib.geometry import Grid
+from corelib.geometry.arrays import Doubles
+from corelib.geometry.regridding import bands_between, filtered
+from corelib.kernels import Kernels, Stack
+from corelib.kernels.bands import Band, Samples
+
+
+@dataclass(frozen=True)
+class Flow:
+    """`moving_point = start(p + u(p))`. `vectors` holds u on `nodes`, in millimetres along the grid's axes."""
+
+    vectors: Stack
+    nodes: Grid
+    basis: Callable[[Samples], Band]
+    start: Doubles
+
+    def displacements(self, kernels: Kernels, grid: Grid) -> Stack:
+        """World displacements on a grid parallel to the nodes, with the start included."""
+        to_world = (self.start[:3, :3] @ self.nodes.direction).tolist()
+        rotated = kernels.zeros(*self.vectors.shape)
+        for row, column in np.argwhere(to_world).tolist():
+            rotated[row] += to_world[row][column] * self.vectors[column]
+        dense = filtered(kernels, rotated, bands_between(self.nodes, grid, self.basis))
+
+        # The start is added on the dense grid, because the basis flattens a slope at the faces.
+        shifts = (self.start - np.eye(4)) @ grid.index_to_world
+        z, y, x = np.indices(grid.shape, sparse=True)
+        for axis, (per_x, per_y, per_z, at_origin) in enumerate(shifts[:3]):
+            for part in (per_x * x + per_y * y + at_origin, per_z * z):
+                if part.any():
+                    dense[axis] += kernels.upload(part)
+        return dense

@@ -1,0 +1,95 @@
+"""The result of a registration: where each point of the fixed image lies in the moving one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
+
+from corelib.errors import ChronoRegError
+from corelib.geometry.arrays import Doubles, affine_in_3d, apply_affine, finite_array, read_only
+from corelib.geometry.grid import Grid, grid_in_3d
+from corelib.geometry.volume import Volume, adopt_volume, lowest_value
+from corelib.kernels import cpu_kernels
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class DisplacementField:
+    """`moving_point = fixed_point + u(fixed_point)`, in LPS millimetres on the fixed image's grid.
+
+    `vectors_mm` has the shape (*grid.shape, ndim) and includes the initial alignment. `initial_matrix` is
+    that alignment alone, from fixed to moving points; it maps the points that lie beyond the grid.
+
+    >>> grid = Grid(shape=(8, 8), spacing_mm=(1, 1))
+    >>> DisplacementField(np.full((8, 8, 2), 2.0), grid).to_moving([[1, 3]])
+    array([[3., 5.]])
+    """
+
+    grid: Grid
+    initial_matrix: Doubles
+    _components: NDArray[np.float32]
+
+    def __init__(self, vectors_mm: ArrayLike, grid: Grid, *, initial_matrix: ArrayLike | None = None) -> None:
+        vectors = finite_array("vectors_mm", vectors_mm, (*grid.shape, grid.ndim), np.float32)
+        components = np.zeros((3, *grid.shape), np.float32)
+        components[: grid.ndim] = np.moveaxis(vectors, -1, 0)
+        _fill(self, components, grid, np.eye(grid.ndim + 1) if initial_matrix is None else initial_matrix)
+
+    def __repr__(self) -> str:
+        return f"DisplacementField(shape={self.grid.shape})"
+
+    @property
+    def vectors_mm(self) -> NDArray[np.float32]:
+        return np.moveaxis(self._components[: self.grid.ndim].reshape(-1, *self.grid.shape), 0, -1)
+
+    def to_moving(self, fixed_points_mm: ArrayLike) -> Doubles:
+        """Where points of the fixed image, one in each row, lie in the moving image."""
+        points = finite_array("fixed_points_mm", fixed_points_mm, (None, self.grid.ndim))
+        indices = self.grid.to_index(points).T[::-1]
+        vectors = [
+            ndimage.map_coordinates(component, indices, np.float64, order=1, mode="nearest")
+            for component in np.moveaxis(self.vectors_mm, -1, 0)
+        ]
+        inside = self.grid.contains(points)[:, None]
+        return np.where(inside, points + np.transpose(vectors), apply_affine(self.initial_matrix, points))
+
+    def warp(self, moving: Volume, *, outside: float | None = None) -> Volume:
+        """The moving image on the fixed grid, linearly interpolated, as float32.
+
+        Voxels that map beyond the moving image get `outside`; by default, that image's lowest value.
+        """
+        if moving.grid.ndim != self.grid.ndim:
+            raise ChronoRegError(f"A {self.grid.ndim}D field cannot warp a {moving.grid.ndim}D image.")
+        source, target, kernels = grid_in_3d(moving.grid), grid_in_3d(self.grid), cpu_kernels()
+        # Rounded so that a grid mapped onto itself is exactly the identity.
+        matrix = np.round(source.world_to_index @ target.index_to_world, 9)
+        warped = kernels.warp(
+            kernels.upload(moving.array.reshape(1, *source.shape)),
+            target.shape,
+            matrix,
+            field=self._components,
+            vector_to_image=source.world_to_index[:3, :3],
+            outside=lowest_value(moving) if outside is None else outside,
+        )
+        return adopt_volume(warped, self.grid)
+
+    def jacobian(self) -> Volume:
+        """Local volume in the moving image over that in the fixed image. A voxel is folded where it is not positive."""
+        world_to_index = affine_in_3d(self.grid.world_to_index)[:3, :3]
+        return adopt_volume(cpu_kernels().jacobian(self._components, world_to_index), self.grid)
+
+
+def adopt_field(components: NDArray[np.float32], grid: Grid, initial_matrix: Doubles) -> DisplacementField:
+    """A field round a stack of x, y and z components that nobody will change, without the copy."""
+    field = object.__new__(DisplacementField)
+    _fill(field, components, grid, initial_matrix)
+    return field
+
+
+def _fill(field: DisplacementField, components: NDArray[Any], grid: Grid, initial_matrix: ArrayLike) -> None:
+    vars(field).update(
+        grid=grid,
+        initial_matrix=finite_array("initial_matrix", initial_matrix, (grid.ndim + 1, grid.ndim + 1)),
+        _components=read_only(components.reshape(3, *grid_in_3d(grid).shape)),
+    )

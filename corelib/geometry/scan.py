@@ -1,0 +1,45 @@
+"""An image prepared for matching."""
+
+from dataclasses import dataclass
+
+from corelib.geometry.grid import Grid
+from corelib.geometry.regridding import regridded
+from corelib.kernels import Kernels, Stack
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Finite intensities on a 3D grid and on some device, with the parts that may be trusted.
+
+    `known` is 1 where the scanner measured a value, and `region` is 1 inside the user's mask.
+    None stands for 1 everywhere.
+    """
+
+    grid: Grid
+    intensities: Stack
+    known: Stack | None = None
+    region: Stack | None = None
+
+    @property
+    def layers(self) -> tuple[Stack | None, ...]:
+        return self.intensities, self.known, self.region
+
+    def uploaded(self, kernels: Kernels) -> "Scan":
+        return Scan(self.grid, *(None if layer is None else kernels.upload(layer) for layer in self.layers))
+
+    def on(self, kernels: Kernels, grid: Grid) -> "Scan":
+        """The scan on a coarser, parallel grid."""
+        layers = (None if layer is None else regridded(kernels, layer, self.grid, grid) for layer in self.layers)
+        return Scan(grid, *layers)
+
+    def excluded(self, kernels: Kernels, grid: Grid) -> Stack | None:
+        """The voxels of a parallel grid that must not be matched, or None for none.
+
+        The blur of coarser levels widens a mask, so that it keeps its own edge, and shrinks what is known,
+        so that the rim of the field of view is not taken for anatomy.
+        """
+        unknown = None if self.known is None else regridded(kernels, self.known, self.grid, grid) < 0.75
+        if self.region is None:
+            return unknown
+        outside = regridded(kernels, self.region, self.grid, grid) < 0.05
+        return outside if unknown is None else outside | unknown

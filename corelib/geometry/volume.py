@@ -1,0 +1,66 @@
+"""An image with its place in the patient."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from corelib.errors import ChronoRegError
+from corelib.geometry.arrays import Doubles, read_only
+from corelib.geometry.grid import Grid, grid_in_3d
+from corelib.kernels import cpu_kernels
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Volume:
+    """A 2D or 3D image of one value per voxel. It keeps a read-only copy of `array`. NaN means unknown.
+
+    >>> Volume(np.zeros((4, 8, 8)), Grid(shape=(4, 8, 8), spacing_mm=(1, 1, 2.5)))
+    Volume(shape=(4, 8, 8), dtype=float64)
+    """
+
+    array: NDArray[Any]
+    grid: Grid
+
+    def __init__(self, array: ArrayLike, grid: Grid) -> None:
+        voxels = np.asarray(array)
+        if voxels.dtype.kind not in "biuf":
+            raise ChronoRegError(f"An image must hold real numbers, not {voxels.dtype}.")
+        if voxels.shape != grid.shape:
+            raise ChronoRegError(f"The array has the shape {voxels.shape}, but its grid has {grid.shape} (z, y, x).")
+        # Image files can store neither of the two narrow types.
+        dtype = voxels.dtype.newbyteorder("=")
+        dtype = np.dtype({"bool": "uint8", "float16": "float32"}.get(dtype.name, dtype))
+        vars(self).update(array=read_only(np.array(voxels, dtype, order="C")), grid=grid)
+
+    def __repr__(self) -> str:
+        return f"Volume(shape={self.grid.shape}, dtype={self.array.dtype})"
+
+
+def adopt_volume(array: NDArray[Any], grid: Grid) -> Volume:
+    """A volume round a contiguous array that nobody will change, without the copy."""
+    volume = object.__new__(Volume)
+    vars(volume).update(array=read_only(array.reshape(grid.shape)), grid=grid)
+    return volume
+
+
+def volume_in_3d(volume: Volume) -> Volume:
+    return adopt_volume(volume.array, grid_in_3d(volume.grid))
+
+
+def resampled(volume: Volume, grid: Grid, to_volume_world: Doubles | None = None, *, outside: float | None) -> Volume:
+    """A 3D volume on another grid, linearly and without a blur. None for `outside` continues the edges."""
+    kernels = cpu_kernels()
+    between = np.eye(4) if to_volume_world is None else to_volume_world
+    matrix = volume.grid.world_to_index @ between @ grid.index_to_world
+    return adopt_volume(kernels.warp(kernels.upload(volume.array[None]), grid.shape, matrix, outside=outside), grid)
+
+
+def lowest_value(volume: Volume) -> float:
+    """The least finite value, or 0 where there is none."""
+    lowest = float(volume.array.min())
+    if np.isfinite(lowest):
+        return lowest
+    finite = volume.array[np.isfinite(volume.array)]
+    return float(finite.min()) if finite.size else 0.0

@@ -1,0 +1,54 @@
+"""How the CPU kernels are compiled, and the types that they take."""
+
+import logging
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Starts = NDArray[np.int32]
+
+# Read-only types also accept writable arrays, so each kernel is compiled once.
+STACK = types.Array(types.float32, 4, "C", readonly=True)
+OUTPUT = types.Array(types.float32, 4, "C")
+CONSTANTS = types.Array(types.float32, 1, "C", readonly=True)
+BAND = (types.Array(types.int32, 1, "C", readonly=True), types.Array(types.float32, 2, "C", readonly=True))
+NUMBER = types.float32
+
+# NaN marks missing data, so the fast-math flags that assume finite numbers stay off.
+_ARITHMETIC: dict[str, Any] = {"fastmath": {"arcp", "contract", "nsz", "reassoc"}, "error_model": "numpy"}
+_EXPLICIT_LOOPS_ONLY = dict.fromkeys(
+    ("comprehension", "fusion", "inplace_binop", "numpy", "reduction", "setitem", "stencil"), False
+)
+
+_log = logging.getLogger(__name__)
+
+inlined = numba.njit(forceinline=True, **_ARITHMETIC)
+
+
+def kernel(*argument_types: Any) -> Callable[[Callable[..., None]], Any]:
+    """Compile a threaded kernel now, or load it from Numba's cache."""
+
+    def build(function: Callable[..., None]) -> Any:
+        dispatcher = numba.njit(parallel=dict(_EXPLICIT_LOOPS_ONLY), nogil=True, **_ARITHMETIC)(function)
+        try:
+            dispatcher.enable_caching()
+        except RuntimeError:
+            _say_once(logging.WARNING, "Compiled kernels cannot be kept. Set NUMBA_CACHE_DIR to a writable folder.")
+        dispatcher.compile(argument_types)
+        if dispatcher.stats.cache_misses:
+            _say_once(logging.INFO, "Compiling the CPU kernels. This happens once.")
+        dispatcher.disable_compile()
+        return dispatcher
+
+    return build
+
+
+@cache
+def _say_once(level: int, message: str) -> None:
+    _log.log(level, message)

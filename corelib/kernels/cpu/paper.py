@@ -1,0 +1,69 @@
+"""u <- mean(u) - g (g . mean(u) + t) / (smoothness^2 + |g|^2), with t = warped - fixed - g . u0.
+
+g is the mean of both images' central differences, and mean(u) is over six neighbours. The constraint holds g
+and t divided by the root of the denominator. Building it moves 36 bytes per voxel, and a sweep 40.
+"""
+
+import numpy as np
+from numba import float32, int64, prange
+
+from corelib.kernels.cpu.compiling import CONSTANTS, NUMBER, OUTPUT, STACK, Floats, inlined, kernel
+
+
+@kernel(STACK, STACK, STACK, CONSTANTS, NUMBER, OUTPUT)
+def brightness_constraint(
+    fixed: Floats, warped: Floats, field: Floats, spacing: Floats, smoothness: float, out: Floats
+) -> None:
+    _, nz, ny, nx = fixed.shape
+    f, m = fixed[0], warped[0]
+    sx, sy, sz = float32(0.25 / spacing[0]), float32(0.25 / spacing[1]), float32(0.25 / spacing[2])
+    for plane in prange(nz):
+        z = int64(plane)
+        z0, z1 = max(z - 1, 0), min(z + 1, nz - 1)
+        for y in range(ny):
+            y0, y1 = max(y - 1, 0), min(y + 1, ny - 1)
+            for x in range(nx):
+                x0, x1 = max(x - 1, 0), min(x + 1, nx - 1)
+                gx = sx * ((f[z, y, x1] - f[z, y, x0]) + (m[z, y, x1] - m[z, y, x0]))
+                gy = sy * ((f[z, y1, x] - f[z, y0, x]) + (m[z, y1, x] - m[z, y0, x]))
+                gz = sz * ((f[z1, y, x] - f[z0, y, x]) + (m[z1, y, x] - m[z0, y, x]))
+                t = m[z, y, x] - f[z, y, x] - gx * field[0, z, y, x] - gy * field[1, z, y, x] - gz * field[2, z, y, x]
+                denominator = smoothness * smoothness + gx * gx + gy * gy + gz * gz
+                if t == t and denominator > float32(1e-12):
+                    scale = float32(1) / np.sqrt(denominator)
+                    gx, gy, gz, t = scale * gx, scale * gy, scale * gz, scale * t
+                else:
+                    gx = gy = gz = t = float32(0)
+                out[0, z, y, x], out[1, z, y, x], out[2, z, y, x], out[3, z, y, x] = gx, gy, gz, t
+
+
+@inlined
+def _neighbour_mean(u: Floats, z: int, y: int, weights: Floats, out: Floats) -> None:
+    nz, ny, nx = u.shape
+    wx, wy, wz = weights[0], weights[1], weights[2]
+    row, y0, y1 = u[z, y], u[z, max(y - 1, 0)], u[z, min(y + 1, ny - 1)]
+    z0, z1 = u[max(z - 1, 0), y], u[min(z + 1, nz - 1), y]
+    for x in range(nx):
+        out[x] = wy * (y0[x] + y1[x]) + wz * (z0[x] + z1[x])
+    for x in range(nx - 2):
+        out[x + 1] += wx * (row[x] + row[x + 2])
+    out[0] += wx * (row[0] + row[min(1, nx - 1)])
+    if nx > 1:
+        out[nx - 1] += wx * (row[nx - 2] + row[nx - 1])
+
+
+@kernel(STACK, STACK, CONSTANTS, OUTPUT)
+def jacobi(constraint: Floats, field: Floats, weights: Floats, out: Floats) -> None:
+    _, nz, ny, nx = field.shape
+    for z in prange(nz):
+        mean, misfit = np.empty((3, nx), np.float32), np.empty(nx, np.float32)
+        for y in range(ny):
+            for axis in range(3):
+                _neighbour_mean(field[axis], int64(z), y, weights, mean[axis])
+            gx, gy, gz, t = constraint[0, z, y], constraint[1, z, y], constraint[2, z, y], constraint[3, z, y]
+            for x in range(nx):
+                misfit[x] = gx[x] * mean[0, x] + gy[x] * mean[1, x] + gz[x] * mean[2, x] + t[x]
+            for axis in range(3):
+                g, row = constraint[axis, z, y], out[axis, z, y]
+                for x in range(nx):
+                    row[x] = mean[axis, x] - g[x] * misfit[x]

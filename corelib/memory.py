@@ -1,0 +1,25 @@
+"""Refusing work that cannot fit in memory, before it starts."""
+
+from pathlib import Path
+
+import psutil
+
+from corelib.errors import ChronoRegError
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def free_host_bytes() -> int:
+    free = psutil.virtual_memory().available
+    # psutil sees the whole machine, also from inside a container.
+    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+        free = min(free, int(limit) - psutil.Process().memory_info().rss)
+    return free
+
+
+def require_memory(needed_bytes: float, free_bytes: int, task: str, where: str = "memory") -> None:
+    if needed_bytes > free_bytes:
+        raise ChronoRegError(
+            f"{task} needs about {needed_bytes / 2**30:.1f} GiB of {where}, but {free_bytes / 2**30:.1f} GiB are free. "
+            "Crop or resample the images, or close other programs."
+        )

@@ -1,0 +1,72 @@
+"""The parameters of the two optical-flow methods, and the presets."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from corelib.errors import ChronoRegError
+from corelib.settings.declaring import Settings, number
+
+_PYRAMID_FACTOR_HELP = "Ratio of the voxel sizes of consecutive levels."
+
+
+@dataclass(frozen=True)
+class PaperParameters(Settings):
+    """Horn-Schunck as Dou et al. (2016) use it. The defaults are their ad hoc setting."""
+
+    method: ClassVar[str] = "intensity"
+
+    smoothness: float = number(400.0, 0, 1e9, "Weight of smoothness, in the images' intensity units.")
+    iterations: int = number(350, 0, 100_000, "Jacobi sweeps on each level.")
+    pyramid_factor: float = number(2.0, 1.1, 4, _PYRAMID_FACTOR_HELP)
+
+
+@dataclass(frozen=True)
+class FeatureParameters(Settings):
+    """Horn-Schunck on self-similarity and local contrast. Lengths without a unit are multiples of a level's scale."""
+
+    method: ClassVar[str] = "features"
+
+    smoothness: float = number(0.6, 0.01, 100, "Weight of smoothness. Larger gives a stiffer field.")
+    contrast_weight: float = number(1.3, 0, 100, "Weight of local contrast beside self-similarity; 0 leaves it out.")
+    noise_floor: float = number(0.04, 0.001, 1, "Contrast below this part of the intensity range counts as flat.")
+    finest_scale_mm: float = number(1.4, 0.01, 100, "Scale of the last level, for images at least 300 mm long.")
+    node_spacing: float = number(4.0, 1, 16, "Distance between the field's control points.")
+    descriptor_reach: float = number(3.0, 1, 8, "Distance to the patches that self-similarity compares.")
+    descriptor_spacing: float = number(2.0, 1, 4, "Distance between the points where self-similarity is matched.")
+    pyramid_factor: float = number(2.0, 1.1, 4, _PYRAMID_FACTOR_HELP)
+    warps: int = number(3, 1, 100, "Linearisations on the last level. Coarser levels take more.")
+    sweeps: int = number(20, 1, 1000, "Solver sweeps for each linearisation.")
+
+
+FlowParameters = PaperParameters | FeatureParameters
+
+PRESETS: Mapping[str, FlowParameters] = {
+    "default": FeatureParameters(),
+    "fast": FeatureParameters(finest_scale_mm=2.2, descriptor_reach=2.0, node_spacing=3.0, warps=2),
+    "accurate": FeatureParameters(descriptor_spacing=1.0, node_spacing=3.0, warps=5),
+    "paper": PaperParameters(),
+}
+
+_DEFAULTS_OF_METHODS = {parameters.method: parameters for parameters in (PRESETS["default"], PRESETS["paper"])}
+
+
+def overridden(parameters: FlowParameters, overrides: Mapping[str, Any]) -> FlowParameters:
+    """`parameters` with some values replaced. Naming the other "method" starts from that method's defaults."""
+    values = dict(overrides)
+    method = values.pop("method", parameters.method)
+    if method != parameters.method:
+        if not isinstance(method, str) or method not in _DEFAULTS_OF_METHODS:
+            raise ChronoRegError(f"method must be one of {', '.join(_DEFAULTS_OF_METHODS)}, not {method!r}.")
+        parameters = _DEFAULTS_OF_METHODS[method]
+    names = [field.name for field in dataclasses.fields(parameters)]
+    for name in values:
+        if name not in names:
+            raise ChronoRegError(f"The method '{method}' has no parameter {name!r}. It has {', '.join(names)}.")
+    return dataclasses.replace(parameters, **values)
+
+
+def parameter_values(parameters: FlowParameters) -> dict[str, Any]:
+    """Every value, resolved, in the form that `overridden` takes."""
+    return {"method": parameters.method, **dataclasses.asdict(parameters)}
