@@ -3,7 +3,6 @@
 import itertools
 
 import numpy as np
-from scipy import linalg
 
 from corelib.alignment.thumbnails import Thumbnail
 from corelib.geometry.arrays import Doubles, affine
@@ -23,16 +22,18 @@ def refined(fixed: Thumbnail, moving: Thumbnail, matrix: Doubles, *, rigid: bool
     axes = np.flatnonzero(long_axes(grid))
     slopes = np.zeros((3, *grid.shape), np.float32)
     for axis in axes:
-        slopes[axis] = np.gradient(image, axis=2 - axis) / grid.spacing_mm[axis]
+        slopes[axis] = np.gradient(image, axis=2 - axis)
     usable = np.isfinite(slopes.sum(axis=0) + image) & fixed.inside & slopes.any(axis=0)
 
     # An orthonormal frame at the image's centre, in which a single slice stays in its plane.
-    frame = affine(linalg.polar(grid.direction)[0], grid.centre_mm)
-    to_frame = (np.linalg.inv(frame) @ grid.index_to_world).astype(np.float32)
-    points = to_frame[:, :3] @ np.array(np.nonzero(usable)[::-1], np.float32) + to_frame[:, 3:]
+    left, _, right = np.linalg.svd(grid.direction)
+    frame = affine(left @ right, grid.centre_mm)
+    to_frame = np.linalg.inv(frame) @ grid.index_to_world
     generators = _generators(axes.tolist(), rigid=rigid)
-    gradient = np.linalg.inv(to_frame[:3, :3] / grid.spacing_mm).T.astype(np.float32) @ slopes[:, usable]
-    effects = np.array([(gradient * (generator[:3].astype(np.float32) @ points)).sum(axis=0) for generator in generators])
+    # Large products use einsum: BLAS would wake threads that then spin against the kernels' own.
+    index_steps = (np.linalg.inv(to_frame) @ generators @ to_frame)[:, :3].astype(np.float32)
+    indices = np.array([*np.nonzero(usable)[::-1], np.ones(usable.sum())], np.float32)
+    effects = np.einsum("gan,an->gn", np.einsum("gab,bn->gan", index_steps, indices), slopes[:, usable])
     target, radius_mm = image[usable], grid.extent_mm[axes].max() / 2
 
     for _ in range(_MOST_STEPS):
@@ -41,7 +42,9 @@ def refined(fixed: Thumbnail, moving: Thumbnail, matrix: Doubles, *, rigid: bool
         if shared.sum() < 4 * len(generators) or not values[shared].std() or not target[shared].std():
             break
         step = np.tensordot(_step(effects, target, values, shared), generators, 1)
-        matrix = matrix @ frame @ linalg.expm(-step) @ np.linalg.inv(frame)
+        # The Cayley transform keeps a rotation exactly rigid.
+        undone = np.linalg.solve(np.eye(4) + step / 2, np.eye(4) - step / 2)
+        matrix = matrix @ frame @ undone @ np.linalg.inv(frame)
         moved_mm = np.linalg.norm(step[:3, :3]) * radius_mm + np.linalg.norm(step[:3, 3])
         if moved_mm < _CONVERGED * grid.spacing_mm[axes].max():
             break
@@ -55,8 +58,9 @@ def _step(effects: Doubles, target: Doubles, values: Doubles, shared: np.typing.
     # Tissue that deforms must not pull on what does not.
     typical = 2 * abs(residual[shared]).mean() + 1e-3 * wanted.std()
     weighted = effects * (shared / (1 + (residual / typical) ** 2))
-    normal = (weighted @ effects.T).astype(np.float64)
-    return np.linalg.lstsq(normal + 1e-3 * np.diag(normal.diagonal()), weighted @ residual, rcond=1e-12)[0]
+    normal = np.einsum("gn,hn->gh", weighted, effects).astype(np.float64)
+    damped = normal + np.diag(1e-3 * normal.diagonal() + 1e-9 * normal.trace() + 1e-30)
+    return np.linalg.solve(damped, np.einsum("gn,n->g", weighted, residual))
 
 
 def _generators(axes: list[int], *, rigid: bool) -> Doubles:

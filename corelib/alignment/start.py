@@ -8,6 +8,7 @@ from corelib.alignment.refinement import refined
 from corelib.alignment.shift_search import best_shift, merit
 from corelib.alignment.thumbnails import Thumbnail, agreement, spacing_for, thumbnail
 from corelib.errors import ChronoRegError
+from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles, affine, apply_affine
 from corelib.geometry.grid import corners_mm
 from corelib.geometry.regridding import coarsened
@@ -19,11 +20,12 @@ _FIT_VOXELS = 32**3
 _LEAST_OVERLAP = 0.05
 # Stored positions agree if the best rigid start moves the image by less than this many thumbnail voxels.
 _AGREES_WITHIN = 0.75
+_SMALL_ROTATION_DEGREES = 4
 
 
 @dataclass(frozen=True)
 class Start:
-    """`matrix` maps fixed to moving points. `method` is none, centre, rigid or affine."""
+    """`matrix` maps fixed to moving points. `method` is none, centre, translation, rigid or affine."""
 
     method: str
     matrix: Doubles
@@ -47,8 +49,8 @@ def find_start(fixed: Scan, moving: Scan, init: str) -> Start:
         start = Start("rigid", refined(*pair, best, rigid=True))
         if init == "affine":
             start = Start("affine", refined(*pair, start.matrix, rigid=False))
-        elif init == "auto" and _stored_positions_agree(pair, start.matrix, fit_mm):
-            start = stored
+        elif init == "auto":
+            start = stored if _stored_positions_agree(pair, start.matrix, fit_mm) else _simplest(start, fixed.grid)
     _check_overlap(pair, start)
     return start
 
@@ -71,6 +73,13 @@ def _stored_positions_agree(pair: tuple[Thumbnail, Thumbnail], best: Doubles, vo
     moved_mm = np.linalg.norm(apply_affine(best, halfway) - halfway, axis=1).mean()
     stored = _merit(pair, np.eye(4))
     return bool(stored > 0 and (moved_mm < _AGREES_WITHIN * voxel_mm or stored >= _merit(pair, best)))
+
+
+def _simplest(rigid: Start, fixed: Grid) -> Start:
+    """A small rotation is left to the flow: turning the moving image would blur it."""
+    if (np.trace(rigid.matrix[:3, :3]) - 1) / 2 < np.cos(np.radians(_SMALL_ROTATION_DEGREES)):
+        return rigid
+    return Start("translation", affine(np.eye(3), apply_affine(rigid.matrix, fixed.centre_mm) - fixed.centre_mm))
 
 
 def _check_overlap(pair: tuple[Thumbnail, Thumbnail], start: Start) -> None:

@@ -24,7 +24,7 @@ _FEWEST_VOXELS = 12
 _CHEST_MM = 300.0
 # Holds a step back where the images say nothing, and keeps every node's equations solvable.
 _DAMPING = 0.01
-_MOST_EXTRA_WARPS = 3
+_MOST_EXTRA_WARPS = 4
 
 
 def feature_flow(
@@ -38,7 +38,7 @@ def feature_flow(
     levels = build_pyramid(kernels, fixed, moving, start, finest, scales)
 
     # Coarse levels are cheap and carry the large motion, so they are warped more often.
-    warps = [round(parameters.warps * min(scale / finest_mm, _MOST_EXTRA_WARPS)) for scale in scales]
+    warps = [round(parameters.warps * min((scale / finest_mm) ** 0.75, _MOST_EXTRA_WARPS)) for scale in scales]
     work = np.array([count * math.prod(level.fixed.grid.shape) for count, level in zip(warps, levels, strict=True)])
     nodes = _nodes(finest, levels[-1], parameters)
     vectors = kernels.zeros(3, *nodes.shape)

@@ -10,7 +10,7 @@ from corelib.kernels.bands import pooling_band, spline_band
 
 _STIFFENS_BELOW = 0.5
 _STIFFENING = 20.0
-_SMOOTHED_BELOW = 0.1
+_SMOOTHED_BELOW = 0.2
 _MOST_SMOOTHINGS = 100
 
 

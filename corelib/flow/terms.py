@@ -14,7 +14,7 @@ from corelib.kernels.bands import Band, Samples, spline_band
 from corelib.settings.flow import FeatureParameters
 
 # Lengths are multiples of the level's scale.
-_PATCH_SIGMA = 0.8
+_PATCH_SIGMA = 1.0
 _CONTRAST_SIGMA = 2.0
 # Puts the descriptor's gradients on about the scale of local contrast's.
 _DESCRIPTOR_WEIGHT = 4.0

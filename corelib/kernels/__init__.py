@@ -27,5 +27,7 @@ def select_kernels(device: str) -> Kernels:
     except ChronoRegError as reason:
         if device == "cuda":
             raise ChronoRegError(f"The device 'cuda' cannot be used. {reason} Or choose the device 'cpu'.") from reason
-        _log.debug("Not using a GPU. %s", reason)
+        # Whoever installed CuPy expects a GPU, and should hear why there is none.
+        expected = not isinstance(reason.__cause__, ModuleNotFoundError)
+        _log.log(logging.INFO if expected else logging.DEBUG, "Not using a GPU. %s", reason)
         return cpu_kernels()

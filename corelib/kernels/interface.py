@@ -32,6 +32,10 @@ class Kernels(ABC):
     xp: ModuleType
 
     @abstractmethod
+    def free_bytes(self) -> int:
+        """The memory that is left on the device."""
+
+    @abstractmethod
     def upload(self, array: ArrayLike) -> Stack:
         """The array on the device, as float32. It may share memory with `array`."""
 

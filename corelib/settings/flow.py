@@ -28,8 +28,8 @@ class FeatureParameters(Settings):
 
     method: ClassVar[str] = "features"
 
-    smoothness: float = number(0.6, 0.01, 100, "Weight of smoothness. Larger gives a stiffer field.")
-    contrast_weight: float = number(1.3, 0, 100, "Weight of local contrast beside self-similarity; 0 leaves it out.")
+    smoothness: float = number(0.7, 0.01, 100, "Weight of smoothness. Larger gives a stiffer field.")
+    contrast_weight: float = number(1.5, 0, 100, "Weight of local contrast beside self-similarity; 0 leaves it out.")
     noise_floor: float = number(0.04, 0.001, 1, "Contrast below this part of the intensity range counts as flat.")
     finest_scale_mm: float = number(1.4, 0.01, 100, "Scale of the last level, for images at least 300 mm long.")
     node_spacing: float = number(4.0, 1, 16, "Distance between the field's control points.")
@@ -37,7 +37,7 @@ class FeatureParameters(Settings):
     descriptor_spacing: float = number(2.0, 1, 4, "Distance between the points where self-similarity is matched.")
     pyramid_factor: float = number(2.0, 1.1, 4, _PYRAMID_FACTOR_HELP)
     warps: int = number(3, 1, 100, "Linearisations on the last level. Coarser levels take more.")
-    sweeps: int = number(20, 1, 1000, "Solver sweeps for each linearisation.")
+    sweeps: int = number(12, 1, 1000, "Solver sweeps for each linearisation.")
 
 
 FlowParameters = PaperParameters | FeatureParameters

@@ -14,7 +14,7 @@ class RegistrationSettings(Settings):
     init: str = choice(
         "auto",
         ["auto", "none", "centre", "rigid", "affine"],
-        "The initial alignment. auto keeps the stored positions if they agree, and otherwise finds a rigid start.",
+        "The initial alignment. auto keeps the stored positions if they agree, and otherwise finds a start.",
     )
     device: str = choice("auto", ["auto", "cpu", "cuda"], "Where to compute. auto takes a GPU if one is usable.")
     params: Mapping[str, Any] = field(default_factory=dict, metadata={"help": "Values that replace the preset's."})

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from corelib.kernels.bands import Band
 from corelib.kernels.cpu import descriptor, filtering, jacobian, motion_tensor, paper, relaxation, warping
 from corelib.kernels.interface import Kernels, Stack
+from corelib.memory import free_host_bytes
 
 _KERNELS = {
     function.__name__: function
@@ -37,6 +38,9 @@ class CpuKernels(Kernels):
 
     def __init__(self) -> None:
         self.description = f"CPU, {numba.get_num_threads()} threads"
+
+    def free_bytes(self) -> int:
+        return free_host_bytes()
 
     def upload(self, array: ArrayLike) -> Stack:
         return np.ascontiguousarray(array, np.float32)

@@ -1,0 +1,100 @@
+"""Hand-written CUDA kernels, compiled and launched through CuPy."""
+
+import importlib
+import math
+import weakref
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from corelib.errors import ChronoRegError
+from corelib.kernels.bands import Band
+from corelib.kernels.interface import Kernels, Stack
+
+COMPILER_OPTIONS = ("--std=c++17",)
+_THREADS_PER_BLOCK = 256
+
+# The structs of arguments.cuh.
+_STACK = np.dtype([("data", "u8"), ("channels", "i4"), ("nz", "i4"), ("ny", "i4"), ("nx", "i4")])
+_BAND = np.dtype([("starts", "u8"), ("weights", "u8"), ("size", "i4"), ("taps", "i4")])
+_CONSTANTS = np.dtype([("values", "f4", 24)])
+
+
+def cuda_source() -> str:
+    folder = Path(__file__).parent
+    files = [folder / "arguments.cuh", *sorted(folder.glob("*.cu"))]
+    return "\n".join(file.read_text(encoding="utf-8") for file in files)
+
+
+class CudaKernels(Kernels):
+    device = "cuda"
+
+    def __init__(self, cupy: ModuleType) -> None:
+        self.xp = cupy
+        properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
+        self.description = f"CUDA, {properties['name'].decode()}"
+        # CuPy keeps one loaded copy of the module for each GPU.
+        self._module = cupy.RawModule(code=cuda_source(), options=COMPILER_OPTIONS)
+        self._module.compile()
+        self._uploaded_bands: weakref.WeakKeyDictionary[Band, tuple[Any, Any]] = weakref.WeakKeyDictionary()
+
+    def free_bytes(self) -> int:
+        return self.xp.cuda.runtime.memGetInfo()[0] + self.xp.get_default_memory_pool().free_bytes()
+
+    def upload(self, array: ArrayLike) -> Stack:
+        return self.xp.asarray(np.ascontiguousarray(array, np.float32))
+
+    def download(self, stack: Stack) -> NDArray[np.float32]:
+        return self.xp.asnumpy(stack)
+
+    def run(self, name: str, *arguments: Any) -> None:
+        blocks = math.ceil(math.prod(arguments[-1].shape[1:]) / _THREADS_PER_BLOCK)
+        self._module.get_function(name)((blocks,), (_THREADS_PER_BLOCK,), tuple(map(self._by_value, arguments)))
+
+    def _by_value(self, argument: Any) -> Any:
+        """CuPy passes a NumPy array of one element by value, whatever its type."""
+        if isinstance(argument, self.xp.ndarray):
+            if argument.dtype != np.float32 or not argument.flags.c_contiguous:
+                raise TypeError("Kernels take contiguous float32 arrays.")
+            return np.array([(argument.data.ptr, *argument.shape)], _STACK)
+        if isinstance(argument, Band):
+            if argument not in self._uploaded_bands:
+                self._uploaded_bands[argument] = self.xp.asarray(argument.starts), self.xp.asarray(argument.weights)
+            starts, weights = self._uploaded_bands[argument]
+            return np.array([(starts.data.ptr, weights.data.ptr, argument.size, argument.taps)], _BAND)
+        if isinstance(argument, np.ndarray):
+            constants = np.zeros(1, _CONSTANTS)
+            constants["values"][0, : len(argument)] = argument
+            return constants
+        return np.float32(argument)
+
+
+def cuda_kernels() -> Kernels:
+    """The kernels on CuPy's current GPU, or an error that says why there are none."""
+    try:
+        cupy = importlib.import_module("cupy")
+        return _kernels_on(cupy, cupy.cuda.runtime.getDevice())
+    except ModuleNotFoundError as error:
+        raise ChronoRegError(
+            "CuPy is not installed. Run `pip install 'cupy-cuda13x[ctk]'`, or `pip install 'cupy-cuda12x[ctk]'` "
+            "if nvidia-smi shows CUDA 12."
+        ) from error
+    # A missing driver, library or compiler each raises a type of its own.
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise ChronoRegError(
+            f"CuPy found no usable GPU ({cause}). Check that nvidia-smi lists one, and that CuPy is built for "
+            "the CUDA version that it shows."
+        ) from error
+
+
+@cache
+def _kernels_on(cupy: ModuleType, device_number: int) -> Kernels:
+    kernels = CudaKernels(cupy)
+    # CuPy compiles its own array operations on first use, and that can fail where a raw module does not.
+    (kernels.zeros(1) + 1).any().item()
+    return kernels
