@@ -1,11 +1,11 @@
 """ChronoReg's headless core: align medical images.
 
-    import corelib
+import corelib
 
-    fixed = corelib.read_volume("exhale.nrrd")
-    moving = corelib.read_volume("inhale.nrrd")
-    result = corelib.register(fixed, moving)
-    warped = result.field.warp(moving)
+fixed = corelib.read_volume("exhale.nrrd")
+moving = corelib.read_volume("inhale.nrrd")
+result = corelib.register(fixed, moving)
+warped = result.field.warp(moving)
 """
 
 import importlib

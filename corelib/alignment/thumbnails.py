@@ -9,6 +9,7 @@ from corelib.geometry.arrays import Doubles
 from corelib.geometry.regridding import coarsened, long_axes
 from corelib.geometry.scan import Scan
 from corelib.kernels import cpu_kernels
+from corelib.quality.similarity import correlation
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,3 @@ def agreement(fixed: Thumbnail, moving: Thumbnail, matrix: Doubles) -> tuple[flo
     relative_voxel = np.prod((moving.grid.spacing_mm / fixed.grid.spacing_mm)[long_axes(fixed.grid)])
     smaller = max(min(wanted.sum(), np.isfinite(moving.values).sum() * relative_voxel), 1)
     return correlation(fixed.values[0][shared], values[shared]), min(float(shared.sum() / smaller), 1.0)
-
-
-def correlation(first: np.typing.NDArray[np.float32], second: np.typing.NDArray[np.float32]) -> float:
-    """Pearson's r, or 0 where either is constant."""
-    if first.size < 2:
-        return 0.0
-    a, b = first - first.mean(dtype=np.float64), second - second.mean(dtype=np.float64)
-    spread = np.sqrt((a * a).sum() * (b * b).sum())
-    return float((a * b).sum() / spread) if spread > 0 else 0.0

@@ -1,6 +1,7 @@
 """Multi-resolution Horn-Schunck optical flow, written once for every device."""
 
 from corelib.flow.feature_flow import feature_flow
+from corelib.flow.footprint import working_bytes
 from corelib.flow.paper_flow import paper_flow
 from corelib.flow.result import Flow
 from corelib.geometry.arrays import Doubles
@@ -9,7 +10,7 @@ from corelib.kernels import Kernels
 from corelib.progress import Progress
 from corelib.settings.flow import FlowParameters, PaperParameters
 
-__all__ = ["Flow", "optical_flow"]
+__all__ = ["Flow", "optical_flow", "working_bytes"]
 
 
 def optical_flow(

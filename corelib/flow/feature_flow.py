@@ -16,6 +16,7 @@ from corelib.geometry.regridding import bands_between, coarsened, long_axes, reg
 from corelib.geometry.scan import Scan
 from corelib.kernels import Kernels, Stack
 from corelib.kernels.bands import pooling_band, spline_band
+from corelib.kernels.interface import TENSOR_CHANNELS
 from corelib.progress import Progress, portion
 from corelib.settings.flow import FeatureParameters
 
@@ -30,11 +31,8 @@ _MOST_EXTRA_WARPS = 4
 def feature_flow(
     kernels: Kernels, fixed: Scan, moving: Scan, start: Doubles, parameters: FeatureParameters, progress: Progress
 ) -> Flow:
-    resolution, axes = shared_resolution(fixed.grid, moving.grid, start), long_axes(fixed.grid)
-    finest_mm = parameters.finest_scale_mm * min(fixed.grid.extent_mm[axes].max() / _CHEST_MM, 1)
-    finest_mm = float(max(finest_mm, resolution[axes].min() / 2))
+    finest, finest_mm = finest_level(fixed.grid, moving.grid, start, parameters)
     scales = level_scales(fixed.grid, finest_mm, parameters.pyramid_factor, _FEWEST_VOXELS)
-    finest = coarsened(fixed.grid, np.maximum(resolution, finest_mm))
     levels = build_pyramid(kernels, fixed, moving, start, finest, scales)
 
     # Coarse levels are cheap and carry the large motion, so they are warped more often.
@@ -50,6 +48,14 @@ def feature_flow(
         share = portion(progress, work[index + 1 :].sum() / work.sum(), work[index:].sum() / work.sum())
         vectors = _refined(kernels, level, vectors, nodes, warps[index], parameters, share)
     return Flow(unfolded(kernels, vectors, nodes), nodes, spline_band, start)
+
+
+def finest_level(fixed: Grid, moving: Grid, start: Doubles, parameters: FeatureParameters) -> tuple[Grid, float]:
+    """The grid that the images are last matched on, and its scale in millimetres."""
+    resolution, axes = shared_resolution(fixed, moving, start), long_axes(fixed)
+    scale_mm = parameters.finest_scale_mm * min(fixed.extent_mm[axes].max() / _CHEST_MM, 1)
+    scale_mm = float(max(scale_mm, resolution[axes].min() / 2))
+    return coarsened(fixed, np.maximum(resolution, scale_mm)), scale_mm
 
 
 def _nodes(finest: Grid, level: Level, parameters: FeatureParameters) -> Grid:
@@ -76,7 +82,7 @@ def _refined(
     coupling, steps = (parameters.smoothness / nodes.spacing_mm) ** 2, chebyshev_steps(parameters.sweeps)
     stiffness = kernels.xp.ones((1, *nodes.shape), np.float32)
     for warp in range(warps):
-        tensor = kernels.zeros(9, *nodes.shape)
+        tensor = kernels.zeros(TENSOR_CHANNELS, *nodes.shape)
         for term, up, down in terms:
             warped = term.warped(kernels, vectors, up)
             spacing = term.fixed.grid.spacing_mm

@@ -76,5 +76,8 @@ def _brought_over(kernels: Kernels, moving: Scan, start: Doubles, fixed: Grid) -
     return Scan(
         grid,
         kernels.warp(moving.intensities, grid.shape, matrix),
-        *(None if layer is None else kernels.warp(layer, grid.shape, matrix, outside=0.0) for layer in (known, moving.region)),
+        *(
+            None if layer is None else kernels.warp(layer, grid.shape, matrix, outside=0.0)
+            for layer in (known, moving.region)
+        ),
     )

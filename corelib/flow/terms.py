@@ -1,16 +1,15 @@
 """What is matched between the scans: stacks of channels that should be equal once they are aligned."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from corelib.flow.pyramid import Level
 from corelib.geometry import Grid
-from corelib.geometry.regridding import bands_between, blurring_bands, coarsened, filtered, long_axes
+from corelib.geometry.regridding import blurring_bands, coarsened, filtered
 from corelib.geometry.scan import Scan
 from corelib.kernels import Kernels, Stack
-from corelib.kernels.bands import Band, Samples, spline_band
+from corelib.kernels.bands import Band
 from corelib.settings.flow import FeatureParameters
 
 # Lengths are multiples of the level's scale.
@@ -75,14 +74,19 @@ def _self_similarity(kernels: Kernels, scan: Scan, scale_mm: float, parameters: 
     pooled = coarsened(grid, parameters.descriptor_spacing * scale_mm)
     reach = np.maximum(np.floor(parameters.descriptor_reach * scale_mm / grid.spacing_mm + 0.51), 1)
     patch = blurring_bands(grid, pooled, _PATCH_SIGMA * scale_mm)
-    return _marked(kernels, scan, pooled, kernels.self_similarity(scan.intensities, reach, patch, parameters.noise_floor))
+    return _marked(
+        kernels, scan, pooled, kernels.self_similarity(scan.intensities, reach, patch, parameters.noise_floor)
+    )
 
 
 def _local_contrast(kernels: Kernels, scan: Scan, scale_mm: float, parameters: FeatureParameters) -> Channels:
     """(I - local mean) / local deviation. Both vary slowly, so they are taken on a coarser grid."""
     grid, sigma_mm = scan.grid, _CONTRAST_SIGMA * scale_mm
     coarse = coarsened(grid, sigma_mm)
-    down, up = blurring_bands(grid, coarse, 0.9 * np.maximum(sigma_mm, 0.7 * grid.spacing_mm)), blurring_bands(coarse, grid, 0)
+    down, up = (
+        blurring_bands(grid, coarse, 0.9 * np.maximum(sigma_mm, 0.7 * grid.spacing_mm)),
+        blurring_bands(coarse, grid, 0),
+    )
     contrast = scan.intensities - filtered(kernels, filtered(kernels, scan.intensities, down), up)
     deviation = kernels.xp.sqrt(filtered(kernels, contrast * contrast, down) + parameters.noise_floor**2)
     contrast /= filtered(kernels, deviation, up)

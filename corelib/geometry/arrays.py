@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from corelib.errors import ChronoRegError
 
-Doubles = NDArray[np.float64]
+Doubles = NDArray[np.floating[Any]]
 
 
 def finite_array(name: str, values: ArrayLike, shape: tuple[int | None, ...], dtype: type = np.float64) -> NDArray[Any]:

@@ -87,6 +87,11 @@ def adopt_field(components: NDArray[np.float32], grid: Grid, initial_matrix: Dou
     return field
 
 
+def components_of(field: DisplacementField) -> NDArray[np.float32]:
+    """The field as a stack of x, y and z components on its 3D grid."""
+    return field._components
+
+
 def _fill(field: DisplacementField, components: NDArray[Any], grid: Grid, initial_matrix: ArrayLike) -> None:
     vars(field).update(
         grid=grid,

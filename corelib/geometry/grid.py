@@ -84,7 +84,7 @@ class Grid:
 
     @property
     def world_to_index(self) -> Doubles:
-        return np.asarray(np.linalg.inv(self.index_to_world), np.float64)
+        return np.linalg.inv(self.index_to_world)
 
     @property
     def extent_mm(self) -> Doubles:
@@ -138,7 +138,7 @@ def corners_mm(grid: Grid) -> Doubles:
 
 def voxel_centres_mm(grid: Grid) -> Doubles:
     """Of shape (*grid.shape, ndim)."""
-    return grid.to_world(np.stack(np.indices(grid.shape)[::-1], axis=-1))
+    return grid.to_world(np.moveaxis(np.indices(grid.shape)[::-1], 0, -1))
 
 
 def is_sheared(grid: Grid) -> bool:

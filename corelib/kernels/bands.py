@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,7 +42,7 @@ class Samples:
     step: float = 1.0
 
     @property
-    def positions(self) -> NDArray[np.float64]:
+    def positions(self) -> NDArray[np.floating[Any]]:
         return (self.first + self.step * np.arange(self.size))[:, None]
 
 
@@ -75,7 +76,7 @@ def pooling_band(samples: Samples) -> Band:
     return _pack(indices, np.maximum(1 - abs(indices - samples.positions) / width, 0), samples.input_size)
 
 
-def _pack(indices: NDArray[np.float64], weights: NDArray[np.float64], input_size: int) -> Band:
+def _pack(indices: NDArray[Any], weights: NDArray[np.floating[Any]], input_size: int) -> Band:
     """Fold taps beyond the ends onto the edge voxels, and drop those that weigh nothing."""
     clamped = np.clip(indices, 0, input_size - 1).astype(np.int32)
     used = weights > _NEGLIGIBLE_WEIGHT * weights.max(axis=1, keepdims=True)

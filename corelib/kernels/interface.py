@@ -76,7 +76,7 @@ class Kernels(ABC):
         self,
         image: Stack,
         shape: tuple[int, ...],
-        index_to_image: NDArray[np.float64],
+        index_to_image: NDArray[np.floating[Any]],
         *,
         field: Stack | None = None,
         z_band: Band | None = None,
@@ -103,7 +103,7 @@ class Kernels(ABC):
         )
         return warped
 
-    def jacobian(self, field: Stack, world_to_index: NDArray[np.float64]) -> Stack:
+    def jacobian(self, field: Stack, world_to_index: NDArray[np.floating[Any]]) -> Stack:
         """det(I + grad u) by central differences, one-sided at the faces. The matrix is 3 x 3."""
         determinant = self.empty(1, *field.shape[1:])
         self.run("jacobian", field, _constants(world_to_index), determinant)
@@ -136,7 +136,7 @@ class Kernels(ABC):
         self.run("assemble", tensor, field, stiffness, _constants(coupling), damping, system)
         return system
 
-    def relax(self, system: Stack, field: Stack, steps: NDArray[np.float64]) -> Stack:
+    def relax(self, system: Stack, field: Stack, steps: NDArray[np.floating[Any]]) -> Stack:
         """One block Jacobi sweep for each row of `steps`: the weights of the update and of the momentum."""
         field, previous = field.copy(), field.copy()
         for gain, momentum in steps:

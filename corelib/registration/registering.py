@@ -87,11 +87,14 @@ def register_with(
     progress(0.02, "Aligning")
     raw = isinstance(parameters, PaperParameters)
     scans = [prepared(fixed, fixed_mask, "fixed", raw=raw), prepared(moving, moving_mask, "moving", raw=raw)]
+    for role, volume, scan in (("fixed", fixed, scans[0]), ("moving", moving, scans[1])):
+        if scan.known is not None and (count := np.count_nonzero(~np.isfinite(volume.array))):
+            _log.warning("The %s image has %s NaN or infinite voxels. They were not matched.", role, f"{count:,}")
     start = find_start(scans[0], scans[1], settings.init)
     grid = scans[0].grid
     scans = [scan.uploaded(kernels) for scan in scans]
     flow = optical_flow(kernels, scans[0], scans[1], start.matrix, parameters, portion(progress, 0.1, 0.95))
-    del scans
+    del scans, scan
     if not kernels.xp.isfinite(flow.vectors).all():
         raise ChronoRegError("The solver diverged. Raise the smoothness, and check the images for extreme values.")
     components = kernels.download(flow.displacements(kernels, grid))

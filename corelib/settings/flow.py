@@ -44,8 +44,16 @@ FlowParameters = PaperParameters | FeatureParameters
 
 PRESETS: Mapping[str, FlowParameters] = {
     "default": FeatureParameters(),
-    "fast": FeatureParameters(finest_scale_mm=2.2, descriptor_reach=2.0, node_spacing=3.0, warps=2),
-    "accurate": FeatureParameters(descriptor_spacing=1.0, node_spacing=3.0, warps=5),
+    "fast": FeatureParameters(finest_scale_mm=2.0, descriptor_reach=2.0, node_spacing=3.0, warps=2),
+    "accurate": FeatureParameters(
+        smoothness=0.5,
+        contrast_weight=2.2,
+        noise_floor=0.02,
+        descriptor_reach=5.0,
+        descriptor_spacing=1.4,
+        pyramid_factor=1.5,
+        warps=4,
+    ),
     "paper": PaperParameters(),
 }
 

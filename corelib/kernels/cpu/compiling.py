@@ -39,10 +39,10 @@ def kernel(*argument_types: Any) -> Callable[[Callable[..., None]], Any]:
         try:
             dispatcher.enable_caching()
         except RuntimeError:
-            _say_once(logging.WARNING, "Compiled kernels cannot be kept. Set NUMBA_CACHE_DIR to a writable folder.")
+            _say_once("Compiled kernels cannot be kept. Set NUMBA_CACHE_DIR to a writable folder.")
         dispatcher.compile(argument_types)
         if dispatcher.stats.cache_misses:
-            _say_once(logging.INFO, "Compiling the CPU kernels. This happens once.")
+            _say_once("Compiling the CPU kernels. This takes about a minute, once.")
         dispatcher.disable_compile()
         return dispatcher
 
@@ -50,5 +50,5 @@ def kernel(*argument_types: Any) -> Callable[[Callable[..., None]], Any]:
 
 
 @cache
-def _say_once(level: int, message: str) -> None:
-    _log.log(level, message)
+def _say_once(message: str) -> None:
+    _log.info(message)

@@ -61,7 +61,9 @@ def _product_scales(spacing: Floats, weight: float) -> tuple[float, ...]:
 
 
 @inlined
-def _weigh(sums: Floats, count: int, scales: tuple[float, ...], outlier: float, work: Floats, out: Floats, first: int) -> None:
+def _weigh(
+    sums: Floats, count: int, scales: tuple[float, ...], outlier: float, work: Floats, out: Floats, first: int
+) -> None:
     per_outlier = float32(1) / (outlier * outlier)
     for i in range(count):
         total = sums[i] + sums[i + _RUN] + sums[i + 2 * _RUN] + sums[i + 9 * _RUN]

@@ -35,7 +35,7 @@ def assemble(tensor: Floats, field: Floats, stiffness: Floats, coupling: Floats,
                 xx = float64(tensor[0, z, y, x]) + damping
                 yy = float64(tensor[1, z, y, x]) + damping
                 zz = float64(tensor[2, z, y, x]) + damping
-                xy, xz, yz = float64(tensor[3, z, y, x]), float64(tensor[4, z, y, x]), float64(tensor[5, z, y, x])
+                xy, xz, yz = (float64(tensor[3, z, y, x]), float64(tensor[4, z, y, x]), float64(tensor[5, z, y, x]))
                 u, v, w = field[0, z, y, x], field[1, z, y, x], field[2, z, y, x]
                 out[6, z, y, x] = xx * u + xy * v + xz * w - tensor[6, z, y, x]
                 out[7, z, y, x] = xy * u + yy * v + yz * w - tensor[7, z, y, x]

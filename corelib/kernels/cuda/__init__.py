@@ -63,7 +63,7 @@ class CudaKernels(Kernels):
             return np.array([(argument.data.ptr, *argument.shape)], _STACK)
         if isinstance(argument, Band):
             if argument not in self._uploaded_bands:
-                self._uploaded_bands[argument] = self.xp.asarray(argument.starts), self.xp.asarray(argument.weights)
+                self._uploaded_bands[argument] = (self.xp.asarray(argument.starts), self.xp.asarray(argument.weights))
             starts, weights = self._uploaded_bands[argument]
             return np.array([(starts.data.ptr, weights.data.ptr, argument.size, argument.taps)], _BAND)
         if isinstance(argument, np.ndarray):

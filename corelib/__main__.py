@@ -1,0 +1,3 @@
+from corelib.cli import main
+
+main()

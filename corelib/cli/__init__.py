@@ -1,0 +1,31 @@
+"""The command line. Commands import their jobs when they run, so that --help is quick."""
+
+from typing import Annotated
+
+import typer
+
+from corelib.cli.registering import demo, register
+from corelib.version import __version__
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(demo)
+app.command()(register)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"chronoreg {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _chronoreg(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Align medical images. For research; not a medical device."""
+
+
+def main() -> None:
+    app(prog_name="chronoreg")

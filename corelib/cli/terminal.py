@@ -1,0 +1,47 @@
+"""Progress, log messages and errors in the terminal."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+
+from corelib.errors import ChronoRegError
+from corelib.progress import Progress
+
+_USER_ERROR = 2
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
+
+
+@contextmanager
+def running() -> Iterator[Progress]:
+    """Show a job's progress and log. A user's mistake ends in one message and exit code 2."""
+    from rich import console, progress
+
+    logger, handler = logging.getLogger("corelib"), _Messages()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    errors = console.Console(stderr=True)
+    bar = progress.Progress(
+        progress.TextColumn("{task.description:<30}", markup=False),
+        progress.BarColumn(),
+        progress.TimeElapsedColumn(),
+        console=errors,
+        transient=True,
+        disable=not errors.is_terminal,
+    )
+    try:
+        with bar:
+            task = bar.add_task("Starting", total=1)
+            yield lambda fraction, activity: bar.update(task, completed=fraction, description=activity)
+    except (ChronoRegError, MemoryError) as error:
+        remedy = "" if isinstance(error, ChronoRegError) else "The memory ran out. Crop or resample the images. "
+        typer.echo(f"Error: {remedy}{error}", err=True)
+        raise typer.Exit(_USER_ERROR) from error
+    finally:
+        logger.removeHandler(handler)

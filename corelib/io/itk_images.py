@@ -1,0 +1,112 @@
+"""NRRD and MetaImage, through SimpleITK."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import NDArray
+
+from corelib.errors import ChronoRegError
+from corelib.geometry import Grid
+from corelib.io.integrity import check_length, check_size, damaged
+
+_IO_OF_SUFFIX = {".nrrd": "NrrdImageIO", ".nhdr": "NrrdImageIO", ".mha": "MetaImageIO", ".mhd": "MetaImageIO"}
+READ_SUFFIXES = tuple(_IO_OF_SUFFIX)
+WRITE_SUFFIXES = (".nrrd", ".mha")
+
+
+def to_itk(array: NDArray[Any], grid: Grid) -> sitk.Image:
+    image = sitk.GetImageFromArray(array, isVector=array.ndim > grid.ndim)
+    image.SetSpacing(grid.spacing_mm.tolist())
+    image.SetOrigin(grid.origin_mm.tolist())
+    image.SetDirection(grid.direction.ravel().tolist())
+    return image
+
+
+def grid_of(image: sitk.Image | sitk.ImageFileReader) -> Grid:
+    size = image.GetSize()
+    if len(size) not in (2, 3):
+        raise ChronoRegError(f"The image has {len(size)} dimensions, {size}. Save one 2D or 3D image per file.")
+    # MetaImage can store a flip as a negative spacing.
+    spacing = np.array(image.GetSpacing())
+    direction = np.reshape(image.GetDirection(), (len(size), len(size))) * np.where(spacing < 0, -1, 1)
+    return Grid(shape=size[::-1], spacing_mm=abs(spacing), origin_mm=image.GetOrigin(), direction=direction)
+
+
+@contextmanager
+def itk_reading() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise damaged(_cause(error)) from error
+
+
+def read_itk(path: Path) -> tuple[NDArray[Any], Grid, dict[str, str]]:
+    """The voxels, with a last axis if each has several values; their grid; and the header, its keys in lower case."""
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO(_IO_OF_SUFFIX[path.suffix.lower()])
+    reader.SetFileName(str(path))
+    with itk_reading():
+        reader.ReadImageInformation()
+        grid = grid_of(reader)
+        voxel = sitk.Image([1, 1], reader.GetPixelID(), reader.GetNumberOfComponents())
+        voxel_bytes = sitk.GetArrayViewFromImage(voxel).nbytes
+        check_size(grid.shape, voxel_bytes)
+        header, end = _header(path)
+        _check_data(path, header, end, math.prod(grid.shape) * voxel_bytes)
+        return sitk.GetArrayFromImage(reader.Execute()), grid, header
+
+
+def write_itk(array: NDArray[Any], grid: Grid, path: Path, header: Mapping[str, str] | None = None) -> None:
+    """Uncompressed: gzip would take longer than the registration, and saves little on floats."""
+    image = to_itk(array, grid)
+    for key, value in (header or {}).items():
+        image.SetMetaData(key, value)
+    # ITK tells the format, and whether the data is attached, from a lower-case suffix.
+    lower = path.with_suffix(path.suffix.lower())
+    try:
+        sitk.WriteImage(image, str(lower))
+    except RuntimeError as error:
+        raise OSError(_cause(error)) from error
+    if lower.stat().st_size < array.nbytes:
+        raise OSError("the disk is full")
+    lower.replace(path)
+
+
+def _cause(error: RuntimeError) -> str:
+    """The last line of ITK's message; the others are places in its source."""
+    last = str(error).strip().splitlines()[-1]
+    return re.sub(r"^.*(\(0x[0-9a-fA-F]+\):|ERROR:|\[nrrd\] \w+:)\s*", "", last).rstrip(". ")
+
+
+def _header(path: Path) -> tuple[dict[str, str], int]:
+    """The text header's fields, and where it ends. SimpleITK does not tell how the data is stored."""
+    fields = {}
+    is_nrrd = _IO_OF_SUFFIX[path.suffix.lower()] == "NrrdImageIO"
+    with path.open("rb") as file:
+        while (line := file.readline()) and (line.strip() or not is_nrrd):
+            key, *value = re.split(":=?" if is_nrrd else "=", line.decode(errors="replace"), maxsplit=1)
+            fields[key.lower().replace(" ", "")] = "".join(value).strip()
+            if "elementdatafile" in fields:
+                break
+        return fields, file.tell()
+
+
+def _check_data(path: Path, header: Mapping[str, str], header_end: int, expected_bytes: int) -> None:
+    encoding = header.get("encoding", "raw").lower()
+    compressed = encoding in ("gz", "gzip") or header.get("compresseddata", "").lower() == "true"
+    is_text = header.get("binarydata", "").lower() == "false" or (encoding != "raw" and not compressed)
+    name = header.get("datafile") or header.get("elementdatafile") or "LOCAL"
+    if is_text or name.startswith("LIST") or "%" in name:
+        return
+    if name.upper() == "LOCAL":
+        check_length(path, header_end, expected_bytes, compressed=compressed)
+    elif (path.parent / name).is_file():
+        check_length(path.parent / name, 0, expected_bytes, compressed=compressed)
+    else:
+        raise ChronoRegError(f"Its data file, {name}, is missing. Keep both files in one folder.")

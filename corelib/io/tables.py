@@ -1,0 +1,109 @@
+"""Delimited text as people and spreadsheets save it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from corelib.errors import ChronoRegError
+
+MAX_ROWS = 1_000_000
+
+# On a tie the earlier wins, so "1,5;2,5" is two numbers.
+_SEPARATORS = ("\t", ";", "|", ",", " ")
+_SAMPLE_LINES = 200
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def _number_pattern(decimal: str, grouping: str) -> re.Pattern[str]:
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{grouping}' ]\d{{3}})+)"
+    return re.compile(rf"[+-]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
+
+
+_NUMBER_WITH = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+_PLAIN_SIGNS = str.maketrans("\N{MINUS SIGN}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}", "-  ")
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    cells: list[str]
+
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+
+def check_row_count(count: int) -> None:
+    if count > MAX_ROWS:
+        raise ChronoRegError(f"It has {count:,} rows, over the limit of {MAX_ROWS:,}. Split it.")
+
+
+def is_number(cell: str) -> bool:
+    return any(pattern.fullmatch(cell.translate(_PLAIN_SIGNS)) for pattern in _NUMBER_WITH.values())
+
+
+def split_rows(text: str) -> list[Row]:
+    """The rows that are not empty, split by the separator that yields the most numbers."""
+    lines = text.rstrip().split("\n")
+    check_row_count(sum(1 for line in lines if line.strip() and line[0] != "#") - 2)
+    sample = "\n".join([line for line in lines if not line.startswith("#")][:_SAMPLE_LINES])
+
+    def numbers(separator: str) -> int:
+        return sum(is_number(cell) for row in _split(sample, separator) for cell in row.cells)
+
+    return _split(text, max(_SEPARATORS, key=numbers))
+
+
+def parse_numbers(rows: Sequence[Row], columns: Sequence[int]) -> list[list[float]]:
+    """The cells as numbers, all read with one decimal mark."""
+    cells = [(row.line, row.cell(column).translate(_PLAIN_SIGNS)) for row in rows for column in columns]
+    misfits = {
+        mark: next(((line, cell) for line, cell in cells if not pattern.fullmatch(cell)), None)
+        for mark, pattern in _NUMBER_WITH.items()
+    }
+    marks = [mark for mark, misfit in misfits.items() if misfit is None]
+    if not marks:
+        line, cell = next((pair for pair in cells if not is_number(pair[1])), None) or max(
+            filter(None, misfits.values())
+        )
+        problem = "mixes decimal points and decimal commas" if is_number(cell) else "needs a number"
+        raise ChronoRegError(f"Line {line} {problem}, at {cell!r}. Correct or remove that line.")
+    comma, point = (next((pair for pair in cells if mark in pair[1]), None) for mark in ",.")
+    if len(marks) == 2 and comma and point:
+        raise ChronoRegError(
+            f"Line {comma[0]} has {comma[1]!r} and line {point[0]} has {point[1]!r}, so the decimal mark is unclear. "
+            "Save the file without thousands separators."
+        )
+    mark = "," if comma and "," in marks else marks[0]
+    to_plain = str.maketrans(mark, ".", ".,' ".replace(mark, ""))
+    values = [float(cell.translate(to_plain)) for _, cell in cells]
+    return [values[first : first + len(columns)] for first in range(0, len(values), len(columns))]
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """CSV in which a user's text cannot become a spreadsheet's formula."""
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(header)
+        for row in rows:
+            writer.writerow(
+                f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in row
+            )
+
+
+def unescaped(cell: str) -> str:
+    """The text that `write_table` was given."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
+
+
+def _split(text: str, separator: str) -> list[Row]:
+    if separator == " ":
+        text = re.sub(r"(?m)^ +| +$", "", text.replace("\t", " "))
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise ChronoRegError(f"Line {reader.line_num} is not part of a table ({error}).") from error
+    return [row for row in rows if any(row.cells)]

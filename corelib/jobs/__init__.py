@@ -1,0 +1,1 @@
+"""One function for each user task: files in, result folder out."""

@@ -1,0 +1,72 @@
+"""Loading the files of a pair."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from corelib.errors import ChronoRegError
+from corelib.files import naming
+from corelib.geometry import Grid, Volume
+from corelib.geometry.grid import grid_record
+from corelib.io import read_landmarks, read_volume
+from corelib.io.volumes import read_volume_and_uids
+from corelib.quality.landmark_error import LandmarkPairs, pair_landmarks
+from corelib.registration.preparing import intensity_window, mask_on
+from corelib.settings.inputs import ImageFiles, PairInputs
+
+
+@dataclass(frozen=True)
+class LoadedImage:
+    """`record` describes the input for result.json."""
+
+    volume: Volume
+    mask: Volume | None
+    record: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class LoadedPair:
+    fixed: LoadedImage
+    moving: LoadedImage
+    landmarks: LandmarkPairs | None
+
+
+def input_paths(inputs: PairInputs) -> list[Path]:
+    return [
+        path for files in (inputs.fixed, inputs.moving) for path in (files.image, files.mask, files.landmarks) if path
+    ]
+
+
+def load_pair(inputs: PairInputs) -> LoadedPair:
+    raw_grid = None
+    if inputs.raw_size and inputs.raw_spacing_mm:
+        raw_grid = Grid(shape=inputs.raw_size[::-1], spacing_mm=inputs.raw_spacing_mm)
+    fixed, moving = (_load_image(inputs.fixed, "fixed", raw_grid), _load_image(inputs.moving, "moving", raw_grid))
+    if not (inputs.fixed.landmarks and inputs.moving.landmarks):
+        return LoadedPair(fixed, moving, None)
+    fixed_points, moving_points = (
+        read_landmarks(path, grid=image.volume.grid, coordinates=inputs.landmark_coordinates)
+        for path, image in ((inputs.fixed.landmarks, fixed), (inputs.moving.landmarks, moving))
+    )
+    try:
+        return LoadedPair(
+            fixed, moving, pair_landmarks(fixed_points, moving_points, fixed.volume.grid, moving.volume.grid)
+        )
+    except ChronoRegError as error:
+        raise ChronoRegError(f"{inputs.fixed.landmarks} and {inputs.moving.landmarks}: {error}") from error
+
+
+def _load_image(files: ImageFiles, role: str, raw_grid: Grid | None) -> LoadedImage:
+    """Blank images and stray masks are refused here, where the message can name the file."""
+    volume, uids = read_volume_and_uids(files.image, files.series, raw_grid)
+    with naming(files.image, "read"):
+        intensity_window(volume, role)
+    mask = None
+    if files.mask:
+        stored = read_volume(files.mask, raw_grid=raw_grid)
+        with naming(files.mask, "read"):
+            mask = Volume(mask_on(volume.grid, stored, role).reshape(volume.grid.shape) > 0, volume.grid)
+    paths = {
+        name: getattr(files, name) and str(getattr(files, name).absolute()) for name in ("image", "mask", "landmarks")
+    }
+    return LoadedImage(volume, mask, {**paths, "grid": grid_record(volume.grid), **uids})

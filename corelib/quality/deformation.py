@@ -1,0 +1,19 @@
+"""What the Jacobian says of a field."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from corelib.geometry import Volume
+
+
+def jacobian_summary(jacobian: Volume, inside: NDArray[np.bool_] | None = None) -> dict[str, Any]:
+    values = jacobian.array if inside is None else jacobian.array[inside.reshape(jacobian.grid.shape)]
+    return {
+        "min": float(values.min()),
+        "max": float(values.max()),
+        "mean": float(values.mean(dtype=np.float64)),
+        "folded_voxels": int(np.count_nonzero(values <= 0)),
+        "voxels": values.size,
+    }

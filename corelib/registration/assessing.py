@@ -1,0 +1,121 @@
+"""Judging a finished registration, so that a wrong field does not pass for a right one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from corelib.geometry import DisplacementField, Grid, Volume
+from corelib.geometry.arrays import Doubles, affine_in_3d
+from corelib.geometry.field import adopt_field, components_of
+from corelib.geometry.grid import grid_in_3d
+from corelib.geometry.regridding import blurring_bands, coarsened, filtered, long_axes
+from corelib.geometry.volume import adopt_volume, resampled
+from corelib.kernels import cpu_kernels
+from corelib.quality.deformation import jacobian_summary
+from corelib.quality.landmark_error import LandmarkErrors, LandmarkPairs, landmark_errors
+from corelib.quality.similarity import correlation, detail
+from corelib.registration.preparing import mask_on, prepared
+
+_PREVIEW_SIDE = 128
+_POOR_DETAIL = 0.6
+_LITTLE_OVERLAP = 0.5
+
+
+@dataclass(frozen=True)
+class Previews:
+    """Small copies on one 3D grid, scaled to [0, 1], with NaN for no data.
+
+    `before`, `aligned` and `after` are the moving image as stored, after the start, and after the flow.
+    """
+
+    grid: Grid
+    fixed: np.typing.NDArray[np.float32]
+    before: np.typing.NDArray[np.float32]
+    aligned: np.typing.NDArray[np.float32]
+    after: np.typing.NDArray[np.float32]
+    inside: np.typing.NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    jacobian: Volume
+    previews: Previews
+    errors: LandmarkErrors | None
+    measures: dict[str, Any]
+    concerns: list[str]
+
+
+def assess(
+    field: DisplacementField, fixed: Volume, moving: Volume, fixed_mask: Volume | None, pairs: LandmarkPairs | None
+) -> Assessment:
+    previews, jacobian = _previews(field, fixed, moving, fixed_mask), field.jacobian()
+    measures: dict[str, Any] = {"jacobian": jacobian_summary(jacobian), "match": _match(previews)}
+    if fixed_mask is not None:
+        measures["jacobian_in_mask"] = jacobian_summary(jacobian, mask_on(fixed.grid, fixed_mask, "fixed") > 0)
+    errors = None
+    if pairs is not None:
+        errors = landmark_errors(field, pairs)
+        measures["tre_mm"] = errors.summary()
+        measures["landmarks"] = {"used": len(pairs.labels), "outside": len(pairs.outside)}
+    return Assessment(jacobian, previews, errors, measures, list(_concerns(measures, fixed.grid, moving.grid)))
+
+
+def _previews(field: DisplacementField, fixed: Volume, moving: Volume, fixed_mask: Volume | None) -> Previews:
+    kernels, full = cpu_kernels(), grid_in_3d(fixed.grid)
+    spacing_mm = full.extent_mm[long_axes(full)].max() / _PREVIEW_SIDE
+
+    def shrunk(volume: Volume, mask: Volume | None, role: str) -> tuple[Volume, np.typing.NDArray[np.bool_]]:
+        scan = prepared(volume, mask, role, raw=False)
+        scan = scan.on(kernels, coarsened(scan.grid, spacing_mm))
+        values = scan.intensities if scan.known is None else np.where(scan.known < 0.75, np.nan, scan.intensities)
+        inside = np.ones(scan.grid.shape, bool) if scan.region is None else scan.region[0] > 0.05
+        return adopt_volume(values, scan.grid), inside
+
+    (target, inside), (source, _) = shrunk(fixed, fixed_mask, "fixed"), shrunk(moving, None, "moving")
+    grid, start = target.grid, affine_in_3d(field.initial_matrix)
+
+    def through(matrix: Doubles) -> np.typing.NDArray[np.float32]:
+        return resampled(source, grid, matrix, outside=np.nan).array
+
+    small_field = adopt_field(filtered(kernels, components_of(field), blurring_bands(full, grid, 0)), grid, start)
+    after = small_field.warp(source, outside=np.nan).array
+    return Previews(grid, target.array, through(np.eye(4)), through(start), after, inside)
+
+
+def _match(previews: Previews) -> dict[str, float]:
+    fixed = np.where(previews.inside, detail(previews.fixed), np.nan)
+    wanted = np.isfinite(fixed)
+    return {
+        "after_init": correlation(fixed, detail(previews.aligned)),
+        "after": correlation(fixed, detail(previews.after)),
+        "overlap": float((wanted & np.isfinite(previews.after)).sum() / max(wanted.sum(), 1)),
+    }
+
+
+def _concerns(measures: dict[str, Any], fixed: Grid, moving: Grid) -> Iterator[str]:
+    if folded := measures["jacobian"]["folded_voxels"]:
+        within = (
+            f", {measures['jacobian_in_mask']['folded_voxels']:,} in the mask" if "jacobian_in_mask" in measures else ""
+        )
+        yield f"The field folds in {folded:,} voxels{within}. It is not physical there; raise the smoothness."
+    match = measures["match"]
+    if match["after"] < _POOR_DETAIL:
+        yield (
+            f"The images match poorly after registration (detail correlation {match['after']:.2f}). The field may "
+            "be wrong: check the overlays, and that both images show the same anatomy with the same contrast."
+        )
+    if match["overlap"] < _LITTLE_OVERLAP:
+        yield f"Only {match['overlap']:.0%} of the fixed image lies in the moving one. Elsewhere the field is a guess."
+    if "tre_mm" in measures:
+        counts, error = measures["landmarks"], measures["tre_mm"]
+        if counts["outside"]:
+            total = counts["used"] + counts["outside"]
+            yield f"{counts['outside']} of {total} landmark pairs lie outside an image, and are left out of the error."
+        voxel_mm = max(grid.spacing_mm[long_axes(grid)].max() for grid in (fixed, moving))
+        if error["mean"] > voxel_mm:
+            yield (
+                f"The mean landmark error, {error['mean']:.2f} mm, is over the largest voxel dimension, "
+                f"{voxel_mm:.2f} mm. Check the overlays, and the landmarks' order and coordinates."
+            )

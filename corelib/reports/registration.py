@@ -1,0 +1,92 @@
+"""The report of one registration."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from corelib.geometry import DisplacementField, Volume
+from corelib.geometry.arrays import Doubles, affine_in_3d, apply_affine
+from corelib.geometry.field import components_of
+from corelib.geometry.grid import grid_in_3d
+from corelib.quality.landmark_error import mean_interval
+from corelib.registration.assessing import Assessment
+from corelib.registration.preparing import intensity_window
+from corelib.reports import figures
+from corelib.reports.planes import Plane, planes_through, sample
+from corelib.version import __version__
+
+_WORST_LANDMARKS = 5
+_FEWEST_FOR_INTERVAL = 10
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("corelib.reports"), autoescape=True, undefined=jinja2.StrictUndefined
+)
+
+
+def registration_report(
+    record: Mapping[str, Any], field: DisplacementField, fixed: Volume, moving: Volume, assessment: Assessment
+) -> str:
+    """`record` is the content of result.json."""
+    grid, start = grid_in_3d(field.grid), affine_in_3d(field.initial_matrix)
+    planes = planes_through(grid, figures.telling_point(assessment.previews))
+    with_start = record["init"] != "none"
+
+    stored = [plane.points_mm for plane in planes]
+    stages = {"before": stored}
+    if with_start:
+        stages["aligned"] = [apply_affine(start, points) for points in stored]
+    stages["after"] = [
+        points + np.dstack([sample(component, grid, points) for component in components_of(field)]) for points in stored
+    ]
+    fixed_slices = _slices(fixed, "fixed", [stored])[0]
+    pictures = {
+        stage: figures.overlay_figure(planes, fixed_slices, slices)
+        for stage, slices in zip(stages, _slices(moving, "moving", list(stages.values())), strict=True)
+    }
+    pictures["field"] = figures.field_figure(planes, stages["after"], start)
+    pictures["jacobian"] = figures.jacobian_figure(
+        _jacobian_planes(assessment, planes), assessment.jacobian, assessment.previews
+    )
+
+    interval, worst = None, []
+    if errors := assessment.errors:
+        pictures["landmarks"] = figures.landmark_figure(errors, with_start=with_start)
+        interval = mean_interval(errors.after_mm) if len(errors.after_mm) >= _FEWEST_FOR_INTERVAL else None
+        worst = np.argsort(-errors.after_mm)[:_WORST_LANDMARKS].tolist()
+    return _TEMPLATES.get_template("registration.html").render(
+        result=record,
+        names={role: _name(record["inputs"][role]) for role in ("fixed", "moving")},
+        pictures={name: figures.data_uri(figure) for name, figure in pictures.items()},
+        errors=errors,
+        interval=interval,
+        worst=worst,
+        version=__version__,
+    )
+
+
+def _name(source: Mapping[str, Any]) -> str:
+    """DICOM exports name their folders after the patient, so those names are not shown."""
+    return "a DICOM series" if "series_uid" in source else Path(source["image"]).name
+
+
+def _slices(volume: Volume, role: str, stages: list[list[Doubles]]) -> list[list[np.ndarray]]:
+    """The image at each set of points, scaled to its window; 0 beyond it."""
+    grid, window = grid_in_3d(volume.grid), intensity_window(volume, role)
+    return [
+        [
+            (sample(volume.array, grid, points) - window.low) / (window.high - window.low) * grid.contains(points)
+            for points in stage
+        ]
+        for stage in stages
+    ]
+
+
+def _jacobian_planes(assessment: Assessment, usual: list[Plane]) -> list[Plane]:
+    """Folding must be seen, so where there is any, the planes go through the worst voxel."""
+    if not assessment.measures["jacobian"]["folded_voxels"]:
+        return usual
+    grid = grid_in_3d(assessment.jacobian.grid)
+    return planes_through(grid, grid.to_world(np.unravel_index(assessment.jacobian.array.argmin(), grid.shape)[::-1]))

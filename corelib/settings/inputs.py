@@ -1,0 +1,47 @@
+"""The files of a registration, and what has to be said about those that do not describe themselves."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from corelib.errors import ChronoRegError
+from corelib.settings.declaring import Settings, choice
+
+LANDMARK_COORDINATES = {
+    "lps": "LPS millimetres",
+    "ras": "RAS millimetres",
+    "index0": "voxel indices from 0",
+    "index1": "voxel indices from 1",
+    "image-mm": "millimetres from the first voxel",
+}
+
+
+@dataclass(frozen=True)
+class ImageFiles:
+    """One image, with what belongs to it."""
+
+    image: Path
+    series: str | None = None
+    mask: Path | None = None
+    landmarks: Path | None = None
+
+
+@dataclass(frozen=True)
+class PairInputs(Settings):
+    fixed: ImageFiles
+    moving: ImageFiles
+    landmark_coordinates: str | None = choice(
+        None,
+        list(LANDMARK_COORDINATES),
+        "What the numbers mean in landmark files that do not say: "
+        + "; ".join(f"{name} for {meaning}" for name, meaning in LANDMARK_COORDINATES.items())
+        + ".",
+    )
+    raw_size: tuple[int, int, int] | None = None
+    raw_spacing_mm: tuple[float, float, float] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.fixed.landmarks is None) != (self.moving.landmarks is None):
+            raise ChronoRegError("Landmarks come in pairs. Give both --fixed-landmarks and --moving-landmarks.")
+        if (self.raw_size is None) != (self.raw_spacing_mm is None):
+            raise ChronoRegError("A raw volume needs both --raw-size and --raw-spacing.")
