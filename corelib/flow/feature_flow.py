@@ -8,7 +8,7 @@ from corelib.flow.chebyshev import chebyshev_steps
 from corelib.flow.folding import stiffening, unfolded
 from corelib.flow.pyramid import Level, build_pyramid, level_scales, shared_resolution
 from corelib.flow.result import Flow
-from corelib.flow.terms import feature_terms
+from corelib.flow.terms import Term, feature_terms
 from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.grid import respaced
@@ -26,6 +26,8 @@ _CHEST_MM = 300.0
 # Holds a step back where the images say nothing, and keeps every node's equations solvable.
 _DAMPING = 0.01
 _MOST_EXTRA_WARPS = 4
+# Levels beyond this multiple of the finest scale count as coarse.
+_COARSE_BEYOND = 1.6
 
 
 def feature_flow(
@@ -38,16 +40,20 @@ def feature_flow(
     # Coarse levels are cheap and carry the large motion, so they are warped more often.
     warps = [round(parameters.warps * min((scale / finest_mm) ** 0.75, _MOST_EXTRA_WARPS)) for scale in scales]
     work = np.array([count * math.prod(level.fixed.grid.shape) for count, level in zip(warps, levels, strict=True)])
-    nodes = _nodes(finest, levels[-1], parameters)
+    nodes = levels[-1].fixed.grid
     vectors = kernels.zeros(3, *nodes.shape)
     while levels:
         level = levels.pop()
         index = len(levels)
-        finer = _nodes(finest, level, parameters)
+        # A wide descriptor and sparse nodes would let the lungs drag the ribs along, onto the next rib.
+        coarse = level.scale_mm > _COARSE_BEYOND * finest_mm
+        terms = feature_terms(kernels, level, parameters, prefer_contrast=coarse)
+        finer = _nodes(finest, level, parameters.node_spacing * max(finest_mm, level.scale_mm / 2))
         vectors, nodes = regridded(kernels, vectors, nodes, finer), finer
         share = portion(progress, work[index + 1 :].sum() / work.sum(), work[index:].sum() / work.sum())
-        vectors = _refined(kernels, level, vectors, nodes, warps[index], parameters, share)
-    return Flow(unfolded(kernels, vectors, nodes), nodes, spline_band, start)
+        vectors = _refined(kernels, terms, level.scale_mm, vectors, nodes, warps[index], parameters, share)
+        del terms
+    return Flow(unfolded(kernels, vectors, nodes, finest), nodes, spline_band, start)
 
 
 def finest_level(fixed: Grid, moving: Grid, start: Doubles, parameters: FeatureParameters) -> tuple[Grid, float]:
@@ -58,38 +64,38 @@ def finest_level(fixed: Grid, moving: Grid, start: Doubles, parameters: FeatureP
     return coarsened(fixed, np.maximum(resolution, scale_mm)), scale_mm
 
 
-def _nodes(finest: Grid, level: Level, parameters: FeatureParameters) -> Grid:
+def _nodes(finest: Grid, level: Level, spacing_mm: float) -> Grid:
     """Control points that tile the image exactly."""
-    spacing = np.maximum(level.fixed.grid.spacing_mm, parameters.node_spacing * level.scale_mm)
+    spacing = np.maximum(level.fixed.grid.spacing_mm, spacing_mm)
     return respaced(finest, finest.extent_mm / np.ceil(finest.extent_mm / spacing - 0.01).clip(min=1))
 
 
 def _refined(
     kernels: Kernels,
-    level: Level,
+    terms: list[Term],
+    scale_mm: float,
     vectors: Stack,
     nodes: Grid,
     warps: int,
     parameters: FeatureParameters,
     progress: Progress,
 ) -> Stack:
-    activity = f"Optical flow at {level.scale_mm:.1f} mm"
-    progress(0, activity)
-    terms = [
+    activity = f"Optical flow at {scale_mm:.1f} mm"
+    transfers = [
         (term, bands_between(nodes, term.fixed.grid, spline_band), bands_between(term.fixed.grid, nodes, pooling_band))
-        for term in feature_terms(kernels, level, parameters)
+        for term in terms
     ]
     coupling, steps = (parameters.smoothness / nodes.spacing_mm) ** 2, chebyshev_steps(parameters.sweeps)
     stiffness = kernels.xp.ones((1, *nodes.shape), np.float32)
     for warp in range(warps):
         tensor = kernels.zeros(TENSOR_CHANNELS, *nodes.shape)
-        for term, up, down in terms:
+        for term, up, down in transfers:
             warped = term.warped(kernels, vectors, up)
             spacing = term.fixed.grid.spacing_mm
             tensor += kernels.motion_tensor(term.fixed.values, warped, spacing, down, term.weight, term.outlier)
             del warped
         stiffness += stiffening(kernels, vectors, nodes)
-        system = kernels.assemble(tensor, vectors, stiffness, coupling, _DAMPING / level.scale_mm**2)
+        system = kernels.assemble(tensor, vectors, stiffness, coupling, _DAMPING / scale_mm**2)
         vectors = kernels.relax(system, vectors, steps)
         progress((warp + 1) / warps, activity)
     return vectors

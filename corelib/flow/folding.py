@@ -10,29 +10,38 @@ from corelib.kernels.bands import pooling_band, spline_band
 
 _STIFFENS_BELOW = 0.5
 _STIFFENING = 20.0
-_SMOOTHED_BELOW = 0.2
+_LEAST_JACOBIAN = 0.1
+# Enough for one low voxel, spread over a node's neighbourhood, to have an effect.
+_SMOOTHING_GAIN = 100.0
 _MOST_SMOOTHINGS = 100
 
 
 def stiffening(kernels: Kernels, vectors: Stack, nodes: Grid) -> Stack:
     """What to add to the regulariser's local weight: more, the nearer the field is to folding."""
-    shortfall = _shortfall(kernels, vectors, nodes, _STIFFENS_BELOW)
+    shortfall = kernels.xp.maximum(_STIFFENS_BELOW - _jacobian(kernels, vectors, nodes), 0)
     return _STIFFENING * filtered(kernels, shortfall, blurring_bands(nodes, nodes, 0.7 * nodes.spacing_mm))
 
 
-def unfolded(kernels: Kernels, vectors: Stack, nodes: Grid) -> Stack:
-    """The field, smoothed only round the places where it still all but folds between its nodes."""
-    between = respaced(nodes, nodes.spacing_mm / np.where(long_axes(nodes), 2, 1))
-    up, down = bands_between(nodes, between, spline_band), bands_between(between, nodes, pooling_band)
+def unfolded(kernels: Kernels, vectors: Stack, nodes: Grid, voxels: Grid) -> Stack:
+    """The field, smoothed only round the places where it still all but folds."""
+    halfway = respaced(nodes, nodes.spacing_mm / np.where(long_axes(nodes), 2, 1))
+    # The cheap check leaves a margin, so that the check on every voxel seldom has to be repeated.
+    vectors = _smoothed_until(kernels, vectors, nodes, halfway, 2 * _LEAST_JACOBIAN)
+    return _smoothed_until(kernels, vectors, nodes, voxels, _LEAST_JACOBIAN)
+
+
+def _smoothed_until(kernels: Kernels, vectors: Stack, nodes: Grid, probes: Grid, least: float) -> Stack:
+    up, down = bands_between(nodes, probes, spline_band), bands_between(probes, nodes, pooling_band)
     blur = blurring_bands(nodes, nodes, nodes.spacing_mm)
     for _ in range(_MOST_SMOOTHINGS):
-        shortfall = _shortfall(kernels, filtered(kernels, vectors, up), between, _SMOOTHED_BELOW)
-        if not shortfall.any():
+        jacobian = _jacobian(kernels, filtered(kernels, vectors, up), probes)
+        if jacobian.min().item() >= least:
             break
-        nearness = filtered(kernels, filtered(kernels, kernels.xp.minimum(20 * shortfall, 1), down), blur)
-        vectors = vectors + kernels.xp.minimum(30 * nearness, 1) * (filtered(kernels, vectors, blur) - vectors)
+        too_low = filtered(kernels, (jacobian < least).astype(np.float32), down)
+        share = kernels.xp.minimum(_SMOOTHING_GAIN * filtered(kernels, too_low, blur), 1)
+        vectors = vectors + share * (filtered(kernels, vectors, blur) - vectors)
     return vectors
 
 
-def _shortfall(kernels: Kernels, vectors: Stack, grid: Grid, least: float) -> Stack:
-    return kernels.xp.maximum(least - kernels.jacobian(vectors, np.diag(1 / grid.spacing_mm)), 0)
+def _jacobian(kernels: Kernels, vectors: Stack, grid: Grid) -> Stack:
+    return kernels.jacobian(vectors, np.diag(1 / grid.spacing_mm))

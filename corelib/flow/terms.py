@@ -1,5 +1,6 @@
 """What is matched between the scans: stacks of channels that should be equal once they are aligned."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,16 +57,23 @@ def intensity_term(kernels: Kernels, level: Level) -> Term:
     return Term(fixed, moving)
 
 
-def feature_terms(kernels: Kernels, level: Level, parameters: FeatureParameters) -> list[Term]:
-    """Self-similarity survives changes of density and contrast; local contrast places edges more exactly."""
+def feature_terms(
+    kernels: Kernels, level: Level, parameters: FeatureParameters, *, prefer_contrast: bool
+) -> list[Term]:
+    """Self-similarity survives changes of density and contrast; local contrast places edges more exactly.
+
+    With `prefer_contrast`, self-similarity is used only if local contrast is switched off.
+    """
+
+    def term(feature: Callable[..., Channels], weight: float, outlier: float) -> Term:
+        fixed, moving = (feature(kernels, scan, level.scale_mm, parameters) for scan in (level.fixed, level.moving))
+        return Term(fixed, moving, weight, outlier)
+
     terms = []
-    for feature, weight, outlier in (
-        (_self_similarity, _DESCRIPTOR_WEIGHT, _NO_OUTLIERS),
-        (_local_contrast, parameters.contrast_weight**2, _CONTRAST_OUTLIER),
-    ):
-        if weight:
-            fixed, moving = (feature(kernels, scan, level.scale_mm, parameters) for scan in (level.fixed, level.moving))
-            terms.append(Term(fixed, moving, weight, outlier))
+    if parameters.contrast_weight:
+        terms.append(term(_local_contrast, parameters.contrast_weight**2, _CONTRAST_OUTLIER))
+    if not (terms and prefer_contrast):
+        terms.append(term(_self_similarity, _DESCRIPTOR_WEIGHT, _NO_OUTLIERS))
     return terms
 
 

@@ -20,6 +20,7 @@ from corelib.reports.planes import Plane, sample
 
 _WIDTH_INCHES = 11
 _ARROW_STEP = 14
+_UNCOVERED_TINT = (0.25, 0.35, 0.6)
 _JACOBIAN_TICKS = (0.5, 0.7, 1, 1.4, 2)
 
 
@@ -47,7 +48,10 @@ def overlay_figure(planes: list[Plane], fixed: list[np.ndarray], moving: list[np
 
     def draw(axes: Axes, plane: Plane) -> AxesImage:
         magenta, green = (np.nan_to_num(image).clip(0, 1) ** 0.7 for image in pairs[plane])
-        return axes.imshow(np.dstack([magenta, green, magenta]))
+        overlay = np.dstack([magenta, green, magenta])
+        uncovered = np.isnan(pairs[plane][1])
+        overlay[uncovered] = magenta[uncovered, None] * _UNCOVERED_TINT
+        return axes.imshow(overlay)
 
     return _row(planes, draw)[0]
 

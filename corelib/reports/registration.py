@@ -73,15 +73,14 @@ def _name(source: Mapping[str, Any]) -> str:
 
 
 def _slices(volume: Volume, role: str, stages: list[list[Doubles]]) -> list[list[np.ndarray]]:
-    """The image at each set of points, scaled to its window; 0 beyond it."""
+    """The image at each set of points, scaled to its window; NaN beyond it."""
     grid, window = grid_in_3d(volume.grid), intensity_window(volume, role)
-    return [
-        [
-            (sample(volume.array, grid, points) - window.low) / (window.high - window.low) * grid.contains(points)
-            for points in stage
-        ]
-        for stage in stages
-    ]
+
+    def scaled(points: Doubles) -> np.ndarray:
+        values = (sample(volume.array, grid, points) - window.low) / (window.high - window.low)
+        return np.where(grid.contains(points), values, np.nan)
+
+    return [[scaled(points) for points in stage] for stage in stages]
 
 
 def _jacobian_planes(assessment: Assessment, usual: list[Plane]) -> list[Plane]:

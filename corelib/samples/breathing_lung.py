@@ -29,7 +29,7 @@ class BreathingPair:
 def breathing_pair(
     *,
     spacing_mm: tuple[float, float, float] = (2.0, 2.0, 2.5),
-    breath_mm: float = 20,
+    breath_mm: float = 15,
     noise_hu: float = 20,
     seed: int = 0,
 ) -> BreathingPair:

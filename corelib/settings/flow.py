@@ -29,11 +29,11 @@ class FeatureParameters(Settings):
     method: ClassVar[str] = "features"
 
     smoothness: float = number(0.7, 0.01, 100, "Weight of smoothness. Larger gives a stiffer field.")
-    contrast_weight: float = number(1.5, 0, 100, "Weight of local contrast beside self-similarity; 0 leaves it out.")
+    contrast_weight: float = number(1.8, 0, 100, "Weight of local contrast beside self-similarity; 0 leaves it out.")
     noise_floor: float = number(0.04, 0.001, 1, "Contrast below this part of the intensity range counts as flat.")
     finest_scale_mm: float = number(1.4, 0.01, 100, "Scale of the last level, for images at least 300 mm long.")
     node_spacing: float = number(4.0, 1, 16, "Distance between the field's control points.")
-    descriptor_reach: float = number(3.0, 1, 8, "Distance to the patches that self-similarity compares.")
+    descriptor_reach: float = number(3.6, 1, 8, "Distance to the patches that self-similarity compares.")
     descriptor_spacing: float = number(2.0, 1, 4, "Distance between the points where self-similarity is matched.")
     pyramid_factor: float = number(2.0, 1.1, 4, _PYRAMID_FACTOR_HELP)
     warps: int = number(3, 1, 100, "Linearisations on the last level. Coarser levels take more.")
@@ -46,7 +46,7 @@ PRESETS: Mapping[str, FlowParameters] = {
     "default": FeatureParameters(),
     "fast": FeatureParameters(finest_scale_mm=2.0, descriptor_reach=2.0, node_spacing=3.0, warps=2),
     "accurate": FeatureParameters(
-        smoothness=0.5,
+        smoothness=0.65,
         contrast_weight=2.2,
         noise_floor=0.02,
         descriptor_reach=5.0,

@@ -1,0 +1,98 @@
+"""The pairs that the benchmark runs on."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+import corelib
+from corelib.geometry.grid import voxel_centres_mm
+from corelib.quality.landmark_error import LandmarkPairs, pair_landmarks
+from corelib.samples import breathing_pair
+from Testing.scenes import data_folder
+
+NAMES = ("followup-pair", "breathing-pair", "chest-512", "phantom")
+_FILES = {
+    "followup-pair": (
+        "baseline.mha",
+        "followup.mha",
+        "baseline_points.txt",
+        "followup_points.txt",
+        "baseline_lung.mha",
+    ),
+    "breathing-pair": ("exhale.nrrd", "inhale.nrrd", "exhale_points.txt", "inhale_points.txt", "exhale_lungs.nrrd"),
+}
+
+
+@dataclass(frozen=True)
+class Pair:
+    """`lungs` only scores folding. No method sees it, nor the landmarks."""
+
+    fixed: corelib.Volume
+    moving: corelib.Volume
+    landmarks: LandmarkPairs
+    lungs: corelib.Volume | None
+
+
+def load(name):
+    if name == "phantom":
+        made = breathing_pair()
+        return _pair(made.exhale, made.inhale, made.exhale_points, made.inhale_points, made.exhale_lungs)
+    if name == "chest-512":
+        return _bent(corelib.read_volume(data_folder() / "lung/chest-ct-dicom"))
+    return _from_files(*(data_folder() / "lung" / name / file for file in _FILES[name]))
+
+
+def dirlab_cases(folder):
+    """A loader for each 4DCT or COPD case under `folder`, with exhale as the fixed image."""
+    files = sorted(path for path in Path(folder).rglob("*") if path.is_file())
+
+    def find(pattern):
+        return next((path for path in files if re.fullmatch(pattern, path.name, re.IGNORECASE)), None)
+
+    cases = {}
+    for kind, phases in (("case", ("T50", "T00")), ("copd", ("eBH", "iBH"))):
+        for case in (f"{kind}{number}" for number in range(1, 11)):
+            images = [find(rf"{case}_{phase}.*\.img") for phase in phases]
+            points = [find(rf"{case}_(dirlab)?300_{phase}_xyz.*\.txt") for phase in phases]
+            if all(images + points):
+                cases[case] = lambda paths=images + points: _from_files(*paths)
+            elif any(images + points):
+                raise corelib.ChronoRegError(
+                    f"{folder}: {case} needs the images and 300 landmarks of {' and '.join(phases)}."
+                )
+    if not cases:
+        raise corelib.ChronoRegError(f"{folder}: There are no DIR-Lab files, such as case1_T50_s.img, under it.")
+    return cases
+
+
+def _from_files(fixed, moving, fixed_points, moving_points, lungs=None):
+    fixed, moving = corelib.read_volume(fixed), corelib.read_volume(moving)
+    points = (
+        corelib.read_landmarks(fixed_points, grid=fixed.grid),
+        corelib.read_landmarks(moving_points, grid=moving.grid),
+    )
+    return _pair(fixed, moving, *points, lungs and corelib.read_volume(lungs))
+
+
+def _pair(fixed, moving, fixed_points, moving_points, lungs):
+    return Pair(fixed, moving, pair_landmarks(fixed_points, moving_points, fixed.grid, moving.grid), lungs)
+
+
+def _bent(moving):
+    """A scan and a smoothly deformed copy, for time and memory at full size. It is too easy to judge accuracy."""
+
+    def bend(points):
+        return points + np.array([3, 4, 8]) * np.sin(np.roll(points, 1, axis=-1) / 60)
+
+    grid = moving.grid
+    slices = [
+        ndimage.map_coordinates(
+            moving.array, np.moveaxis(grid.to_index(bend(points)), -1, 0)[::-1], order=1, mode="nearest"
+        )
+        for points in voxel_centres_mm(grid)
+    ]
+    points = grid.to_world(np.random.default_rng(0).uniform(0.25, 0.75, (300, 3)) * grid.shape[::-1])
+    return _pair(corelib.Volume(slices, grid), moving, corelib.Landmarks(points), corelib.Landmarks(bend(points)), None)

@@ -1,0 +1,80 @@
+"""Error, folding, time and peak memory of ChronoReg and its peers, in one run.
+
+python -m Testing.benchmarks.registration [--pairs NAME ...] [--methods NAME ...] [--dirlab FOLDER]
+"""
+
+import argparse
+import os
+import platform
+from functools import partial
+
+import numpy as np
+
+import corelib
+from corelib.quality.landmark_error import mean_interval
+from Testing.benchmarks import methods, pairs
+from Testing.benchmarks.measuring import measure
+
+_COLUMNS = (
+    "Method", "Error (mm)", "Minus `{reference}` (95 % interval)", "Folded: lungs / all", "Seconds", "Runs",
+    "Time / `{reference}`", "Bytes per voxel",
+)  # fmt: skip
+
+
+def row(name, own, reference):
+    differences = own.errors_mm - reference.errors_mm
+    paired = (
+        ""
+        if own is reference
+        else "{:+.2f} ({:+.2f} to {:+.2f})".format(differences.mean(), *mean_interval(differences))
+    )
+    in_lungs = "-" if own.folded_in_lungs is None else f"{own.folded_in_lungs:,}"
+    return (
+        name, f"{own.errors_mm.mean():.2f}", paired, f"{in_lungs} / {own.folded:,}", f"{own.seconds:.2f}", own.runs,
+        f"{own.seconds / reference.seconds:.1f}", f"{own.bytes_per_voxel:.0f}",
+    )  # fmt: skip
+
+
+def print_row(cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def compare(title, pair, names, device, repeats):
+    before = np.linalg.norm(pair.landmarks.fixed_mm - pair.landmarks.moving_mm, axis=1)
+    size = " x ".join(map(str, pair.fixed.grid.shape[::-1]))
+    print(f"\n{title}: {size} voxels, {len(before)} landmarks, {before.mean():.2f} mm apart as stored\n")
+    print_row(column.format(reference=names[0]) for column in _COLUMNS)
+    print_row(["---"] * len(_COLUMNS))
+    results = []
+    for name in names:
+        results.append(measure(name, pair, device, repeats))
+        print_row(row(name, results[-1], results[0]))
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--pairs", nargs="+", choices=pairs.NAMES, default=pairs.NAMES[:2])
+    parser.add_argument("--dirlab", metavar="FOLDER", help="run on the DIR-Lab cases under this folder instead")
+    parser.add_argument(
+        "--methods", nargs="+", choices=methods.NAMES, default=methods.NAMES, help="the first is the reference"
+    )
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="for ChronoReg; peers use the CPU")
+    parser.add_argument("--repeats", type=int, default=5, help="the most runs whose median time is taken")
+    options = parser.parse_args(arguments)
+    if missing := [name for name in options.methods if not methods.is_installed(name)]:
+        parser.error(f"{' and '.join(missing)} not installed. Run pip install '.[benchmark]', or set --methods.")
+    print(f"ChronoReg {corelib.__version__} on {options.device}; {os.cpu_count()} cores, {platform.machine()}")
+    try:
+        loaders = (
+            pairs.dirlab_cases(options.dirlab)
+            if options.dirlab
+            else {name: partial(pairs.load, name) for name in options.pairs}
+        )
+        for title, load in loaders.items():
+            compare(title, load(), options.methods, options.device, options.repeats)
+    except corelib.ChronoRegError as error:
+        parser.error(str(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""Fixtures. Only NumPy, SciPy and Numba are imported here, so that the kernel tests run on a bare GPU server."""
+
+import os
+import shutil
+import sys
+
+import pytest
+
+import corelib
+from corelib.kernels import select_kernels
+from corelib.samples import breathing_pair
+from Testing.host.cupy_on_host import cupy_on_host
+from Testing.scenes import awkward_grid, data_folder, textured
+
+
+def needs(available, reason):
+    """Skip where a tool is missing, except in CI, which installs them all."""
+    if not available:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not data_folder().is_dir():
+        pytest.skip(f"The real scans are not at {data_folder()}; set CHRONOREG_DATA.")
+    return data_folder()
+
+
+@pytest.fixture(scope="session")
+def host_cupy(tmp_path_factory):
+    needs(shutil.which("c++"), "Running the CUDA source on the CPU needs a C++ compiler.")
+    return cupy_on_host(tmp_path_factory.mktemp("cuda"))
+
+
+@pytest.fixture
+def cuda_on_host(host_cupy, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", host_cupy)
+    return host_cupy
+
+
+@pytest.fixture(params=["cpu", "cuda-on-host", "gpu"])
+def kernels(request):
+    if request.param == "cuda-on-host":
+        request.getfixturevalue("cuda_on_host")
+    try:
+        return select_kernels("cpu" if request.param == "cpu" else "cuda")
+    except corelib.ChronoRegError:
+        if request.param != "gpu" or os.environ.get("CHRONOREG_REQUIRE_GPU"):
+            raise
+        pytest.skip("There is no usable GPU.")
+
+
+@pytest.fixture(scope="session")
+def awkward():
+    return textured(awkward_grid())
+
+
+@pytest.fixture(scope="session")
+def phantom():
+    return breathing_pair(spacing_mm=(4, 4, 5), seed=3)

@@ -1,0 +1,118 @@
+"""Every kernel on every device, on shapes that reach the edges of its loops."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.sparse.linalg import spsolve
+
+from corelib.flow.chebyshev import chebyshev_steps
+from corelib.kernels.bands import Samples, linear_band, pooling_band, spline_band
+from Testing.kernels import reference
+
+SPACING = (0.8, 1.3, 2.5)
+
+
+@pytest.fixture(params=[(7, 10, 13), (1, 9, 11), (5, 1, 6), (6, 5, 1), (2, 2, 2), (2, 3, 601)], ids=str)
+def shape(request):
+    return request.param
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32).astype(float)
+
+
+def resizing(shape, factor, make):
+    sizes = [(side, max(round(side * factor), 1)) for side in shape[::-1]]
+    return tuple(make(Samples(old, new, old / new / 2 - 0.5, old / new)) for old, new in sizes)
+
+
+@pytest.mark.parametrize(
+    ("factor", "make"), [(0.4, lambda s: linear_band(s, 1.2)), (0.3, pooling_band), (2.3, spline_band)]
+)
+def test_filter(kernels, shape, factor, make):
+    stack, (x, y, z) = noise(3, *shape), resizing(shape, factor, make)
+    result = kernels.filter(kernels.upload(stack), x=x, y=y, z=z)
+    assert_allclose(kernels.download(result), reference.filtered(stack, x, y, z), atol=1e-5)
+
+
+@pytest.mark.parametrize("outside", [None, np.nan, -7.0])
+def test_warp(kernels, shape, outside):
+    image, field, band = noise(2, *shape), noise(3, 3, 8, 9, seed=1), spline_band(Samples(3, 5, -0.2, 0.6))
+    matrix = np.diag([*(np.array(shape[::-1]) / (9, 8, 5)), 1]) + 0.02 * noise(4, 4, seed=2)
+    to_image = 0.3 * noise(3, 3, seed=3)
+    result = kernels.warp(
+        kernels.upload(image), (5, 8, 9), matrix,
+        field=kernels.upload(field), z_band=band, vector_to_image=to_image, outside=outside,
+    )  # fmt: skip
+    enlarged = np.einsum("Zz,czyx->cZyx", reference.dense(band), field)
+    assert_allclose(kernels.download(result), reference.warp(image, matrix, enlarged, to_image, outside), atol=5e-4)
+
+
+@pytest.mark.parametrize("wild", [np.nan, np.inf, -1e30])
+def test_warp_never_reads_outside_the_image(kernels, wild):
+    image, field = kernels.upload(np.full((1, 3, 4, 5), 2)), kernels.upload(np.full((3, 3, 4, 5), wild))
+    assert (kernels.download(kernels.warp(image, (3, 4, 5), np.eye(4), field=field)) == 2).all()
+
+
+def test_jacobian(kernels, shape):
+    field, matrix = noise(3, *shape), 0.4 * noise(3, 3, seed=1)
+    result = kernels.jacobian(kernels.upload(field), matrix)
+    assert_allclose(kernels.download(result), reference.jacobian(field, matrix), atol=1e-4)
+
+
+@pytest.mark.parametrize("factor", [1, 0.5])
+def test_self_similarity(kernels, shape, factor):
+    image, bands = noise(1, *shape), resizing(shape, factor, lambda samples: linear_band(samples, 0.9))
+    result = kernels.self_similarity(kernels.upload(image), (3, 2, 1), bands, 0.2)
+    assert_allclose(kernels.download(result), reference.self_similarity(image, (3, 2, 1), bands, 0.2), atol=1e-4)
+
+
+@pytest.mark.parametrize("channels", [1, 12])
+def test_motion_tensor_leaves_out_what_touches_nan(kernels, shape, channels):
+    fixed, warped, bands = noise(channels, *shape), noise(channels, *shape, seed=1), resizing(shape, 0.4, pooling_band)
+    fixed[0, 0, 0, 0] = warped[0, -1, -1, shape[2] // 2] = np.nan
+    result = kernels.motion_tensor(kernels.upload(fixed), kernels.upload(warped), SPACING, bands, 1.7, 0.9)
+    expected = reference.motion_tensor(fixed, warped, SPACING, bands, 1.7, 0.9)
+    assert_allclose(kernels.download(result), expected, atol=1e-4)
+
+
+def linear_problem(kernels, shape):
+    bands = resizing(shape, 1, linear_band)
+    tensor = reference.motion_tensor(noise(2, *shape), noise(2, *shape, seed=1), SPACING, bands, 1, 10)
+    arrays = tensor, noise(3, *shape, seed=2), 1 + noise(1, *shape, seed=3) ** 2
+    system = kernels.assemble(*map(kernels.upload, arrays), (0.5, 0.2, 0.1), 0.05)
+    exact = spsolve(*reference.normal_equations(*arrays, (0.5, 0.2, 0.1), 0.05))
+    return system, kernels.upload(arrays[1]), exact.reshape(-1, 3).T.reshape(3, *shape)
+
+
+def test_relaxation_converges_to_the_direct_solution(kernels, shape):
+    system, field, exact = linear_problem(kernels, shape)
+    for _ in range(8):
+        field = kernels.relax(system, field, chebyshev_steps(30))
+    assert_allclose(kernels.download(field), exact, atol=1e-3)
+
+
+def test_chebyshev_steps_beat_plain_jacobi(kernels):
+    system, field, exact = linear_problem(kernels, (7, 10, 13))
+    accelerated, plain = (
+        abs(kernels.download(kernels.relax(system, field, steps)) - exact).mean()
+        for steps in (chebyshev_steps(12), np.tile([1.0, 0.0], (12, 1)))
+    )
+    assert accelerated < plain
+
+
+def test_the_papers_iteration(kernels, shape):
+    fixed, warped, field = 100 * noise(1, *shape), 100 * noise(1, *shape, seed=1), noise(3, *shape, seed=2)
+    warped[0, 0, 0, 0] = np.nan
+    weights = (0.25, 0.15, 0.1)
+    constraint = kernels.brightness_constraint(*map(kernels.upload, (fixed, warped, field)), SPACING, 40)
+    result = kernels.jacobi(constraint, kernels.upload(field), weights, 7)
+    assert_allclose(
+        kernels.download(result), reference.horn_schunck(fixed, warped, field, SPACING, 40, weights, 7), atol=1e-4
+    )
+
+
+def test_no_smoothness_on_a_flat_image_leaves_the_field_alone(kernels):
+    flat, field = kernels.upload(np.ones((1, 4, 5, 6))), kernels.upload(np.full((3, 4, 5, 6), 0.5))
+    constraint = kernels.brightness_constraint(flat, flat, field, SPACING, 0)
+    assert_allclose(kernels.download(kernels.jacobi(constraint, field, [1 / 6] * 3, 3)), 0.5, atol=1e-6)

@@ -1,0 +1,105 @@
+import importlib.util
+import sys
+import types
+
+import numpy as np
+import pytest
+
+import corelib
+from corelib.kernels import select_kernels
+from corelib.kernels.cuda import COMPILER_OPTIONS, cuda_source
+from Testing.conftest import needs
+from Testing.host.cupy_on_host import kernel_names
+from Testing.scenes import mean_distance, moved, rotation
+
+
+def compile_with_nvrtc(source, architecture):
+    """The machine code, which is empty on failure, and the log."""
+    needs(importlib.util.find_spec("cuda"), "NVRTC needs cuda-bindings, from the test extra.")
+    from cuda.bindings import nvrtc
+
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
+    options = [option.encode() for option in (*COMPILER_OPTIONS, f"--gpu-architecture={architecture}")]
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+    nvrtc.nvrtcGetProgramLog(program, log)
+    code = bytearray()
+    if status == nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        code = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+        nvrtc.nvrtcGetCUBIN(program, code)
+    return code, log.decode().strip("\0")
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+def test_nvrtc_compiles_every_kernel_without_a_warning(architecture):
+    from corelib.kernels.cpu import _KERNELS
+
+    code, log = compile_with_nvrtc(cuda_source(), architecture)
+    assert log == ""
+    assert set(kernel_names(cuda_source())) == set(_KERNELS)
+    assert all(f".text.{name}\0".encode() in code for name in _KERNELS)
+
+
+def test_nvrtc_rejects_broken_source():
+    code, log = compile_with_nvrtc(cuda_source().replace("own_voxel(out);", "own_voxel(out)", 1), "sm_90")
+    assert not code
+    assert "error" in log
+
+
+def test_the_host_build_rejects_arguments_that_do_not_fit(cuda_on_host):
+    kernels = select_kernels("cuda")
+    with pytest.raises(AssertionError, match="do not fit"):
+        kernels.run("jacobian", kernels.zeros(3, 2, 2, 2), 1.0, kernels.zeros(1, 2, 2, 2))
+
+
+@pytest.mark.parametrize("kernels", ["cuda-on-host", "gpu"], indirect=True)
+@pytest.mark.parametrize("preset", ["default", "fast", "accurate", "paper"])
+def test_cuda_and_cpu_fields_agree(kernels, phantom, preset):
+    """With a turned moving image, a mask and NaN, so that every path of the solver runs."""
+    voxels = phantom.exhale.array.astype(np.float32)
+    voxels[20:23, 30:33, 20:24] = np.nan
+    pair = corelib.Volume(voxels, phantom.exhale.grid), moved(phantom.inhale, rotation(0, 5, 9), (20, 0, -10))
+    options = {
+        "preset": preset,
+        "fixed_mask": phantom.exhale_lungs,
+        "params": {"iterations": 60} if preset == "paper" else {},
+    }
+    on_cuda, on_cpu = (corelib.register(*pair, device=device, **options) for device in ("auto", "cpu"))
+    assert (on_cuda.device, on_cpu.device, on_cuda.init) == ("cuda", "cpu", "rigid")
+    assert mean_distance(on_cuda.field.vectors_mm, on_cpu.field.vectors_mm) < 0.001
+
+
+@pytest.mark.parametrize("kernels", ["cuda-on-host", "gpu"], indirect=True)
+def test_cuda_and_cpu_fields_agree_on_a_real_pair(kernels, data):
+    pair = [corelib.read_volume(data / "lung/followup-pair" / name) for name in ("baseline.mha", "followup.mha")]
+    on_cuda, on_cpu = (corelib.register(*pair, device=device).field.vectors_mm for device in ("cuda", "cpu"))
+    assert mean_distance(on_cuda, on_cpu) < 0.01
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_only_the_images_go_up_and_only_the_field_comes_down(cuda_on_host, phantom, preset):
+    cuda_on_host.uploads.clear()
+    cuda_on_host.downloads.clear()
+    corelib.register(
+        phantom.exhale, phantom.inhale, preset=preset, params={"iterations": 3} if preset == "paper" else {}
+    )
+    shape = phantom.exhale.grid.shape
+    assert [upload for upload in cuda_on_host.uploads if len(upload) == 4] == [(1, *shape)] * 2
+    assert cuda_on_host.downloads == [(3, *shape)]
+
+
+def without_driver():
+    def fail():
+        raise RuntimeError("cudaErrorInsufficientDriver")
+
+    cupy = types.ModuleType("cupy")
+    cupy.cuda = types.SimpleNamespace(runtime=types.SimpleNamespace(getDevice=fail))
+    return cupy
+
+
+@pytest.mark.parametrize(("cupy", "cause"), [(None, "pip install"), (without_driver(), "cudaErrorInsufficientDriver")])
+def test_without_a_gpu_cuda_is_an_error_and_auto_takes_the_cpu(monkeypatch, cupy, cause):
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    with pytest.raises(corelib.ChronoRegError, match=cause):
+        select_kernels("cuda")
+    assert select_kernels("auto").device == "cpu"
