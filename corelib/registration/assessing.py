@@ -19,7 +19,8 @@ from corelib.quality.similarity import correlation, detail
 from corelib.registration.preparing import mask_on, prepared
 
 _PREVIEW_SIDE = 128
-_POOR_DETAIL = 0.6
+# Scans of one patient that are rightly registered score from 0.85 up; of two patients, about 0.7.
+_POOR_DETAIL = 0.75
 _LITTLE_OVERLAP = 0.5
 
 
@@ -70,7 +71,7 @@ def _previews(field: DisplacementField, fixed: Volume, moving: Volume, fixed_mas
         scan = prepared(volume, mask, role, raw=False)
         scan = scan.on(kernels, coarsened(scan.grid, spacing_mm))
         values = scan.intensities if scan.known is None else np.where(scan.known < 0.75, np.nan, scan.intensities)
-        inside = np.ones(scan.grid.shape, bool) if scan.region is None else scan.region[0] > 0.05
+        inside = np.ones(scan.grid.shape, bool) if scan.region is None else scan.region[0] > 0.5
         return adopt_volume(values, scan.grid), inside
 
     (target, inside), (source, _) = shrunk(fixed, fixed_mask, "fixed"), shrunk(moving, None, "moving")
@@ -85,11 +86,13 @@ def _previews(field: DisplacementField, fixed: Volume, moving: Volume, fixed_mas
 
 
 def _match(previews: Previews) -> dict[str, float]:
-    fixed = np.where(previews.inside, detail(previews.fixed), np.nan)
+    fixed, aligned, after = (
+        detail(np.where(previews.inside, image, np.nan)) for image in (previews.fixed, previews.aligned, previews.after)
+    )
     wanted = np.isfinite(fixed)
     return {
-        "after_init": correlation(fixed, detail(previews.aligned)),
-        "after": correlation(fixed, detail(previews.after)),
+        "after_init": correlation(fixed, aligned),
+        "after": correlation(fixed, after),
         "overlap": float((wanted & np.isfinite(previews.after)).sum() / max(wanted.sum(), 1)),
     }
 

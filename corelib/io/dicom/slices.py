@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pydicom
 from pydicom.errors import BytesLengthException, InvalidDicomError
+from pydicom.uid import UID, MediaStorageDirectoryStorage
 
 from corelib.errors import ChronoRegError
 from corelib.geometry.arrays import Doubles, finite_array
@@ -99,13 +100,18 @@ def _read_slice(file: Path) -> Slice | None:
                 header.get(keyword)
     except _PARSING_ERRORS as error:
         raise _broken(file) from error
-    if kind and kind.name != kind and "Image Storage" not in kind.name:
+    # A slice that is cut short may name any class, since its UID may be cut too; but then it names no series.
+    if kind == MediaStorageDirectoryStorage or (
+        kind and "SeriesInstanceUID" in header and not _is_image(kind, has_pixels)
+    ):
         return None
     if not has_pixels:
-        if kind and kind.is_private:
-            return None
         raise _broken(file)
     return Slice(file, header)
+
+
+def _is_image(kind: UID, has_pixels: bool) -> bool:
+    return has_pixels if kind.is_private else "Image Storage" in kind.name
 
 
 def _holds_all_pixels(header: pydicom.Dataset) -> bool:

@@ -21,6 +21,7 @@ _MEANINGS_OF_WORDS = {
     "mm": ("lps", "ras", "image-mm"),
     **dict.fromkeys(("index", "voxel", "voxels", "pixel", "pixels", "px"), ("index0", "index1")),
 }
+_MOST_LEADING_ROWS = 100
 _OTHER_UNITS = {"cm", "m", "um", "µm", "inch"}
 _LABEL_WORDS = ("label", "name", "landmark", "point", "id")
 
@@ -28,15 +29,14 @@ _LABEL_WORDS = ("label", "name", "landmark", "point", "id")
 def parse_point_table(path: Path, text: str) -> StoredPoints:
     rows = split_rows(text)
     first = next((index for index, row in enumerate(rows) if _is_data(row)), len(rows))
-    for index, row in enumerate(rows):
+    for index, row in enumerate(rows[:_MOST_LEADING_ROWS]):
+        following = rows[index + 1 :]
         words = [cell.lower() for cell in row.cells if cell]
-        if len(words) == 1 and words[0] in _ELASTIX_KINDS and rows[index + 1 :] and is_number(rows[index + 1].cells[0]):
-            return _elastix(_ELASTIX_KINDS[words[0]], rows[index + 1], _uncommented(rows[index + 2 :]))
+        if len(words) == 1 and words[0] in _ELASTIX_KINDS and following and is_number(following[0].cells[0]):
+            return _elastix(_ELASTIX_KINDS[words[0]], following[0], _uncommented(following[1:]))
         # A header is followed by data, which a title that happens to hold an x and a y is not.
-        if rows[index + 1 :] and _is_data(rows[index + 1]) and (stored := _under_header(row, rows[index + 1 :])):
+        if following and _has_numbers(following[0]) and (stored := _under_header(row, following)):
             return stored
-        if index > first + 10:
-            break
     # A broken first point must not pass for a title.
     while (
         first > 0
@@ -65,8 +65,12 @@ def write_elastix(landmarks: Landmarks, path: Path) -> None:
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
+def _has_numbers(row: Row) -> bool:
+    return sum(map(is_number, row.cells)) >= 2
+
+
 def _is_data(row: Row) -> bool:
-    return not row.cells[0].startswith("#") and sum(map(is_number, row.cells)) >= 2
+    return not row.cells[0].startswith("#") and _has_numbers(row)
 
 
 def _is_partial(row: Row) -> bool:
@@ -86,12 +90,23 @@ def _elastix(meaning: str, count: Row, rows: list[Row]) -> StoredPoints:
     return replace(_without_header(rows), meanings=(meaning,))
 
 
+def _column_names(header: Row, first: Row) -> list[str]:
+    """A header written as a comment, such as "# X Y Z", need not use the separator of the rows."""
+    filled = [cell for cell in header.cells if cell]
+    if len(filled) > 1 and filled[0] != "#":
+        return header.cells
+    words = re.findall(r"[^#,;\s]+", " ".join(filled))
+    if len(words) == sum(map(bool, first.cells)):
+        return [words.pop(0) if cell else "" for cell in first.cells]
+    return header.cells
+
+
 def _under_header(header: Row, rows: list[Row]) -> StoredPoints | None:
-    cells = header.cells[1:] if header.cells[0] == "#" and len(header.cells) > len(rows[0].cells) else header.cells
+    cells = _column_names(header, rows[0])
     names = [re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower()) for cell in cells]
     for axes, meanings in _MEANINGS_OF_AXES.items():
         found = [[column for column, words in enumerate(names) if axis in words] for axis in axes]
-        if not (found[0] and found[1]):
+        if not (found[0] and found[1]) or found[0] == found[1] or found[2] in found[:2]:
             continue
         if any(len(columns) > 1 for columns in found):
             raise ChronoRegError(

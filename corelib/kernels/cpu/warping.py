@@ -4,7 +4,7 @@ Moves 8 bytes per voxel and channel, and 12 for each stored vector of the field.
 """
 
 import numpy as np
-from numba import float32, int32, prange, uint32, uint64
+from numba import float32, int32, njit, prange, uint32, uint64
 
 from corelib.kernels.cpu.compiling import BAND, CONSTANTS, NUMBER, OUTPUT, STACK, Floats, Starts, inlined, kernel
 
@@ -30,20 +30,22 @@ def _locate(
         beyond[x] |= abs(position - clamped) > margin
 
 
+@njit(forceinline=True, fastmath={"contract"})
+def _between(a: float, b: float, t: float) -> float:
+    """Exact at both ends, unlike a + t (b - a), so the compiler may not reorder it."""
+    return t * b + (a - t * a)
+
+
 @inlined
 def _interpolate(voxels: Floats, cells: Starts, fractions: Floats, steps: tuple[int, ...], out: Floats) -> None:
     dx, dy, dz = steps
     for x in range(len(out)):
         i = uint64(uint32(cells[x]))
         j, k, m = i + dy, i + dz, i + dy + dz
-        t = fractions[0, x]
-        near = voxels[i] + t * (voxels[i + dx] - voxels[i])
-        near_above = voxels[j] + t * (voxels[j + dx] - voxels[j])
-        far = voxels[k] + t * (voxels[k + dx] - voxels[k])
-        far_above = voxels[m] + t * (voxels[m + dx] - voxels[m])
-        near += fractions[1, x] * (near_above - near)
-        far += fractions[1, x] * (far_above - far)
-        out[x] = near + fractions[2, x] * (far - near)
+        tx, ty = fractions[0, x], fractions[1, x]
+        near = _between(_between(voxels[i], voxels[i + dx], tx), _between(voxels[j], voxels[j + dx], tx), ty)
+        far = _between(_between(voxels[k], voxels[k + dx], tx), _between(voxels[m], voxels[m + dx], tx), ty)
+        out[x] = _between(near, far, fractions[2, x])
 
 
 @kernel(STACK, STACK, *BAND, CONSTANTS, NUMBER, NUMBER, OUTPUT)

@@ -1,7 +1,8 @@
 // out(x) = image(A x + B u(x)), trilinear. Texture units would round the weights to 8 bits, so they are not used.
 // Moves 8 bytes per voxel and channel, and 12 for each stored vector of the field.
 
-__device__ inline float between(float a, float b, float t) { return a + t * (b - a); }
+// Exact at both ends, unlike a + t (b - a).
+__device__ inline float between(float a, float b, float t) { return t * b + (a - t * a); }
 
 // Each row of `matrix` holds four values of A and three of B.
 extern "C" __global__ void warp(

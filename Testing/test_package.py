@@ -1,0 +1,81 @@
+"""The package as users install and import it."""
+
+import doctest
+import importlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import corelib
+
+ROOT = Path(__file__).parents[1]
+HEAVY = ("numba", "cupy", "torch", "numpy", "SimpleITK", "matplotlib")
+
+
+def python(code, *, blocked=(), **options):
+    script = f"import sys; sys.modules.update(dict.fromkeys({blocked!r}))\n{code}"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, **{"cwd": ROOT, **options})
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_corelib_its_settings_and_help_need_nothing_heavy():
+    code = (
+        "import corelib.settings.registration, corelib.cli; sys.argv[1:] = ['register', '--help']; corelib.cli.main()"
+    )
+    assert "--fixed-landmarks" in python(code, blocked=HEAVY).stdout
+
+
+def test_registering_arrays_needs_no_imaging_library():
+    code = """
+import corelib
+from corelib.samples import breathing_pair
+pair = breathing_pair(spacing_mm=(8, 8, 8))
+print(corelib.register(pair.exhale, pair.inhale, init="affine").init)
+"""
+    assert python(code, blocked=("SimpleITK", "nibabel", "pydicom", "matplotlib", "typer")).stdout == "affine\n"
+
+
+def test_a_kernel_compiles_where_no_cache_can_be_written():
+    code = """
+import logging, numpy as np
+logging.basicConfig(level=logging.INFO)
+from corelib.kernels.cpu.compiling import OUTPUT, kernel, numba
+source = 'def fill(out):\\n    for i in numba.prange(len(out)): out[i, 0, 0, 0] = 7'
+exec(compile(source, '/no/such/folder/fill.py', 'exec'))
+out = np.zeros((1, 1, 1, 1), np.float32)
+kernel(OUTPUT)(fill)(out)
+print(out.item())
+"""
+    done = python(code)
+    assert done.stdout == "7.0\n"
+    assert "NUMBA_CACHE_DIR" in done.stderr
+
+
+def test_the_wheel_holds_every_file_and_its_command_runs_outside_the_checkout(tmp_path):
+    build = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-index", "--no-build-isolation"]
+    subprocess.run([*build, "--target", tmp_path / "site", ROOT], check=True)
+
+    def files(package):
+        return {file.relative_to(package) for file in package.rglob("*.*") if "__pycache__" not in file.parts}
+
+    assert files(tmp_path / "site/corelib") == files(ROOT / "corelib")
+    command = shutil.which("chronoreg", path=tmp_path / "site/bin")
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
+    printed = subprocess.check_output([command, "--version"], cwd=tmp_path, env=environment, text=True)
+    assert printed == f"chronoreg {corelib.__version__}\n"
+
+
+def test_every_public_name_exists_and_is_documented():
+    manual = (ROOT / "docs/python.md").read_text(encoding="utf-8")
+    assert [name for name in corelib.__all__ if f"`{name}" not in manual or not getattr(corelib, name)] == []
+
+
+@pytest.mark.parametrize("module", ["field", "grid", "landmarks", "volume"])
+def test_the_examples_in_docstrings(module):
+    results = doctest.testmod(importlib.import_module(f"corelib.geometry.{module}"))
+    assert (results.failed, results.attempted > 0) == (0, True)
