@@ -61,7 +61,8 @@ def assert_simpleitk_reproduces(run, fixed, moving):
 def test_the_folder_stands_alone_and_simpleitk_reproduces_it(run):
     output = register(*PAIR, *LANDMARKS, "--device", "cpu").output
     assert set(contents(run)) == {
-        "displacement.nrrd", "warped.nrrd", "jacobian.nrrd", "report.html", "result.json", "params.json", "landmark_errors.csv",
+        "displacement.nrrd", "warped.nrrd", "jacobian.nrrd", "report.html", "result.json",
+        "params.json", "landmark_errors.csv",
     }  # fmt: skip
     transform = assert_simpleitk_reproduces(run, *PAIR)
     fixed, moving = (corelib.read_landmarks(name).points_mm[:20] for name in LANDMARKS[1::2])

@@ -182,6 +182,6 @@ def test_learn2reg_popi_and_elastix_index_files(data):
     assert_allclose(popi, np.loadtxt(folder / "popi.pts") + GRID.origin_mm)
     elastix = read_landmarks(folder / "elastix-index.txt", grid=GRID).points_mm
     assert_allclose(elastix, 2 * np.loadtxt(folder / "elastix-index.txt", skiprows=2) + GRID.origin_mm)
-    for name in ("learn2reg.csv", "popi.pts"):
+    for name, grid in (("learn2reg.csv", lungs.grid), ("popi.pts", None)):
         with pytest.raises(ChronoRegError, match="--landmark-coordinates"):
-            read_landmarks(folder / name, grid=lungs.grid)
+            read_landmarks(folder / name, grid=grid)

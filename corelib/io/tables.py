@@ -14,6 +14,7 @@ MAX_ROWS = 1_000_000
 # On a tie the earlier wins, so "1,5;2,5" is two numbers.
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _SAMPLE_LINES = 200
+_HEADER_SETTING = re.compile(r"# *\w+ *= ")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -48,7 +49,7 @@ def split_rows(text: str) -> list[Row]:
     """The rows that are not empty, split by the separator that yields the most numbers."""
     lines = text.rstrip().split("\n")
     check_row_count(sum(1 for line in lines if line.strip() and line[0] != "#") - 2)
-    sample = "\n".join([line for line in lines if not line.startswith("#")][:_SAMPLE_LINES])
+    sample = "\n".join([line for line in lines if not _HEADER_SETTING.match(line)][:_SAMPLE_LINES])
 
     def numbers(separator: str) -> int:
         return sum(is_number(cell) for row in _split(sample, separator) for cell in row.cells)
