@@ -15,6 +15,7 @@ MAX_ROWS = 1_000_000
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _SAMPLE_LINES = 200
 _HEADER_SETTING = re.compile(r"# *\w+ *= ")
+_SPREADSHEET_ERROR = re.compile(r"#([A-Z/0]+[!?]|N/A|NV|#+)")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -31,6 +32,10 @@ _PLAIN_SIGNS = str.maketrans("\N{MINUS SIGN}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK
 class Row:
     line: int
     cells: list[str]
+
+    @property
+    def is_comment(self) -> bool:
+        return self.cells[0].startswith("#") and not _SPREADSHEET_ERROR.fullmatch(self.cells[0])
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""

@@ -56,7 +56,7 @@ def parse_fcsv(text: str) -> StoredPoints:
     columns = header.get("columns") or ["label", "x", "y", "z"]
     if not {"x", "y", "z"} <= set(columns):
         raise ChronoRegError("Its '# columns' line must name x, y and z.")
-    rows = [row for row in split_rows(text) if not row.cells[0].startswith("#")]
+    rows = [row for row in split_rows(text) if not row.is_comment]
     numbers = np.reshape(parse_numbers(rows, [columns.index(axis) for axis in "xyz"]), (-1, 3))
     labels = [row.cell(columns.index("label")) for row in rows] if "label" in columns else None
     # Slicer appends the placement's status to these columns; 2 means placed.

@@ -1,5 +1,6 @@
 """Landmarks as rows of numbers: elastix, DIR-Lab, POPI, Learn2Reg and spreadsheets."""
 
+import logging
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -22,12 +23,17 @@ _MEANINGS_OF_WORDS = {
     **dict.fromkeys(("index", "voxel", "voxels", "pixel", "pixels", "px"), ("index0", "index1")),
 }
 _MOST_LEADING_ROWS = 100
+_SUMMARY_WORDS = {"average", "grand total", "mean", "median", "std", "stdev", "sum", "total"}
 _OTHER_UNITS = {"cm", "m", "um", "µm", "inch"}
 _LABEL_WORDS = ("label", "name", "landmark", "point", "id")
+
+_log = logging.getLogger(__name__)
 
 
 def parse_point_table(path: Path, text: str) -> StoredPoints:
     rows = split_rows(text)
+    while rows and _SUMMARY_WORDS & {cell.lower().rstrip(":") for cell in rows[-1].cells} and _has_numbers(rows[-1]):
+        _log.warning("%s: line %d sums up the others, and is not read as a point.", path.name, rows.pop().line)
     first = next((index for index, row in enumerate(rows) if _is_data(row)), len(rows))
     for index, row in enumerate(rows[:_MOST_LEADING_ROWS]):
         following = rows[index + 1 :]
@@ -38,12 +44,7 @@ def parse_point_table(path: Path, text: str) -> StoredPoints:
         if following and _has_numbers(following[0]) and (stored := _under_header(row, following)):
             return stored
     # A broken first point must not pass for a title.
-    while (
-        first > 0
-        and first < len(rows)
-        and not rows[first - 1].cells[0].startswith("#")
-        and _is_partial(rows[first - 1])
-    ):
+    while first > 0 and first < len(rows) and not rows[first - 1].is_comment and _is_partial(rows[first - 1]):
         first -= 1
     stored = _without_header(_uncommented(rows[first:]))
     if _DIRLAB_NAME.search(path.name.lower()):
@@ -70,7 +71,7 @@ def _has_numbers(row: Row) -> bool:
 
 
 def _is_data(row: Row) -> bool:
-    return not row.cells[0].startswith("#") and _has_numbers(row)
+    return not row.is_comment and _has_numbers(row)
 
 
 def _is_partial(row: Row) -> bool:
@@ -78,7 +79,7 @@ def _is_partial(row: Row) -> bool:
 
 
 def _uncommented(rows: list[Row]) -> list[Row]:
-    return [row for row in rows if not row.cells[0].startswith("#")]
+    return [row for row in rows if not row.is_comment]
 
 
 def _elastix(meaning: str, count: Row, rows: list[Row]) -> StoredPoints:
@@ -120,7 +121,7 @@ def _under_header(header: Row, rows: list[Row]) -> StoredPoints | None:
             meanings = tuple(name for name in meanings if name in _MEANINGS_OF_WORDS[word]) or meanings
         label = next((names.index([word]) for word in _LABEL_WORDS if [word] in names), None)
         # Under a header, a row that begins with # but holds coordinates is a point labelled "#1".
-        rows = [row for row in rows if not row.cells[0].startswith("#") or is_number(row.cell(columns[-1]))]
+        rows = [row for row in rows if not row.is_comment or is_number(row.cell(columns[-1]))]
         labels = None if label is None else [unescaped(row.cell(label)) for row in rows]
         return StoredPoints(np.array(parse_numbers(rows, columns)), labels, meanings)
     return None

@@ -1,0 +1,33 @@
+"""What users stored with a release must open in every later one. Never regenerate these examples."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import corelib
+from corelib.io.records import read_params
+from corelib.settings.flow import parameter_values
+from corelib.settings.registration import RegistrationSettings
+
+EXAMPLE = Path(__file__).parent / "stored/registration-1"
+
+
+def test_a_result_folder_of_format_1_opens_whole():
+    result = EXAMPLE / "result"
+    field, record = corelib.read_field(result), json.loads((result / "result.json").read_text())
+    warped = field.warp(corelib.read_volume(EXAMPLE / "moving.nrrd"))
+    assert_allclose(warped.array, corelib.read_volume(result / "warped.nrrd").array, atol=0.01)
+    assert_allclose(field.jacobian().array, corelib.read_volume(result / "jacobian.nrrd").array, atol=1e-4)
+    assert_allclose(field.to_moving([[0, 0, 0]]), [[40, 0, 0]], atol=1e-6)
+    fixed, moving = (corelib.read_landmarks(EXAMPLE / name).points_mm for name in ("fixed.csv", "moving.csv"))
+    assert np.linalg.norm(field.to_moving(fixed) - moving, axis=1).mean() == pytest.approx(record["tre_mm"]["mean"])
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_a_parameter_file_of_format_1_keeps_its_values(preset):
+    path = EXAMPLE / "result/params.json"
+    resolved = parameter_values(RegistrationSettings(preset=preset, params=read_params(path, preset)).flow)
+    assert resolved.items() >= json.loads(path.read_text())["params"].items()
