@@ -57,3 +57,9 @@ def test_centre_matches_the_centres(awkward):
 def test_images_that_do_not_overlap_are_refused_without_a_start(awkward):
     with pytest.raises(ChronoRegError, match=r"do not overlap.*500 mm apart.*auto"):
         start_for(awkward, moved(awkward, shift_mm=(0, 0, 500)), "none")
+
+
+def test_auto_brings_a_neighbouring_slice_into_the_plane():
+    image = textured(Grid(shape=(1, 80, 80), spacing_mm=(1, 1, 1)))
+    start = start_for(image, moved(image, shift_mm=(0, 0, 3)), "auto")
+    np.testing.assert_allclose(start.matrix, affine(np.eye(3), (0, 0, 3)), atol=0.01)

@@ -195,3 +195,13 @@ def test_the_demo_recovers_the_motion_that_it_generated(tmp_path):
     assert errors[corelib.read_volume(folder / "inputs/exhale_lungs.nrrd").array > 0].mean() < 0.7
     assert errors[corelib.read_volume(folder / "inputs/exhale.nrrd").array > 300].mean() < 1
     assert json.loads((folder / "result.json").read_text())["warnings"] == []
+
+
+def test_a_users_own_files_are_kept_and_an_unfinished_folder_is_completed(run):
+    run.mkdir()
+    (run / "landmark_errors.csv").write_text("mine")
+    assert "would replace its landmark_errors.csv" in chronoreg("register", *PAIR, "--out", run).output
+    assert contents(run) == {"landmark_errors.csv": b"mine"}
+    (run / "landmark_errors.csv").rename(run / "displacement.nrrd")
+    register(*PAIR)
+    assert corelib.read_field(run).grid == awkward_grid()

@@ -146,3 +146,18 @@ def test_a_4dct_with_wrong_thickness_and_a_malformed_private_tag(data):
     assert read_volume(data / "lung/popi-4dct/50").grid.spacing_mm[2] == pytest.approx(6)
     with pytest.raises(ChronoRegError, match="10 series"):
         read_volume(data / "lung/popi-4dct")
+
+
+def test_a_lock_file_is_harmless_but_a_zeroed_or_unscaled_slice_is_not(series):
+    for file in list(series.iterdir()):
+        file.rename(file.with_suffix(""))
+    (series / "LOCKFILE").touch()
+    assert_reads_as(series)
+    dataset = pydicom.dcmread(series / "0007")
+    del dataset.RescaleIntercept
+    dataset.save_as(series / "0007")
+    with pytest.raises(ChronoRegError, match="RescaleIntercept"):
+        read_volume(series)
+    (series / "0007").write_bytes(bytes(2000))
+    with pytest.raises(ChronoRegError, match="0007 is damaged"):
+        read_volume(series)

@@ -174,3 +174,21 @@ def test_real_nifti_files_agree_with_simpleitk(data, name):
     ours, theirs = read_volume(data / name), sitk.ReadImage(str(data / name))
     assert ours.grid == grid_of(theirs)
     assert np.array_equal(ours.array, sitk.GetArrayFromImage(theirs))
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "cause"),
+    [
+        ("x.mha", b"DimSize = 47", b"DimSize = 46", "header describes"),
+        ("x.mha", b"MET_FLOAT", b"MET_SHORT", "header describes"),
+        ("x.nrrd", b"encoding:", b'space units: "cm" "cm" "cm"\nencoding:', "in cm"),
+        ("x.nii", np.float32(352).tobytes(), np.float32(0).tobytes(), "damaged"),
+        ("x.nii", np.float32(352).tobytes(), np.float32("nan").tobytes(), "damaged"),
+        ("x.nii", np.int16([3, 47]).tobytes(), np.int16([3, -47]).tobytes(), "damaged"),
+    ],
+)
+def test_a_header_that_misdescribes_its_voxels_is_refused(tmp_path, awkward, name, old, new, cause):
+    write_volume(awkward, tmp_path / name)
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes().replace(old, new, 1))
+    with pytest.raises(ChronoRegError, match=cause):
+        read_volume(tmp_path / name)

@@ -44,7 +44,8 @@ def find_start(fixed: Scan, moving: Scan, init: str) -> Start:
     else:
         search_mm = spacing_for(smaller, _SEARCH_VOXELS)
         small = thumbnail(fixed, search_mm), thumbnail(moving, search_mm)
-        guesses = _distinct([stored.matrix, best_shift(*small), centred.matrix], 1.5 * search_mm)
+        shifts = [shift for shift in (stored.matrix, best_shift(*small)) if agreement(*small, shift)[1] > 0]
+        guesses = _distinct([*shifts, centred.matrix], 1.5 * search_mm)
         best = max((refined(*small, guess, rigid=True) for guess in guesses), key=lambda fit: _merit(pair, fit))
         start = Start("rigid", refined(*pair, best, rigid=True))
         if init == "affine":

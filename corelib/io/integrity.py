@@ -23,11 +23,17 @@ def check_size(shape: Sequence[int], bytes_per_voxel: int) -> None:
     require_memory(2 * math.prod(shape) * bytes_per_voxel, free_host_bytes(), "Reading it")
 
 
-def check_length(path: Path, offset: int, expected_bytes: int, *, compressed: bool) -> None:
+def check_length(path: Path, offset: int, expected_bytes: int, *, compressed: bool, exact: bool = False) -> None:
     """Check that the data from `offset` on is all there and, if compressed, passes its checksum."""
     found = _inflated_length(path, offset) if compressed else path.stat().st_size - offset
     if found < expected_bytes:
         raise damaged(f"it is truncated, with {max(found, 0):,} of {expected_bytes:,} bytes")
+    # The slack is for a line ending.
+    if exact and found > expected_bytes + 2:
+        raise ChronoRegError(
+            f"It holds {found:,} bytes of voxels, but its header describes {expected_bytes:,}. "
+            "Correct the header's size or voxel type."
+        )
 
 
 def _inflated_length(path: Path, offset: int) -> int:

@@ -16,6 +16,7 @@ from corelib.geometry import Grid
 from corelib.io.integrity import check_length, check_size, damaged
 
 _IO_OF_SUFFIX = {".nrrd": "NrrdImageIO", ".nhdr": "NrrdImageIO", ".mha": "MetaImageIO", ".mhd": "MetaImageIO"}
+_MILLIMETRES = {"mm", "millimeter", "millimeters", "millimetre", "millimetres"}
 READ_SUFFIXES = tuple(_IO_OF_SUFFIX)
 WRITE_SUFFIXES = (".nrrd", ".mha")
 
@@ -58,6 +59,8 @@ def read_itk(path: Path) -> tuple[NDArray[Any], Grid, dict[str, str]]:
         voxel_bytes = sitk.GetArrayViewFromImage(voxel).nbytes
         check_size(grid.shape, voxel_bytes)
         header, end = _header(path)
+        if units := set(re.findall(r"\w+", header.get("spaceunits", "") + header.get("units", ""))) - _MILLIMETRES:
+            raise ChronoRegError(f"Its lengths are in {min(units)}. Save it with millimetres.")
         _check_data(path, header, end, math.prod(grid.shape) * voxel_bytes)
         return sitk.GetArrayFromImage(reader.Execute()), grid, header
 
@@ -104,9 +107,11 @@ def _check_data(path: Path, header: Mapping[str, str], header_end: int, expected
     name = header.get("datafile") or header.get("elementdatafile") or "LOCAL"
     if is_text or name.startswith("LIST") or "%" in name:
         return
+    skip = int(header.get("headersize") or header.get("byteskip") or 0)
+    exact, expected_bytes = skip >= 0 and header.get("lineskip", "0") == "0", expected_bytes + max(skip, 0)
     if name.upper() == "LOCAL":
-        check_length(path, header_end, expected_bytes, compressed=compressed)
+        check_length(path, header_end, expected_bytes, compressed=compressed, exact=exact)
     elif (path.parent / name).is_file():
-        check_length(path.parent / name, 0, expected_bytes, compressed=compressed)
+        check_length(path.parent / name, 0, expected_bytes, compressed=compressed, exact=exact)
     else:
         raise ChronoRegError(f"Its data file, {name}, is missing. Keep both files in one folder.")

@@ -21,7 +21,7 @@ SUFFIXES = (".nii", ".nii.gz")
 
 _RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _MM_PER_UNIT_CODE = {1: 1000.0, 3: 0.001}
-_UNREADABLE = (ImageFileError, HeaderDataError, WrapStructError, EOFError, zlib.error)
+_UNREADABLE = (ImageFileError, HeaderDataError, WrapStructError, EOFError, OverflowError, ValueError, zlib.error)
 
 _log = logging.getLogger(__name__)
 
@@ -36,6 +36,8 @@ def read_nifti(path: Path) -> Volume:
     size, stored = image.shape, image.dataobj
     if len(size) < 2 or math.prod(size[3:]) > 1:
         raise ChronoRegError(f"The image has {len(size)} dimensions, {size}. Save one 2D or 3D image per file.")
+    if min(size) < 1 or (isinstance(image, nibabel.Nifti1Image) and stored.offset < image.header.sizeof_hdr):
+        raise damaged("its header gives an impossible size or data offset")
     is_scaled = (stored.slope, stored.inter) != (1, 0)
     check_size(size, 8 if is_scaled else stored.dtype.itemsize)
     data_file = Path(image.file_map["image"].filename)

@@ -73,6 +73,7 @@ def _read_itk_volume(path: Path) -> Volume:
         raise ChronoRegError(
             "It holds several values per voxel: colour, vectors or time points. Save one grey image per file."
         )
-    if not header.keys() & {"spacedirections", "spacings", "elementspacing", "elementsize"}:
+    sizes = " ".join(header.get(key, "") for key in ("spacedirections", "spacings", "elementspacing", "elementsize"))
+    if not sizes.strip() or "nan" in sizes.lower():
         _log.warning("%s gives no voxel size, so 1 mm is assumed.", path.name)
     return adopt_volume(voxels, grid)

@@ -11,19 +11,20 @@ from corelib.geometry.scan import Scan
 from corelib.geometry.volume import adopt_volume, lowest_value, resampled
 
 # CT scanners fill the corners beyond their field of view with -2000 or less; air is -1000.
-_PADDING_BELOW = -1500
-_PADDING_GAP = 0.1
+_PADDING_AT_MOST = -1900
+_NO_TISSUE_BELOW = -1500
+_PADDING_GAP = 0.05
 _WINDOW_PERCENTILES = (0.5, 99.5)
 _SAMPLES = 100_000
 
 
 @dataclass(frozen=True)
 class Window:
-    """The range of intensities that holds the anatomy, and the value, if any, that stands for no data."""
+    """The range of intensities that holds the anatomy, and the value, if any, below which there is no data."""
 
     low: float
     high: float
-    padding: float | None
+    padded_below: float | None
 
 
 def intensity_window(volume: Volume, role: str) -> Window:
@@ -33,14 +34,22 @@ def intensity_window(volume: Volume, role: str) -> Window:
         values = values[np.isfinite(values)]
         if values.size == 0 or values.min() == values.max():
             continue
-        if lowest <= _PADDING_BELOW:
-            low, high = np.percentile(values[values > lowest], _WINDOW_PERCENTILES).tolist()
-            if high > low and low - lowest > _PADDING_GAP * (high - low):
-                return Window(low, high, lowest)
+        if lowest <= _PADDING_AT_MOST and (padded := _window_above_padding(values, lowest)):
+            return padded
         low, high = np.percentile(values, _WINDOW_PERCENTILES).tolist()
         return Window(low, high, None) if high > low else Window(float(values.min()), float(values.max()), None)
     content = f"has the value {lowest:g} everywhere" if values.size else "holds nothing but NaN"
     raise ChronoRegError(f"The {role} image {content}, so there is nothing to register. Check the file.")
+
+
+def _window_above_padding(values: np.ndarray, lowest: float) -> Window | None:
+    """Padding may have several values, or have been resampled, but a gap parts it from what was measured."""
+    measured, rest = values[values > _NO_TISSUE_BELOW], values[values <= _NO_TISSUE_BELOW]
+    if not measured.size or np.median(np.append(rest, lowest)) > _PADDING_AT_MOST:
+        return None
+    low, high = np.percentile(measured, _WINDOW_PERCENTILES).tolist()
+    has_gap = high > low and low - _NO_TISSUE_BELOW > _PADDING_GAP * (high - low)
+    return Window(low, high, (low + _NO_TISSUE_BELOW) / 2) if has_gap else None
 
 
 def prepared(volume: Volume, mask: Volume | None, role: str, *, raw: bool) -> Scan:
@@ -48,7 +57,7 @@ def prepared(volume: Volume, mask: Volume | None, role: str, *, raw: bool) -> Sc
     grid, window = grid_in_3d(volume.grid), intensity_window(volume, role)
     voxels = volume.array.reshape(1, *grid.shape)
     intensities = voxels.astype(np.float32)
-    unknown = None if window.padding is None else voxels == window.padding
+    unknown = None if window.padded_below is None else voxels < window.padded_below
     if voxels.dtype.kind == "f" and not (finite := np.isfinite(intensities)).all():
         unknown = ~finite if unknown is None else unknown | ~finite
     if unknown is not None:

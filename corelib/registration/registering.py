@@ -89,7 +89,11 @@ def register_with(
     scans = [prepared(fixed, fixed_mask, "fixed", raw=raw), prepared(moving, moving_mask, "moving", raw=raw)]
     for role, volume, scan in (("fixed", fixed, scans[0]), ("moving", moving, scans[1])):
         if scan.known is not None and (count := np.count_nonzero(~np.isfinite(volume.array))):
-            _log.warning("The %s image has %s NaN or infinite voxels. They were not matched.", role, f"{count:,}")
+            _log.warning(
+                "The %s image has %s NaN or infinite voxels. They, and places where they are dense, were not matched.",
+                role,
+                f"{count:,}",
+            )
     start = find_start(scans[0], scans[1], settings.init)
     grid = scans[0].grid
     scans = [scan.uploaded(kernels) for scan in scans]

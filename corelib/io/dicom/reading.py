@@ -48,6 +48,10 @@ def _check_alike(slices: list[Slice]) -> None:
             raise ChronoRegError(
                 f"{one.path.name} is a multi-frame or colour image, which cannot be read. Convert it to NIfTI or NRRD."
             )
+        if ("RescaleIntercept" in one.header) != ("RescaleIntercept" in first.header):
+            raise ChronoRegError(
+                f"Only one of {first.path.name} and {one.path.name} has a RescaleIntercept. Export the series again."
+            )
         for keyword, count in (("Rows", 1), ("Columns", 1), ("PixelSpacing", 2), ("ImageOrientationPatient", 6)):
             if abs(one.numbers(keyword, count) - first.numbers(keyword, count)).max() > 1e-3:
                 raise ChronoRegError(

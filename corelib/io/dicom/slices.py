@@ -2,6 +2,7 @@
 
 import struct
 import warnings
+import zlib
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,12 +19,13 @@ from corelib.geometry.arrays import Doubles, finite_array
 _TAGS = (
     "BitsAllocated", "Columns", "FrameOfReferenceUID", "ImageOrientationPatient", "ImagePositionPatient", "ImageType",
     "Modality", "NumberOfFrames", "PixelData", "PixelSpacing", "Rows", "SamplesPerPixel", "SeriesDescription",
-    "SeriesInstanceUID", "SeriesNumber", "SOPClassUID",
+    "RescaleIntercept", "SeriesInstanceUID", "SeriesNumber", "SOPClassUID",
 )  # fmt: skip
 _SUFFIXES = (".dcm", ".dicom", ".ima")
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _PARSING_ERRORS = (
-    BytesLengthException, EOFError, InvalidDicomError, NotImplementedError, OSError, TypeError, ValueError, struct.error
+    BytesLengthException, EOFError, InvalidDicomError, NotImplementedError, OSError, TypeError, ValueError, struct.error,
+    zlib.error,
 )  # fmt: skip
 
 
@@ -124,10 +126,16 @@ def _holds_all_pixels(header: pydicom.Dataset) -> bool:
     return len(element.value or b"") * 8 >= header.Rows * header.Columns * header.get("BitsAllocated", 8)
 
 
+def _is_blank(file: Path) -> bool:
+    with file.open("rb") as stream:
+        start = stream.read(132)
+    return not any(start[:128]) and start[128:] != b"DICM"
+
+
 def _check_for_stumps(files: list[Path], slices: list[Slice]) -> None:
-    """A slice cut off within its blank preamble no longer looks like DICOM; at an end it would leave no gap."""
+    """A slice that is zeroed, or cut within its preamble, no longer looks like DICOM; at an end it would leave no gap."""
     kinds = {(one.path.parent, one.path.suffix if one.path.suffix[1:].isalpha() else "") for one in slices}
     for file in files:
         suffix = file.suffix if file.suffix[1:].isalpha() else ""
-        if (file.parent, suffix) in kinds and file.stat().st_size < 132 and not any(file.read_bytes()[:128]):
+        if (file.parent, suffix) in kinds and file.name != "LOCKFILE" and _is_blank(file):
             raise _broken(file)
