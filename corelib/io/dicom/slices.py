@@ -24,8 +24,8 @@ _TAGS = (
 _SUFFIXES = (".dcm", ".dicom", ".ima")
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _PARSING_ERRORS = (
-    BytesLengthException, EOFError, InvalidDicomError, NotImplementedError, OSError, TypeError, ValueError, struct.error,
-    zlib.error,
+    BytesLengthException, EOFError, InvalidDicomError, NotImplementedError, OSError, TypeError, ValueError,
+    struct.error, zlib.error,
 )  # fmt: skip
 
 
@@ -133,7 +133,7 @@ def _is_blank(file: Path) -> bool:
 
 
 def _check_for_stumps(files: list[Path], slices: list[Slice]) -> None:
-    """A slice that is zeroed, or cut within its preamble, no longer looks like DICOM; at an end it would leave no gap."""
+    """A slice that is zeroed, or cut in its preamble, no longer looks like DICOM; at an end it would leave no gap."""
     kinds = {(one.path.parent, one.path.suffix if one.path.suffix[1:].isalpha() else "") for one in slices}
     for file in files:
         suffix = file.suffix if file.suffix[1:].isalpha() else ""
