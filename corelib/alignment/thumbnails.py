@@ -29,9 +29,8 @@ class Thumbnail:
 def thumbnail(scan: Scan, spacing_mm: float) -> Thumbnail:
     kernels = cpu_kernels()
     small = scan.on(kernels, coarsened(scan.grid, spacing_mm))
-    values = small.intensities if small.known is None else np.where(small.known < 0.75, np.nan, small.intensities)
     inside = np.ones(small.grid.shape, bool) if small.region is None else small.region[0] > 0.02
-    return Thumbnail(small.grid, values, inside)
+    return Thumbnail(small.grid, small.known_intensities(), inside)
 
 
 def spacing_for(grid: Grid, voxels: int) -> float:

@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from corelib.geometry.grid import Grid
 from corelib.geometry.regridding import regridded
 from corelib.kernels import Kernels, Stack
+
+_LEAST_KNOWN = 0.75
 
 
 @dataclass(frozen=True)
@@ -32,13 +36,17 @@ class Scan:
         layers = (None if layer is None else regridded(kernels, layer, self.grid, grid) for layer in self.layers)
         return Scan(grid, *layers)
 
+    def known_intensities(self) -> Stack:
+        """The intensities of a scan on the host, with NaN where too little is known."""
+        return self.intensities if self.known is None else np.where(self.known < _LEAST_KNOWN, np.nan, self.intensities)
+
     def excluded(self, kernels: Kernels, grid: Grid) -> Stack | None:
         """The voxels of a parallel grid that must not be matched, or None for none.
 
         The blur of coarser levels widens a mask, so that it keeps its own edge, and shrinks what is known,
         so that the rim of the field of view is not taken for anatomy.
         """
-        unknown = None if self.known is None else regridded(kernels, self.known, self.grid, grid) < 0.75
+        unknown = None if self.known is None else regridded(kernels, self.known, self.grid, grid) < _LEAST_KNOWN
         if self.region is None:
             return unknown
         outside = regridded(kernels, self.region, self.grid, grid) < 0.05

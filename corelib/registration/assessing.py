@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from corelib.geometry import DisplacementField, Grid, Volume
-from corelib.geometry.arrays import Doubles, affine_in_3d
+from corelib.geometry.arrays import affine_in_3d
 from corelib.geometry.field import adopt_field, components_of
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import blurring_bands, coarsened, filtered, long_axes
@@ -28,12 +28,11 @@ _LITTLE_OVERLAP = 0.5
 class Previews:
     """Small copies on one 3D grid, scaled to [0, 1], with NaN for no data.
 
-    `before`, `aligned` and `after` are the moving image as stored, after the start, and after the flow.
+    `aligned` and `after` are the moving image after the start, and after the flow.
     """
 
     grid: Grid
     fixed: np.typing.NDArray[np.float32]
-    before: np.typing.NDArray[np.float32]
     aligned: np.typing.NDArray[np.float32]
     after: np.typing.NDArray[np.float32]
     inside: np.typing.NDArray[np.bool_]
@@ -70,19 +69,15 @@ def _previews(field: DisplacementField, fixed: Volume, moving: Volume, fixed_mas
     def shrunk(volume: Volume, mask: Volume | None, role: str) -> tuple[Volume, np.typing.NDArray[np.bool_]]:
         scan = prepared(volume, mask, role, raw=False)
         scan = scan.on(kernels, coarsened(scan.grid, spacing_mm))
-        values = scan.intensities if scan.known is None else np.where(scan.known < 0.75, np.nan, scan.intensities)
         inside = np.ones(scan.grid.shape, bool) if scan.region is None else scan.region[0] > 0.5
-        return adopt_volume(values, scan.grid), inside
+        return adopt_volume(scan.known_intensities(), scan.grid), inside
 
     (target, inside), (source, _) = shrunk(fixed, fixed_mask, "fixed"), shrunk(moving, None, "moving")
     grid, start = target.grid, affine_in_3d(field.initial_matrix)
-
-    def through(matrix: Doubles) -> np.typing.NDArray[np.float32]:
-        return resampled(source, grid, matrix, outside=np.nan).array
-
+    aligned = resampled(source, grid, start, outside=np.nan).array
     small_field = adopt_field(filtered(kernels, components_of(field), blurring_bands(full, grid, 0)), grid, start)
     after = small_field.warp(source, outside=np.nan).array
-    return Previews(grid, target.array, through(np.eye(4)), through(start), after, inside)
+    return Previews(grid, target.array, aligned, after, inside)
 
 
 def _match(previews: Previews) -> dict[str, float]:
