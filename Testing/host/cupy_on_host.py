@@ -24,6 +24,7 @@ class DeviceArray:
 
     shape = property(lambda self: self._values.shape)
     dtype = property(lambda self: self._values.dtype)
+    nbytes = property(lambda self: self._values.nbytes)
     flags = property(lambda self: self._values.flags)
     data = property(lambda self: types.SimpleNamespace(ptr=self._values.ctypes.data))
 
@@ -69,7 +70,7 @@ def _lifted(function):
 for _name in ("add", "sub", "mul", "truediv"):
     for _form in ("", "r", "i"):
         setattr(DeviceArray, f"__{_form}{_name}__", _lifted(getattr(np.ndarray, f"__{_form}{_name}__")))
-for _name in ("__lt__", "__or__", "all", "any", "astype", "copy", "min"):
+for _name in ("__lt__", "__or__", "all", "any", "astype", "copy", "min", "sum"):
     setattr(DeviceArray, _name, _lifted(getattr(np.ndarray, _name)))
 
 

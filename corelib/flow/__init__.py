@@ -3,20 +3,20 @@
 from corelib.flow.feature_flow import feature_flow
 from corelib.flow.footprint import working_bytes
 from corelib.flow.paper_flow import paper_flow
+from corelib.flow.pyramid import AlignedPair
 from corelib.flow.result import Flow
-from corelib.geometry.arrays import Doubles
-from corelib.geometry.scan import Scan
+from corelib.flow.shortcuts import Shortcuts
 from corelib.kernels import Kernels
 from corelib.progress import Progress
 from corelib.settings.flow import FlowParameters, PaperParameters
 
-__all__ = ["Flow", "optical_flow", "working_bytes"]
+__all__ = ["AlignedPair", "Flow", "Shortcuts", "optical_flow", "working_bytes"]
 
 
 def optical_flow(
-    kernels: Kernels, fixed: Scan, moving: Scan, start: Doubles, parameters: FlowParameters, progress: Progress
+    kernels: Kernels, pair: AlignedPair, parameters: FlowParameters, shortcuts: Shortcuts, progress: Progress
 ) -> Flow:
-    """The motion that remains after `start`, the affine matrix from fixed to moving points."""
+    """The motion that remains after the pair's start."""
     if isinstance(parameters, PaperParameters):
-        return paper_flow(kernels, fixed, moving, start, parameters, progress)
-    return feature_flow(kernels, fixed, moving, start, parameters, progress)
+        return paper_flow(kernels, pair, parameters, shortcuts, progress)
+    return feature_flow(kernels, pair, parameters, shortcuts, progress)

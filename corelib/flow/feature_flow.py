@@ -6,14 +6,14 @@ import numpy as np
 
 from corelib.flow.chebyshev import chebyshev_steps
 from corelib.flow.folding import stiffening, unfolded
-from corelib.flow.pyramid import Level, build_pyramid, level_scales, shared_resolution
+from corelib.flow.pyramid import AlignedPair, Level, build_pyramid, level_scales, shared_resolution
 from corelib.flow.result import Flow
+from corelib.flow.shortcuts import Shortcuts
 from corelib.flow.terms import Term, feature_terms
 from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.grid import respaced
 from corelib.geometry.regridding import bands_between, coarsened, long_axes, regridded
-from corelib.geometry.scan import Scan
 from corelib.kernels import Kernels, Stack
 from corelib.kernels.bands import pooling_band, spline_band
 from corelib.kernels.interface import TENSOR_CHANNELS
@@ -31,11 +31,11 @@ _COARSE_BEYOND = 1.6
 
 
 def feature_flow(
-    kernels: Kernels, fixed: Scan, moving: Scan, start: Doubles, parameters: FeatureParameters, progress: Progress
+    kernels: Kernels, pair: AlignedPair, parameters: FeatureParameters, shortcuts: Shortcuts, progress: Progress
 ) -> Flow:
-    finest, finest_mm = finest_level(fixed.grid, moving.grid, start, parameters)
-    scales = level_scales(fixed.grid, finest_mm, parameters.pyramid_factor, _FEWEST_VOXELS)
-    levels = build_pyramid(kernels, fixed, moving, start, finest, scales)
+    finest, finest_mm = finest_level(pair.fixed.grid, pair.moving.grid, pair.start, parameters)
+    scales = level_scales(pair.fixed.grid, finest_mm, parameters.pyramid_factor, _FEWEST_VOXELS)
+    levels = build_pyramid(kernels, pair, finest, scales, shortcuts)
 
     # Coarse levels are cheap and carry the large motion, so they are warped more often.
     warps = [round(parameters.warps * min((scale / finest_mm) ** 0.75, _MOST_EXTRA_WARPS)) for scale in scales]
@@ -47,13 +47,14 @@ def feature_flow(
         index = len(levels)
         # A wide descriptor and sparse nodes would let the lungs drag the ribs along, onto the next rib.
         coarse = level.scale_mm > _COARSE_BEYOND * finest_mm
-        terms = feature_terms(kernels, level, parameters, prefer_contrast=coarse)
+        terms = feature_terms(kernels, level, parameters, shortcuts, prefer_contrast=coarse)
         finer = _nodes(finest, level, parameters.node_spacing * max(finest_mm, level.scale_mm / 2))
         vectors, nodes = regridded(kernels, vectors, nodes, finer), finer
         share = portion(progress, work[index + 1 :].sum() / work.sum(), work[index:].sum() / work.sum())
         vectors = _refined(kernels, terms, level.scale_mm, vectors, nodes, warps[index], parameters, share)
         del terms
-    return Flow(unfolded(kernels, vectors, nodes, finest), nodes, spline_band, start)
+    vectors = unfolded(kernels, vectors, nodes, None if shortcuts.rough else finest)
+    return Flow(vectors, nodes, degree=2, start=pair.start)
 
 
 def finest_level(fixed: Grid, moving: Grid, start: Doubles, parameters: FeatureParameters) -> tuple[Grid, float]:

@@ -22,12 +22,12 @@ def stiffening(kernels: Kernels, vectors: Stack, nodes: Grid) -> Stack:
     return _STIFFENING * filtered(kernels, shortfall, blurring_bands(nodes, nodes, 0.7 * nodes.spacing_mm))
 
 
-def unfolded(kernels: Kernels, vectors: Stack, nodes: Grid, voxels: Grid) -> Stack:
-    """The field, smoothed only round the places where it still all but folds."""
+def unfolded(kernels: Kernels, vectors: Stack, nodes: Grid, voxels: Grid | None) -> Stack:
+    """The field, smoothed only round the places where it still all but folds. None skips the check of each voxel."""
     halfway = respaced(nodes, nodes.spacing_mm / np.where(long_axes(nodes), 2, 1))
     # The cheap check leaves a margin, so that the check on every voxel seldom has to be repeated.
     vectors = _smoothed_until(kernels, vectors, nodes, halfway, 2 * _LEAST_JACOBIAN)
-    return _smoothed_until(kernels, vectors, nodes, voxels, _LEAST_JACOBIAN)
+    return vectors if voxels is None else _smoothed_until(kernels, vectors, nodes, voxels, _LEAST_JACOBIAN)
 
 
 def _smoothed_until(kernels: Kernels, vectors: Stack, nodes: Grid, probes: Grid, least: float) -> Stack:

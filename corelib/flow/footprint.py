@@ -10,7 +10,7 @@ from corelib.geometry.regridding import coarsened, long_axes
 from corelib.settings.flow import FlowParameters, PaperParameters
 
 # Bytes for each voxel of the finest level, each point of its descriptor, and each node of the field.
-_PAPER_BYTES = 72
+_PAPER_BYTES = 84
 _IMAGE_BYTES = 48
 _DESCRIPTOR_BYTES = 240
 _NODE_BYTES = 320

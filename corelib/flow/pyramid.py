@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from corelib.flow.shortcuts import Shortcuts
 from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles, apply_affine
 from corelib.geometry.grid import centred_grid, corners_mm, respaced
@@ -17,12 +18,36 @@ _MARGIN = 0.15
 
 
 @dataclass(frozen=True)
-class Level:
-    """Two scans on parallel lattices of equal spacing. The moving one may reach further."""
+class AlignedPair:
+    """`start` is the affine matrix from fixed to moving points."""
 
-    scale_mm: float
     fixed: Scan
     moving: Scan
+    start: Doubles
+
+
+@dataclass(frozen=True)
+class Level:
+    """Two scans on parallel lattices of equal spacing. The moving one may reach further.
+
+    `lineage` holds the scales of the levels that this one was made from, and then its own.
+    """
+
+    lineage: tuple[float, ...]
+    fixed: Scan
+    moving: Scan
+
+    @property
+    def scale_mm(self) -> float:
+        return self.lineage[-1]
+
+    @property
+    def is_finest(self) -> bool:
+        return len(self.lineage) == 1
+
+    @property
+    def scans(self) -> tuple[Scan, Scan]:
+        return self.fixed, self.moving
 
 
 def level_scales(grid: Grid, finest_mm: float, factor: float, fewest_voxels: int) -> list[float]:
@@ -34,16 +59,27 @@ def level_scales(grid: Grid, finest_mm: float, factor: float, fewest_voxels: int
 
 
 def build_pyramid(
-    kernels: Kernels, fixed: Scan, moving: Scan, start: Doubles, finest: Grid, scales_mm: list[float]
+    kernels: Kernels, pair: AlignedPair, finest: Grid, scales_mm: list[float], shortcuts: Shortcuts
 ) -> list[Level]:
     """One level for each scale, the first on `finest`."""
-    levels = [Level(scales_mm[0], fixed.on(kernels, finest), _brought_over(kernels, moving, start, finest))]
+
+    def level(source: Level | None, scale_mm: float) -> Level:
+        lineage = (*source.lineage, scale_mm) if source else (scale_mm,)
+
+        def make() -> Level:
+            if source is None:
+                moving = brought_over(kernels, pair.moving, pair.start, finest)
+                return Level(lineage, pair.fixed.on(kernels, finest), moving)
+            spacing = coarsened(finest, scale_mm, tolerance=1.0).spacing_mm
+            return Level(lineage, *(scan.on(kernels, respaced(scan.grid, spacing)) for scan in source.scans))
+
+        return shortcuts.shared(lineage, make, lambda made: (*made.fixed.layers, *made.moving.layers))
+
+    levels = [level(None, scales_mm[0])]
     for scale_mm in scales_mm[1:]:
         # Each level is made from one at least twice as fine, so that small factors do not pile up blur.
-        source = next((level for level in reversed(levels) if 2 * level.scale_mm <= 1.001 * scale_mm), levels[0])
-        spacing = coarsened(finest, scale_mm, tolerance=1.0).spacing_mm
-        scans = [scan.on(kernels, respaced(scan.grid, spacing)) for scan in (source.fixed, source.moving)]
-        levels.append(Level(scale_mm, *scans))
+        source = next((finer for finer in reversed(levels) if 2 * finer.scale_mm <= 1.001 * scale_mm), levels[0])
+        levels.append(level(source, scale_mm))
     return levels
 
 
@@ -52,7 +88,7 @@ def shared_resolution(fixed: Grid, moving: Grid, start: Doubles) -> Doubles:
     return np.maximum(fixed.spacing_mm, resolution_along(moving, start[:3, :3] @ fixed.direction))
 
 
-def _brought_over(kernels: Kernels, moving: Scan, start: Doubles, fixed: Grid) -> Scan:
+def brought_over(kernels: Kernels, moving: Scan, start: Doubles, fixed: Grid) -> Scan:
     """The moving scan, aligned by `start`, on a lattice like `fixed`. Descriptors only compare in one frame."""
     back = np.linalg.inv(start)
     moving = moving.on(kernels, coarsened(moving.grid, resolution_along(fixed, back[:3, :3] @ moving.grid.direction)))

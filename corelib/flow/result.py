@@ -1,25 +1,37 @@
 """A solved flow, and the dense field that it stands for."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from corelib.geometry import Grid
-from corelib.geometry.arrays import Doubles
+from corelib.geometry.arrays import Doubles, apply_affine
 from corelib.geometry.regridding import bands_between, filtered
 from corelib.kernels import Kernels, Stack
-from corelib.kernels.bands import Band, Samples
+from corelib.kernels.bands import linear_band, spline_band
 
 
 @dataclass(frozen=True)
 class Flow:
-    """`moving_point = start(p + u(p))`. `vectors` holds u on `nodes`, in millimetres along the grid's axes."""
+    """`moving_point = start(p + u(p))`. `vectors` holds u on `nodes`, in millimetres along the grid's axes.
+
+    Between the nodes, u is a B-spline of `degree` 1 or 2.
+    """
 
     vectors: Stack
     nodes: Grid
-    basis: Callable[[Samples], Band]
+    degree: int
     start: Doubles
+
+    def to_moving(self, kernels: Kernels, points_mm: Doubles) -> Doubles:
+        """Where points of the fixed image lie in the moving one, without the dense field."""
+        indices = self.nodes.to_index(points_mm).T[::-1]
+        vectors = [
+            ndimage.map_coordinates(component, indices, np.float64, order=self.degree, mode="nearest", prefilter=False)
+            for component in kernels.download(self.vectors)
+        ]
+        return apply_affine(self.start, points_mm + np.transpose(vectors) @ self.nodes.direction.T)
 
     def displacements(self, kernels: Kernels, grid: Grid) -> Stack:
         """World displacements on a grid parallel to the nodes, with the start included."""
@@ -27,7 +39,8 @@ class Flow:
         rotated = kernels.zeros(*self.vectors.shape)
         for row, column in np.argwhere(to_world).tolist():
             rotated[row] += to_world[row][column] * self.vectors[column]
-        dense = filtered(kernels, rotated, bands_between(self.nodes, grid, self.basis))
+        basis = linear_band if self.degree == 1 else spline_band
+        dense = filtered(kernels, rotated, bands_between(self.nodes, grid, basis))
 
         # The start is added on the dense grid, because the basis flattens a slope at the faces.
         shifts = (self.start - np.eye(4)) @ grid.index_to_world

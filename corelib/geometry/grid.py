@@ -131,6 +131,16 @@ def respaced(grid: Grid, spacing_mm: Doubles) -> Grid:
     return centred_grid(grid.centre_mm, grid.extent_mm, spacing_mm, grid.direction)
 
 
+def box_round(grid: Grid, points_mm: Doubles, margin_mm: float) -> tuple[tuple[slice, ...], Grid]:
+    """The voxels within a margin of the points' bounding box: as slices of an array, and as a grid."""
+    indices, margin, last = grid.to_index(points_mm), margin_mm / grid.spacing_mm, np.array(grid.shape[::-1]) - 1
+    low = np.floor(indices.min(axis=0) - margin + 1e-6).clip(0, last).astype(int)
+    high = np.ceil(indices.max(axis=0) + margin - 1e-6).clip(0, last).astype(int) + 1
+    shape = (high - low)[::-1].tolist()
+    part = Grid(shape=shape, spacing_mm=grid.spacing_mm, origin_mm=grid.to_world(low), direction=grid.direction)
+    return tuple(map(slice, low[::-1].tolist(), high[::-1].tolist())), part
+
+
 def corners_mm(grid: Grid) -> Doubles:
     """The outer corners of the corner voxels."""
     return grid.to_world(list(itertools.product(*[(-0.5, side - 0.5) for side in grid.shape[::-1]])))

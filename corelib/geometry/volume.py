@@ -64,3 +64,10 @@ def lowest_value(volume: Volume) -> float:
         return lowest
     finite = volume.array[np.isfinite(volume.array)]
     return float(finite.min()) if finite.size else 0.0
+
+
+def occupied_corners_mm(mask: Volume) -> Doubles:
+    """The first and the last voxel of the box round a mask's positive voxels."""
+    inside, axes = mask.array > 0, range(mask.grid.ndim)
+    spans = [np.flatnonzero(inside.any(axis=tuple(set(axes) - {axis})))[[0, -1]] for axis in reversed(axes)]
+    return mask.grid.to_world(np.transpose(spans))

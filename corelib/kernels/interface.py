@@ -5,6 +5,7 @@ numbers, and the channels of a field, are in x, y, z order. NaN marks a voxel th
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from corelib.kernels.bands import Band, Samples, linear_band
+from corelib.kernels.powers import EXACT_REACH, power_series
 
 Stack = Any
 """A NumPy or CuPy array."""
@@ -152,13 +154,30 @@ class Kernels(ABC):
         self.run("brightness_constraint", fixed, warped, field, _constants(spacing_mm), smoothness, constraint)
         return constraint
 
-    def jacobi(self, constraint: Stack, field: Stack, neighbour_weights: ArrayLike, sweeps: int) -> Stack:
-        """The paper's iteration. `field` is used up as a buffer."""
-        following, weights = self.empty(*field.shape), _constants(neighbour_weights)
-        for _ in range(sweeps):
-            self.run("jacobi", constraint, field, weights, following)
-            field, following = following, field
-        return field
+    def jacobi(
+        self,
+        constraint: Stack,
+        field: Stack,
+        neighbour_weights: ArrayLike,
+        sweeps: int,
+        *,
+        reach: float = EXACT_REACH,
+        on_pass: Callable[[float], None] = lambda fraction: None,
+    ) -> Stack:
+        """What `sweeps` of the paper's iteration make of `field`, in about `reach` * sqrt(sweeps) passes.
+
+        Clenshaw's recurrence sums the series of `power_series`. It runs on the sweep's constant term as well.
+        """
+        series, weights = power_series(sweeps, reach).tolist(), _constants(neighbour_weights)
+        latest, earlier = series[-1] * field, self.zeros(*field.shape)
+        constant, earlier_constant = series[-1], 0.0
+        for done, order in enumerate(reversed(range(len(series) - 1)), 1):
+            gain = 2.0 if order else 1.0
+            self.run("jacobi", constraint, latest, field, weights, constant, gain, series[order], earlier)
+            latest, earlier = earlier, latest
+            constant, earlier_constant = gain * constant + series[order] - earlier_constant, constant
+            on_pass(done / (len(series) - 1))
+        return latest
 
 
 def _constants(values: ArrayLike) -> NDArray[np.float32]:

@@ -1,27 +1,21 @@
 """`register`, and what it returns."""
 
-import logging
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from corelib.alignment import find_start
 from corelib.errors import ChronoRegError
-from corelib.flow import optical_flow
-from corelib.geometry import DisplacementField, Volume
+from corelib.flow import Flow, Shortcuts, optical_flow
+from corelib.geometry import DisplacementField, Grid, Volume
 from corelib.geometry.arrays import affine_in
 from corelib.geometry.field import adopt_field
-from corelib.kernels import cpu_kernels, select_kernels
+from corelib.geometry.grid import grid_in_3d
+from corelib.kernels import Kernels
 from corelib.progress import Progress, portion, silent
-from corelib.registration.preparing import prepared
-from corelib.registration.requirements import check_grids, check_memory
-from corelib.settings.flow import PaperParameters, parameter_values
+from corelib.registration.prepared_pair import prepare_pair
+from corelib.settings.flow import parameter_values
 from corelib.settings.registration import RegistrationSettings
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,40 +65,22 @@ def register_with(
     moving_mask: Volume | None,
     progress: Progress,
 ) -> Registration:
-    given = {"fixed": fixed, "moving": moving, "fixed_mask": fixed_mask, "moving_mask": moving_mask}
-    for name, value in given.items():
-        if not isinstance(value, Volume) and not (value is None and name.endswith("mask")):
-            raise ChronoRegError(f"{name} must be a corelib.Volume, not {type(value).__name__}. See read_volume.")
-    check_grids(fixed.grid, moving.grid)
-    progress(0, "Loading the kernels")
-    kernels, parameters = select_kernels(settings.device), settings.flow
-    check_memory(kernels, fixed.grid, moving.grid, parameters)
-    # The start is found on the CPU whatever the device, and loading its kernels is not registration time.
-    cpu_kernels()
-    _log.info("Device: %s", kernels.description)
-
-    began = time.perf_counter()
-    progress(0.02, "Aligning")
-    raw = isinstance(parameters, PaperParameters)
-    scans = [prepared(fixed, fixed_mask, "fixed", raw=raw), prepared(moving, moving_mask, "moving", raw=raw)]
-    for role, volume, scan in (("fixed", fixed, scans[0]), ("moving", moving, scans[1])):
-        if scan.known is not None and (count := np.count_nonzero(~np.isfinite(volume.array))):
-            _log.warning(
-                "The %s image has %s NaN or infinite voxels. They, and places where they are dense, were not matched.",
-                role,
-                f"{count:,}",
-            )
-    start = find_start(scans[0], scans[1], settings.init)
-    grid = scans[0].grid
-    scans = [scan.uploaded(kernels) for scan in scans]
-    flow = optical_flow(kernels, scans[0], scans[1], start.matrix, parameters, portion(progress, 0.1, 0.95))
-    del scans, scan
-    if not kernels.xp.isfinite(flow.vectors).all():
-        raise ChronoRegError("The solver diverged. Raise the smoothness, and check the images for extreme values.")
-    components = kernels.download(flow.displacements(kernels, grid))
-    field = adopt_field(components, fixed.grid, affine_in(fixed.grid.ndim, start.matrix))
-    seconds = time.perf_counter() - began
+    pair = prepare_pair(settings, fixed, moving, fixed_mask, moving_mask, portion(progress, 0, 0.1))
+    began, parameters = time.perf_counter(), settings.flow
+    flow = optical_flow(pair.kernels, pair.scans, parameters, Shortcuts(), portion(progress, 0.1, 0.95))
+    kernels, init, seconds = pair.kernels, pair.init, pair.seconds
+    # The scans and the dense field need not be in memory at once.
+    del pair
+    field = dense_field(kernels, flow, fixed.grid)
+    seconds += time.perf_counter() - began
     progress(1, "Registered")
     return Registration(
-        field=field, params=parameter_values(parameters), init=start.method, device=kernels.device, seconds=seconds
+        field=field, params=parameter_values(parameters), init=init, device=kernels.device, seconds=seconds
     )
+
+
+def dense_field(kernels: Kernels, flow: Flow, grid: Grid) -> DisplacementField:
+    if not kernels.xp.isfinite(flow.vectors).all():
+        raise ChronoRegError("The solver diverged. Raise the smoothness, and check the images for extreme values.")
+    components = kernels.download(flow.displacements(kernels, grid_in_3d(grid)))
+    return adopt_field(components, grid, affine_in(grid.ndim, flow.start))

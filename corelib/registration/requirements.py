@@ -6,7 +6,7 @@ import numpy as np
 
 from corelib.errors import ChronoRegError
 from corelib.flow import working_bytes
-from corelib.geometry import Grid
+from corelib.geometry import Grid, Volume
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import long_axes
 from corelib.kernels import Kernels
@@ -17,6 +17,13 @@ from corelib.settings.flow import FlowParameters
 _SCAN_BYTES = 16
 _RESULT_BYTES = 48
 _MOST_EXTENT_RATIO = 30
+
+
+def check_volumes(fixed: object, moving: object, **masks: object) -> None:
+    given = {"fixed": fixed, "moving": moving, **{name: mask for name, mask in masks.items() if mask is not None}}
+    for name, value in given.items():
+        if not isinstance(value, Volume):
+            raise ChronoRegError(f"{name} must be a corelib.Volume, not {type(value).__name__}. See read_volume.")
 
 
 def check_grids(fixed: Grid, moving: Grid) -> None:

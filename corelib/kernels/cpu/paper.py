@@ -1,7 +1,7 @@
 """u <- mean(u) - g (g . mean(u) + t) / (smoothness^2 + |g|^2), with t = warped - fixed - g . u0.
 
 g is the mean of both images' central differences, and mean(u) is over six neighbours. The constraint holds g
-and t divided by the root of the denominator. Building it moves 36 bytes per voxel, and a sweep 40.
+and t divided by the root of the denominator. Building it moves 36 bytes per voxel, and a pass 58.
 """
 
 import numpy as np
@@ -38,32 +38,37 @@ def brightness_constraint(
 
 
 @inlined
-def _neighbour_mean(u: Floats, z: int, y: int, weights: Floats, out: Floats) -> None:
-    nz, ny, nx = u.shape
+def _neighbour_mean(u: Floats, c: int, z: int, y: int, weights: Floats, mean: Floats) -> None:
+    _, nz, ny, nx = u.shape
     wx, wy, wz = weights[0], weights[1], weights[2]
-    row, y0, y1 = u[z, y], u[z, max(y - 1, 0)], u[z, min(y + 1, ny - 1)]
-    z0, z1 = u[max(z - 1, 0), y], u[min(z + 1, nz - 1), y]
-    for x in range(nx):
-        out[x] = wy * (y0[x] + y1[x]) + wz * (z0[x] + z1[x])
+    y0, y1, z0, z1 = max(y - 1, 0), min(y + 1, ny - 1), max(z - 1, 0), min(z + 1, nz - 1)
     for x in range(nx - 2):
-        out[x + 1] += wx * (row[x] + row[x + 2])
-    out[0] += wx * (row[0] + row[min(1, nx - 1)])
-    if nx > 1:
-        out[nx - 1] += wx * (row[nx - 2] + row[nx - 1])
+        across = wy * (u[c, z, y0, x + 1] + u[c, z, y1, x + 1]) + wz * (u[c, z0, y, x + 1] + u[c, z1, y, x + 1])
+        mean[c, x + 1] = across + wx * (u[c, z, y, x] + u[c, z, y, x + 2])
+    for x in (0, nx - 1):
+        across = wy * (u[c, z, y0, x] + u[c, z, y1, x]) + wz * (u[c, z0, y, x] + u[c, z1, y, x])
+        mean[c, x] = across + wx * (u[c, z, y, max(x - 1, 0)] + u[c, z, y, min(x + 1, nx - 1)])
 
 
-@kernel(STACK, STACK, CONSTANTS, OUTPUT)
-def jacobi(constraint: Floats, field: Floats, weights: Floats, out: Floats) -> None:
+@kernel(STACK, STACK, STACK, CONSTANTS, NUMBER, NUMBER, NUMBER, OUTPUT)
+def jacobi(
+    constraint: Floats, field: Floats, first: Floats, weights: Floats,
+    constant: float, gain: float, share: float, out: Floats,
+) -> None:  # fmt: skip
+    """out <- gain * sweep(field) + share * first - out, with t multiplied by `constant`."""
     _, nz, ny, nx = field.shape
-    for z in prange(nz):
+    for plane in prange(nz):
+        z = int64(plane)
         mean, misfit = np.empty((3, nx), np.float32), np.empty(nx, np.float32)
         for y in range(ny):
-            for axis in range(3):
-                _neighbour_mean(field[axis], int64(z), y, weights, mean[axis])
-            gx, gy, gz, t = constraint[0, z, y], constraint[1, z, y], constraint[2, z, y], constraint[3, z, y]
+            for c in range(3):
+                _neighbour_mean(field, c, z, y, weights, mean)
             for x in range(nx):
-                misfit[x] = gx[x] * mean[0, x] + gy[x] * mean[1, x] + gz[x] * mean[2, x] + t[x]
-            for axis in range(3):
-                g, row = constraint[axis, z, y], out[axis, z, y]
+                slope = constraint[0, z, y, x] * mean[0, x] + constraint[1, z, y, x] * mean[1, x]
+                misfit[x] = slope + constraint[2, z, y, x] * mean[2, x] + constant * constraint[3, z, y, x]
+            for c in range(3):
                 for x in range(nx):
-                    row[x] = mean[axis, x] - g[x] * misfit[x]
+                    out[c, z, y, x] = gain * (mean[c, x] - constraint[c, z, y, x] * misfit[x]) - out[c, z, y, x]
+                if share:
+                    for x in range(nx):
+                        out[c, z, y, x] += share * first[c, z, y, x]

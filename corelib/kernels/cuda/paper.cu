@@ -1,6 +1,6 @@
 // u <- mean(u) - g (g . mean(u) + t) / (smoothness^2 + |g|^2), with t = warped - fixed - g . u0.
 // g is the mean of both images' central differences, and mean(u) is over six neighbours. The constraint holds g
-// and t divided by the root of the denominator. Building it moves 36 bytes per voxel, and a sweep 40.
+// and t divided by the root of the denominator. Building it moves 36 bytes per voxel, and a pass 58.
 
 extern "C" __global__ void brightness_constraint(
     Stack fixed, Stack warped, Stack field, Constants spacing, float smoothness, Stack out
@@ -21,11 +21,14 @@ extern "C" __global__ void brightness_constraint(
     for (int k = 0; k < 4; ++k) out.channel(k)[v.index] = usable ? terms[k] / sqrtf(denominator) : 0.0f;
 }
 
-extern "C" __global__ void jacobi(Stack constraint, Stack field, Constants weights, Stack out) {
+// out <- gain * sweep(field) + share * first - out, with t multiplied by `constant`.
+extern "C" __global__ void jacobi(
+    Stack constraint, Stack field, Stack first, Constants weights, float constant, float gain, float share, Stack out
+) {
     const Voxel v = own_voxel(out);
     if (!v.exists) return;
     const Neighbours n = neighbours_of(field, v);
-    float mean[3] = {0, 0, 0}, g[3], misfit = constraint.channel(3)[v.index];
+    float mean[3] = {0, 0, 0}, g[3], misfit = constant * constraint.channel(3)[v.index];
 #pragma unroll
     for (int c = 0; c < 3; ++c) {
         const float* u = field.channel(c);
@@ -35,5 +38,8 @@ extern "C" __global__ void jacobi(Stack constraint, Stack field, Constants weigh
         misfit += g[c] * mean[c];
     }
 #pragma unroll
-    for (int c = 0; c < 3; ++c) out.channel(c)[v.index] = mean[c] - g[c] * misfit;
+    for (int c = 0; c < 3; ++c) {
+        const float added = share != 0.0f ? share * first.channel(c)[v.index] : 0.0f;
+        out.channel(c)[v.index] = gain * (mean[c] - g[c] * misfit) - out.channel(c)[v.index] + added;
+    }
 }

@@ -1,0 +1,36 @@
+"""What a flow may reuse or leave out when it is one of many trials on the same pair."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from corelib.geometry.arrays import Doubles
+from corelib.kernels import Stack
+
+Made = TypeVar("Made")
+
+
+@dataclass(frozen=True, eq=False)
+class Shortcuts:
+    """The defaults take none. One instance serves one pair.
+
+    `spare_bytes` may hold pyramids and features for later flows. With `focus_mm`, the finest level is matched only
+    round those points. With `rough`, its solve stops at about a hundredth of a millimetre.
+    """
+
+    spare_bytes: float = 0
+    focus_mm: Doubles | None = None
+    rough: bool = False
+    _kept: dict[Hashable, tuple[Any, int]] = field(default_factory=dict, init=False, repr=False)
+
+    def shared(self, key: Hashable, make: Callable[[], Made], stacks: Callable[[Made], Iterable[Stack | None]]) -> Made:
+        """What `make` returns, kept for as long as its stacks fit. What was used longest ago goes first."""
+        if key in self._kept:
+            made, size = self._kept.pop(key)
+        else:
+            made = make()
+            size = sum(stack.nbytes for stack in stacks(made) if stack is not None)
+        self._kept[key] = made, size
+        while sum(size for _, size in self._kept.values()) > self.spare_bytes:
+            del self._kept[next(iter(self._kept))]
+        return made
