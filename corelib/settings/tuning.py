@@ -1,0 +1,81 @@
+"""The settings of tuning, and the values that it tries."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from corelib.errors import ChronoRegError
+from corelib.settings.declaring import choice
+from corelib.settings.flow import FlowParameters, overridden
+from corelib.settings.search import SearchSettings
+from corelib.settings.space import Choice, Range, Space, check_space
+
+LUNGS = ("left", "right")
+
+SPACES: Mapping[str, Space] = {
+    "intensity": {
+        "smoothness": Range(20, 800, step=20),
+        "iterations": Range(20, 700, step=20),
+        "pyramid_factor": Range(1.1, 2.5, step=0.1),
+    },
+    "features": {
+        "smoothness": Choice([0.25, 0.35, 0.5, 0.6, 0.7, 0.85, 1.0, 1.2, 1.4, 1.7, 2.0, 2.8]),
+        "contrast_weight": Choice([0.7, 1.0, 1.4, 1.8, 2.2, 2.8, 3.5, 4.5, 5.5, 7.0]),
+        "noise_floor": Choice([0.01, 0.02, 0.04, 0.08]),
+        "descriptor_reach": Choice([2.0, 3.6, 5.0, 6.5, 8.0]),
+        "pyramid_factor": Choice([1.5, 2.0]),
+        "finest_scale_mm": Choice([1.0, 1.4, 2.0, 2.8]),
+        "node_spacing": Choice([3.0, 4.0, 6.0, 8.0]),
+        "descriptor_spacing": Choice([1.4, 2.0, 3.0]),
+        "warps": Range(2, 6, step=1),
+        "sweeps": Choice([6, 12, 24]),
+    },
+}
+USUALLY_VARIED = {
+    "intensity": ("smoothness", "iterations"),
+    "features": ("smoothness", "contrast_weight", "noise_floor", "descriptor_reach", "pyramid_factor"),
+}
+
+Vary = Sequence[str] | Mapping[str, Range | Choice | None]
+"""Names of parameters, or names with the values to try. None stands for the usual values."""
+
+
+@dataclass(frozen=True)
+class TuningSettings(SearchSettings):
+    objective: str = choice(
+        "auto",
+        ["auto", "landmarks", "keypoints"],
+        "What the search minimises: the error at your landmarks, or at keypoints that it matches itself. "
+        "auto takes landmarks if there are any.",
+    )
+    vary: Vary = field(default=(), metadata={"help": "The parameters to tune. By default, those that matter most."})
+
+    def space(self, untuned: FlowParameters) -> Space:
+        usual, vary = SPACES[untuned.method], self.vary or USUALLY_VARIED[untuned.method]
+        wanted = vary if isinstance(vary, Mapping) else dict.fromkeys([vary] if isinstance(vary, str) else vary)
+        if unknown := [name for name in wanted if name not in usual]:
+            raise ChronoRegError(f"There is no parameter {unknown[0]!r} to tune. There are {', '.join(usual)}.")
+        space = {
+            name: values if (values := wanted[name]) is not None else usual[name] for name in usual if name in wanted
+        }
+        check_space(space)
+        for name, values in space.items():
+            # The odd place finds fractions in a range that must be whole.
+            for value in values.values if values.count and values.count < 1000 else map(values.at, (0, 0.3719, 1)):
+                overridden(untuned, {name: value})
+        return space
+
+
+def parse_vary(entries: Sequence[str]) -> dict[str, Range | None]:
+    """Entries such as "smoothness,iterations" and "smoothness=100:900:50"."""
+    vary: dict[str, Range | None] = {}
+    for entry in (part for text in entries for part in text.split(",") if part.strip()):
+        name, _, bounds = (part.strip() for part in entry.partition("="))
+        name = name.lower().replace("-", "_")
+        try:
+            numbers = [int(part) if part.strip().isdecimal() else float(part) for part in bounds.split(":") if bounds]
+        except ValueError:
+            numbers = [0]
+        if len(numbers) not in (0, 2, 3) or not name.isidentifier():
+            raise ChronoRegError(f"--vary takes NAME or NAME=LOW:HIGH[:STEP], with decimal points, not {entry!r}.")
+        vary[name] = Range(*numbers[:2], step=numbers[2] if numbers[2:] else None) if numbers else None
+    return vary
