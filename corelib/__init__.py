@@ -17,7 +17,7 @@ from corelib.version import __version__
 if TYPE_CHECKING:
     from corelib.geometry import DisplacementField, Grid, Landmarks, Volume
     from corelib.io import read_field, read_landmarks, read_volume, write_field, write_landmarks, write_volume
-    from corelib.registration import Registration, register
+    from corelib.registration import Registration, TunedError, Tuning, TuningTrial, register, tune
 
 __all__ = [
     "ChronoRegError",
@@ -25,12 +25,16 @@ __all__ = [
     "Grid",
     "Landmarks",
     "Registration",
+    "TunedError",
+    "Tuning",
+    "TuningTrial",
     "Volume",
     "__version__",
     "read_field",
     "read_landmarks",
     "read_volume",
     "register",
+    "tune",
     "write_field",
     "write_landmarks",
     "write_volume",
@@ -40,7 +44,7 @@ __all__ = [
 _PACKAGES = {
     "geometry": ("DisplacementField", "Grid", "Landmarks", "Volume"),
     "io": ("read_field", "read_landmarks", "read_volume", "write_field", "write_landmarks", "write_volume"),
-    "registration": ("Registration", "register"),
+    "registration": ("Registration", "TunedError", "Tuning", "TuningTrial", "register", "tune"),
 }
 
 
@@ -48,6 +52,8 @@ def __getattr__(name: str) -> Any:
     for package, names in _PACKAGES.items():
         if name in names:
             return getattr(importlib.import_module(f"corelib.{package}"), name)
+    if name == "tuning":
+        return importlib.import_module("corelib.tuning")
     raise AttributeError(f"module 'corelib' has no attribute {name!r}")
 
 

@@ -45,6 +45,16 @@ def load(name):
     return _from_files(*(data_folder() / "lung" / name / file for file in _FILES[name]))
 
 
+def tuned(pair, **options):
+    return corelib.tune(
+        pair.fixed,
+        pair.moving,
+        fixed_landmarks=corelib.Landmarks(pair.landmarks.fixed_mm),
+        moving_landmarks=corelib.Landmarks(pair.landmarks.moving_mm),
+        **options,
+    )
+
+
 def dirlab_cases(folder):
     """A loader for each 4DCT or COPD case under `folder`, with exhale as the fixed image."""
     files = sorted(path for path in Path(folder).rglob("*") if path.is_file())

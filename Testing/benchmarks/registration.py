@@ -39,12 +39,16 @@ def print_row(cells):
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
+def print_header(columns):
+    print_row(columns)
+    print_row(["---"] * len(columns))
+
+
 def compare(title, pair, names, device, repeats):
     before = np.linalg.norm(pair.landmarks.fixed_mm - pair.landmarks.moving_mm, axis=1)
     size = " x ".join(map(str, pair.fixed.grid.shape[::-1]))
     print(f"\n{title}: {size} voxels, {len(before)} landmarks, {before.mean():.2f} mm apart as stored\n")
-    print_row(column.format(reference=names[0]) for column in _COLUMNS)
-    print_row(["---"] * len(_COLUMNS))
+    print_header([column.format(reference=names[0]) for column in _COLUMNS])
     results = []
     for name in names:
         results.append(measure(name, pair, device, repeats))

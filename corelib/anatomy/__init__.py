@@ -1,0 +1,1 @@
+"""Finding anatomy in a scan."""

@@ -1,0 +1,106 @@
+"""What is tuned: a whole pair, or one of its lungs."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from corelib.anatomy.lungs import find_lungs, split_lungs
+from corelib.errors import ChronoRegError
+from corelib.flow import AlignedPair
+from corelib.geometry import Volume
+from corelib.geometry.grid import box_round
+from corelib.geometry.scan import Scan
+from corelib.geometry.volume import occupied_corners_mm
+from corelib.progress import Progress, portion
+from corelib.quality.landmark_error import LandmarkPairs
+from corelib.registration.prepared_pair import PreparedPair, prepare_pair
+from corelib.registration.preparing import mask_on, prepared
+from corelib.settings.flow import PaperParameters
+from corelib.settings.registration import RegistrationSettings
+
+_LUNG_MARGIN_MM = 15.0
+# Landmarks are often set on vessels and on the pleura, which a mask may leave out.
+_LANDMARK_REACH_MM = 6.0
+
+
+@dataclass(frozen=True)
+class Case:
+    """`fixed` is cropped for one lung. `region`, on its 3D grid, is where folding counts and keypoints are sought.
+
+    With `strict`, no voxel of the region may fold. `normalised` is the pair as the feature method takes it.
+    """
+
+    fixed: Volume
+    moving: Volume
+    pair: PreparedPair
+    normalised: AlignedPair
+    region: Volume | None
+    strict: bool
+    landmarks: LandmarkPairs | None
+
+
+def whole_case(
+    settings: RegistrationSettings,
+    fixed: Volume,
+    moving: Volume,
+    fixed_mask: Volume | None,
+    moving_mask: Volume | None,
+    landmarks: LandmarkPairs | None,
+    progress: Progress,
+) -> Case:
+    pair = prepare_pair(settings, fixed, moving, fixed_mask, moving_mask, portion(progress, 0, 0.5))
+    normalised, kernels = pair.scans, pair.kernels
+    scan = prepared(fixed, fixed_mask, "fixed", raw=False)
+    if isinstance(settings.flow, PaperParameters):
+        other = prepared(moving, moving_mask, "moving", raw=False)
+        normalised = AlignedPair(scan.uploaded(kernels), other.uploaded(kernels), pair.scans.start)
+    progress(0.5, "Finding the lungs")
+    region = find_lungs(scan) if scan.region is None else Volume(scan.region[0] > 0, scan.grid)
+    return Case(fixed, moving, pair, normalised, region, fixed_mask is not None, landmarks)
+
+
+def lung_masks(whole: Case, fixed_mask: Volume | None) -> dict[str, Volume]:
+    """On the fixed image's grid. The user's mask is split on its own grid, where it still has its labels."""
+    if (lungs := fixed_mask or whole.region) is None:
+        raise ChronoRegError("No lungs were found in the fixed image. Give a lung mask as the fixed mask.")
+    grid = whole.fixed.grid
+    return {side: Volume(mask_on(grid, mask, "fixed") > 0, grid) for side, mask in split_lungs(lungs).items()}
+
+
+def lung_case(whole: Case, masks: dict[str, Volume], side: str) -> Case:
+    """The start stays that of the whole pair: one lung alone could be aligned with the other."""
+    box, grid = box_round(whole.fixed.grid, occupied_corners_mm(masks[side]), _LUNG_MARGIN_MM)
+    region, kernels = Volume(masks[side].array[box], grid), whole.pair.kernels
+    matched = kernels.upload(region.array[None])
+
+    def cropped(pair: AlignedPair) -> AlignedPair:
+        intensities, known, _ = (None if layer is None else layer[(..., *box)].copy() for layer in pair.fixed.layers)
+        return replace(pair, fixed=Scan(grid, intensities, known, matched))
+
+    return Case(
+        fixed=Volume(whole.fixed.array[box], grid),
+        moving=whole.moving,
+        pair=replace(whole.pair, scans=cropped(whole.pair.scans)),
+        normalised=cropped(whole.normalised),
+        region=region,
+        strict=True,
+        landmarks=whole.landmarks and _landmarks_of(whole.landmarks, masks, side),
+    )
+
+
+def _landmarks_of(landmarks: LandmarkPairs, masks: dict[str, Volume], side: str) -> LandmarkPairs | None:
+    distances_mm = {name: _distances_mm(mask, landmarks.fixed_mm) for name, mask in masks.items()}
+    nearest = np.array(list(masks))[np.argmin(list(distances_mm.values()), axis=0)]
+    own = (nearest == side) & (distances_mm[side] <= _LANDMARK_REACH_MM)
+    labels = tuple(np.array(landmarks.labels, object)[own])
+    return LandmarkPairs(labels, landmarks.fixed_mm[own], landmarks.moving_mm[own], ()) if own.any() else None
+
+
+def _distances_mm(mask: Volume, points_mm: np.ndarray) -> np.ndarray:
+    """To the mask's nearest voxel, or 0 within it."""
+    inside, grid = mask.array > 0, mask.grid
+    surface = grid.to_world(np.argwhere(inside & ~ndimage.binary_erosion(inside))[:, ::-1])
+    within = ndimage.map_coordinates(inside, grid.to_index(points_mm).T[::-1], order=0, mode="nearest")
+    return np.where(within, 0, KDTree(surface).query(points_mm)[0])

@@ -1,0 +1,94 @@
+"""A search's trials on disk, one line of JSON each, so that it can be resumed."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from corelib.errors import ChronoRegError
+from corelib.files import naming, writing
+from corelib.geometry import Volume
+from corelib.registration.tuning.targets import Targets
+from corelib.registration.tuning.trying import Outcome
+
+_FORMAT_VERSION = 1
+_AFRESH = "Delete it to start again, or pass --overwrite."
+
+
+class Checkpoint:
+    """The first line says what is being tuned, and holds the target points. Without a path, nothing is kept."""
+
+    def __init__(self, path: Path | None, identity: Mapping[str, Any], *, overwrite: bool = False) -> None:
+        self._path, self._identity = path, json.loads(json.dumps(identity, default=float))
+        self.targets: Targets | None = None
+        self._outcomes: dict[str, Outcome] = {}
+        if path and path.exists():
+            try:
+                with naming(path, "read"):
+                    self._read(path)
+            except ChronoRegError:
+                if not overwrite:
+                    raise
+                self.targets, self._outcomes = None, {}
+
+    def __len__(self) -> int:
+        return len(self._outcomes)
+
+    def begin(self, targets: Targets) -> None:
+        """Write all that is known afresh, which also drops a line that was cut short."""
+        self.targets = targets
+        if self._path:
+            points = {name: values.tolist() for name, values in vars(targets).items()}
+            header = json.dumps({"format_version": _FORMAT_VERSION, "search": self._identity, "targets": points})
+            with writing(self._path) as draft:
+                draft.write_text(header + "\n" + "".join(map(self._line, self._outcomes)), encoding="utf-8")
+
+    def get(self, params: Mapping[str, Any]) -> Outcome | None:
+        return self._outcomes.get(_key(params))
+
+    def add(self, params: Mapping[str, Any], outcome: Outcome) -> None:
+        self._outcomes[_key(params)] = outcome
+        if self._path:
+            with naming(self._path, "written"), self._path.open("a", encoding="utf-8") as file:
+                file.write(self._line(_key(params)))
+
+    def _line(self, key: str) -> str:
+        outcome = self._outcomes[key]
+        errors = outcome.errors_mm.tolist() if np.isfinite(outcome.errors_mm).all() else None
+        return json.dumps({"params": json.loads(key), **vars(outcome), "errors_mm": errors}) + "\n"
+
+    def _read(self, path: Path) -> None:
+        try:
+            header, *trials = map(json.loads, path.read_text(encoding="utf-8").split("\n")[:-1])
+            if header["format_version"] > _FORMAT_VERSION:
+                raise ChronoRegError("It was written by a newer ChronoReg. Upgrade ChronoReg.")
+            if changed := [name for name, value in self._identity.items() if header["search"][name] != value]:
+                raise ChronoRegError(
+                    f"It belongs to an unfinished search that differs in: {', '.join(changed)}. "
+                    f"Repeat that search's command to resume it. {_AFRESH}"
+                )
+            self.targets = Targets(*(np.array(header["targets"][name], float) for name in ("fixed_mm", "moving_mm")))
+            count = len(self.targets.fixed_mm)
+            for trial in trials:
+                errors = np.array(trial["errors_mm"] or [np.inf] * count, float).reshape(count)
+                self._outcomes[_key(trial["params"])] = Outcome(errors, int(trial["folded"]), float(trial["seconds"]))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise ChronoRegError(f"It is damaged, or is not a tuning checkpoint. {_AFRESH}") from error
+
+
+def fingerprint(parts: Iterable[Volume | np.ndarray | None]) -> str:
+    """It follows the content, so that inputs may be moved or renamed."""
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, Volume):
+            digest.update(np.ascontiguousarray(part.array).data)
+            part = np.append(part.grid.index_to_world, part.grid.shape)
+        digest.update(b"none" if part is None else np.rint(part * 1000).astype("<i8").tobytes())
+    return digest.hexdigest()
+
+
+def _key(params: Mapping[str, Any]) -> str:
+    return json.dumps({name: float(value) for name, value in params.items()}, sort_keys=True)

@@ -1,0 +1,116 @@
+"""The search on one case."""
+
+import logging
+import time
+
+import numpy as np
+
+from corelib.geometry.arrays import Doubles
+from corelib.progress import Progress, portion
+from corelib.quality.landmark_error import LandmarkPairs, landmark_errors, mean_interval
+from corelib.registration.requirements import check_memory
+from corelib.registration.tuning import choosing
+from corelib.registration.tuning.case import Case
+from corelib.registration.tuning.checkpoint import Checkpoint
+from corelib.registration.tuning.results import TunedError, Tuning, TuningTrial
+from corelib.registration.tuning.targets import Targets, keypoint_targets, landmark_targets
+from corelib.registration.tuning.trials import Trials
+from corelib.registration.tuning.trying import TrialRunner
+from corelib.settings.flow import FlowParameters, PaperParameters, overridden, parameter_values
+from corelib.settings.tuning import TuningSettings
+from corelib.tuning.annealing import PAPER_TEMPERATURE
+from corelib.tuning.minimising import run_chains
+from corelib.tuning.proposing import Params, planned_evaluations
+
+_log = logging.getLogger(__name__)
+
+
+def tune_case(
+    case: Case, untuned: FlowParameters, settings: TuningSettings, checkpoint: Checkpoint, progress: Progress
+) -> Tuning:
+    began, space = time.perf_counter(), settings.space(untuned)
+    # The smaller each length and factor, the more memory.
+    largest = overridden(untuned, {name: min(values.at(0), values.at(1)) for name, values in space.items()})
+    check_memory(case.pair.kernels, case.fixed.grid, case.moving.grid, largest)
+    steering = case.landmarks if settings.objective != "keypoints" else None
+    if checkpoint.targets:
+        _log.info("Resuming after %d trials.", len(checkpoint))
+    targets = checkpoint.targets or _targets(case, steering, portion(progress, 0, 0.03))
+    checkpoint.begin(targets)
+
+    count = len(targets.fixed_mm)
+    holds_out = steering is not None and count >= choosing.FEWEST_TO_HOLD_OUT
+    # Annealing follows the errors that it sees, so it runs as two chains, each blind to half of the landmarks.
+    guides = (
+        choosing.halves(count, settings.seed) if holds_out and settings.search == "fsa-amc" else [np.full(count, True)]
+    )
+    start = {name: getattr(untuned, name) for name in space}
+    planned = planned_evaluations(space, settings, start)
+    trials = Trials(TrialRunner(case, targets, largest), untuned, checkpoint, planned, strict=case.strict)
+
+    def evaluate(params: Params) -> list[float]:
+        trials.add(params, portion(progress, 0.03, 0.97))
+        return [trials.latest_cost(guide) for guide in guides]
+
+    temperature = PAPER_TEMPERATURE if isinstance(untuned, PaperParameters) else None
+    visited = run_chains(evaluate, space, settings, start, temperature, chains=len(guides))
+    best, field = trials.confirmed_winner(portion(progress, 0.97, 1), cautious=steering is None)
+    rows = trials.rows()
+    _remark(rows, best, on_keypoints=steering is None)
+
+    error = None
+    if case.landmarks:
+        field_mm, untuned_mm = (landmark_errors(f, case.landmarks).after_mm for f in (field, trials.untuned_field))
+        held_out: Doubles | None = field_mm
+        if steering:
+            blind = list(zip(guides, reversed(visited), strict=True))
+            held_out = choosing.cross_fitted(trials.errors(), trials.excess(), blind) if holds_out else None
+        error = TunedError(labels=case.landmarks.labels, held_out_mm=held_out, untuned_mm=untuned_mm, field_mm=field_mm)
+        _remark_on(error)
+    progress(1, "Tuned")
+    return Tuning(
+        field=field,
+        params=parameter_values(overridden(untuned, rows[best].params)),
+        init=case.pair.init,
+        device=case.pair.kernels.device,
+        seconds=case.pair.seconds + time.perf_counter() - began,
+        trials=rows,
+        best=rows[best],
+        objective="landmarks" if steering else "keypoints",
+        points=count,
+        error=error,
+    )
+
+
+def _targets(case: Case, landmarks: LandmarkPairs | None, progress: Progress) -> Targets:
+    return landmark_targets(landmarks) if landmarks else keypoint_targets(case, progress)
+
+
+def _remark(trials: tuple[TuningTrial, ...], best: int, *, on_keypoints: bool) -> None:
+    if not trials[best].allowed:
+        _log.warning(
+            "Every setting that was tried folds in the mask, so none won. The result is the one that folds least. "
+            "Try a higher smoothness, or the default preset."
+        )
+    elif not trials[0].allowed and trials[best].error_mm > trials[0].error_mm:
+        _log.warning("The untuned setting has a smaller error, but cannot win: it folds in the mask.")
+    elif trials[best].folded:
+        _log.warning(
+            "The best setting folds in %d voxels, and the untuned one in %d. A fixed mask rules out settings that fold "
+            "in it.", trials[best].folded, trials[0].folded,
+        )  # fmt: skip
+    if on_keypoints and not best:
+        _log.info("No setting was clearly better than the untuned one, so that is kept.")
+
+
+def _remark_on(error: TunedError) -> None:
+    if error.held_out_mm is None:
+        _log.warning(
+            "%d landmarks are too few to hold any out; that takes %d. The error is measured on the landmarks that it "
+            "was tuned on, so it is optimistic. With the objective 'keypoints', they would only score the result.",
+            len(error.labels), choosing.FEWEST_TO_HOLD_OUT,
+        )  # fmt: skip
+    elif (
+        len(error.labels) >= choosing.FEWEST_TO_HOLD_OUT and mean_interval(error.held_out_mm - error.untuned_mm)[0] > 0
+    ):
+        _log.warning("On landmarks that the search never saw, the untuned setting has the smaller error.")

@@ -1,0 +1,86 @@
+"""The trials of a search, and its winner."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from corelib.geometry import DisplacementField
+from corelib.geometry.arrays import Doubles
+from corelib.progress import Progress
+from corelib.registration.tuning import choosing
+from corelib.registration.tuning.checkpoint import Checkpoint
+from corelib.registration.tuning.results import TuningTrial
+from corelib.registration.tuning.trying import Outcome, TrialRunner
+from corelib.settings.flow import FlowParameters, overridden
+from corelib.tuning.proposing import Params
+
+
+class Trials:
+    """The trials so far. The first is the untuned setting, registered in full."""
+
+    untuned_field: DisplacementField
+
+    def __init__(
+        self, runner: TrialRunner, untuned: FlowParameters, checkpoint: Checkpoint, planned: int, *, strict: bool
+    ) -> None:
+        self._runner, self._untuned, self._checkpoint = runner, untuned, checkpoint
+        self._planned, self._strict = planned, strict
+        self._params: list[dict[str, Any]] = []
+        self._outcomes: list[Outcome] = []
+        self._least_mm = np.inf
+
+    def add(self, params: Params, progress: Progress) -> None:
+        done, parameters = len(self._outcomes), overridden(self._untuned, params)
+
+        def report(fraction: float, _: str = "") -> None:
+            best = f"; best {self._least_mm:.3f} mm" if np.isfinite(self._least_mm) else ""
+            progress((done + fraction) / self._planned, f"Trial {done + 1} of {self._planned}{best}")
+
+        outcome = stored = self._checkpoint.get(params)
+        if not done:
+            full, self.untuned_field = self._runner.in_full(parameters, report)
+            outcome = stored or full
+        outcome = outcome or self._runner.quickly(parameters, report)
+        if not stored:
+            self._checkpoint.add(params, outcome)
+        self._params.append({name: getattr(parameters, name) for name in params})
+        self._outcomes.append(outcome)
+        if not self._excess(outcome):
+            self._least_mm = min(self._least_mm, outcome.errors_mm.mean())
+        report(1)
+
+    def latest_cost(self, points: np.typing.NDArray[np.bool_]) -> float:
+        latest, untuned = (float(self._outcomes[row].errors_mm[points].mean()) for row in (-1, 0))
+        return choosing.penalised(latest, self._excess(self._outcomes[-1]), untuned)
+
+    def confirmed_winner(self, progress: Progress, *, cautious: bool) -> tuple[int, DisplacementField]:
+        """A trial only estimates the folding, so the winner must still win once it is registered in full."""
+        latest = 0, self.untuned_field
+        while (best := choosing.winner(self.errors(), self.excess(), cautious=cautious)) not in (0, latest[0]):
+            parameters = overridden(self._untuned, self._params[best])
+            full, field = self._runner.in_full(parameters, lambda *_: progress(0, "Checking the best setting"))
+            self._outcomes[best], latest = replace(self._outcomes[best], folded=full.folded), (best, field)
+        return latest if best else (0, self.untuned_field)
+
+    def errors(self) -> Doubles:
+        return np.array([outcome.errors_mm for outcome in self._outcomes])
+
+    def excess(self) -> Doubles:
+        return np.array([self._excess(outcome) for outcome in self._outcomes])
+
+    def rows(self) -> tuple[TuningTrial, ...]:
+        return tuple(
+            TuningTrial(
+                params=params,
+                error_mm=float(outcome.errors_mm.mean()),
+                folded=outcome.folded,
+                allowed=not self._excess(outcome),
+                seconds=outcome.seconds,
+            )
+            for params, outcome in zip(self._params, self._outcomes, strict=True)
+        )
+
+    def _excess(self, outcome: Outcome) -> int:
+        """Without a mask from the user, a setting may fold as much as the untuned one does."""
+        return max(outcome.folded - (0 if self._strict else self._outcomes[0].folded), 0)
