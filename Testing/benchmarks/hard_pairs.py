@@ -56,3 +56,6 @@ def deeper_breath(pair, motion_mm=40):
 
 def _indices(grid, points):
     return np.moveaxis(grid.to_index(points), -1, 0)[::-1]
+
+
+VARIANTS = {"plain": lambda pair: pair, "noisy": noisy, "deeper": deeper_breath}

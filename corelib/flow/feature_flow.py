@@ -47,11 +47,13 @@ def feature_flow(
         index = len(levels)
         # A wide descriptor and sparse nodes would let the lungs drag the ribs along, onto the next rib.
         coarse = level.scale_mm > _COARSE_BEYOND * finest_mm
-        terms = feature_terms(kernels, level, parameters, shortcuts, prefer_contrast=coarse)
+        terms = feature_terms(kernels, level, parameters, shortcuts, coarse=coarse)
         finer = _nodes(finest, level, parameters.node_spacing * max(finest_mm, level.scale_mm / 2))
         vectors, nodes = regridded(kernels, vectors, nodes, finer), finer
         share = portion(progress, work[index + 1 :].sum() / work.sum(), work[index:].sum() / work.sum())
-        vectors = _refined(kernels, terms, level.scale_mm, vectors, nodes, warps[index], parameters, share)
+        hasty = shortcuts.hasty and not coarse and warps[index] > 2
+        linearises = [not (hasty and warp % 2) for warp in range(warps[index])]
+        vectors = _refined(kernels, terms, level.scale_mm, vectors, nodes, linearises, parameters, share)
         del terms
     vectors = unfolded(kernels, vectors, nodes, None if shortcuts.rough else finest)
     return Flow(vectors, nodes, degree=2, start=pair.start)
@@ -77,7 +79,7 @@ def _refined(
     scale_mm: float,
     vectors: Stack,
     nodes: Grid,
-    warps: int,
+    linearises: list[bool],
     parameters: FeatureParameters,
     progress: Progress,
 ) -> Stack:
@@ -88,15 +90,16 @@ def _refined(
     ]
     coupling, steps = (parameters.smoothness / nodes.spacing_mm) ** 2, chebyshev_steps(parameters.sweeps)
     stiffness = kernels.xp.ones((1, *nodes.shape), np.float32)
-    for warp in range(warps):
-        tensor = kernels.zeros(TENSOR_CHANNELS, *nodes.shape)
-        for term, up, down in transfers:
-            warped = term.warped(kernels, vectors, up)
-            spacing = term.fixed.grid.spacing_mm
-            tensor += kernels.motion_tensor(term.fixed.values, warped, spacing, down, term.weight, term.outlier)
-            del warped
-        stiffness += stiffening(kernels, vectors, nodes)
-        system = kernels.assemble(tensor, vectors, stiffness, coupling, _DAMPING / scale_mm**2)
+    for warp, afresh in enumerate(linearises):
+        if afresh:
+            tensor = kernels.zeros(TENSOR_CHANNELS, *nodes.shape)
+            for term, up, down in transfers:
+                warped = term.warped(kernels, vectors, up)
+                spacing = term.fixed.grid.spacing_mm
+                tensor += kernels.motion_tensor(term.fixed.values, warped, spacing, down, term.weight, term.outlier)
+                del warped
+            stiffness += stiffening(kernels, vectors, nodes)
+            system = kernels.assemble(tensor, vectors, stiffness, coupling, _DAMPING / scale_mm**2)
         vectors = kernels.relax(system, vectors, steps)
-        progress((warp + 1) / warps, activity)
+        progress((warp + 1) / len(linearises), activity)
     return vectors

@@ -14,13 +14,15 @@ Made = TypeVar("Made")
 class Shortcuts:
     """The defaults take none. One instance serves one pair.
 
-    `spare_bytes` may hold pyramids and features for later flows. With `focus_mm`, the finest level is matched only
-    round those points. With `rough`, its solve stops at about a hundredth of a millimetre.
+    `spare_bytes` may hold pyramids and features for later flows. With `focus_mm`, the finest levels are matched only
+    round those points. With `rough`, the last solve stops at about a hundredth of a millimetre.
+    With `hasty`, the finest levels are linearised for only every second warp, which costs a few hundredths.
     """
 
     spare_bytes: float = 0
     focus_mm: Doubles | None = None
     rough: bool = False
+    hasty: bool = False
     _kept: dict[Hashable, tuple[Any, int]] = field(default_factory=dict, init=False, repr=False)
 
     def shared(self, key: Hashable, make: Callable[[], Made], stacks: Callable[[Made], Iterable[Stack | None]]) -> Made:

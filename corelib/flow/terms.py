@@ -1,15 +1,16 @@
 """What is matched between the scans: stacks of channels that should be equal once they are aligned."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from corelib.flow.pyramid import Level
 from corelib.flow.shortcuts import Shortcuts
 from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles
-from corelib.geometry.grid import box_round
+from corelib.geometry.grid import box_round, voxel_centres_mm
 from corelib.geometry.regridding import blurring_bands, coarsened, filtered
 from corelib.geometry.scan import Scan
 from corelib.kernels import Kernels, Stack
@@ -19,7 +20,9 @@ from corelib.settings.flow import FeatureParameters
 # Lengths are multiples of the level's scale.
 _PATCH_SIGMA = 1.0
 _CONTRAST_SIGMA = 2.0
-_FOCUS_MARGIN = 12.0
+_BOX_MARGIN = 12.0
+# The errors of good settings then move by a few thousandths of a millimetre.
+_FOCUS_REACH = 20.0
 # Puts the descriptor's gradients on about the scale of local contrast's.
 _DESCRIPTOR_WEIGHT = 4.0
 # Residuals beyond these weigh less. The descriptor is bounded, so it needs no such limit.
@@ -43,6 +46,16 @@ class Channels:
         kernels.xp.copyto(values[:1], np.float32(np.nan), where=kernels.upload(kept[None]) < 0.5)
         return Channels(grid, values)
 
+    def near(self, kernels: Kernels, points_mm: Doubles, reach_mm: float) -> "Channels":
+        """Only what lies near the points. Gaps within a row stay, because the kernels skip only its ends."""
+        boxed = self.round(kernels, points_mm, reach_mm)
+        coarse = coarsened(boxed.grid, reach_mm / 3)
+        distances = KDTree(points_mm).query(voxel_centres_mm(coarse))[0]
+        distances = np.maximum(*(np.minimum.accumulate(distances[..., ::way], -1)[..., ::way] for way in (1, -1)))
+        far = filtered(kernels, kernels.upload(distances[None] - reach_mm), blurring_bands(coarse, boxed.grid, 0)) > 0
+        kernels.xp.copyto(boxed.values[:1], np.float32(np.nan), where=far)
+        return boxed
+
 
 @dataclass(frozen=True)
 class Term:
@@ -62,48 +75,49 @@ class Term:
             z_band=z,
             vector_to_image=np.diag(1 / self.moving.grid.spacing_mm),
             outside=np.nan,
+            marks=self.fixed.values,
         )
 
 
 def intensity_term(kernels: Kernels, level: Level, shortcuts: Shortcuts) -> Term:
-    def intensities(scan: Scan) -> Channels:
-        return _marked(kernels, scan, scan.grid, scan.intensities.copy())
+    def make() -> Term:
+        fixed, moving = (_marked(kernels, scan, scan.grid, scan.intensities.copy()) for scan in level.scans)
+        if level.is_finest and shortcuts.focus_mm is not None:
+            fixed = fixed.round(kernels, shortcuts.focus_mm, _BOX_MARGIN * level.scale_mm)
+        return Term(fixed, moving)
 
-    return _term(kernels, level, shortcuts, ("intensity",), intensities)
+    return shortcuts.shared((level.lineage, "intensity"), make, _stacks)
 
 
 def feature_terms(
-    kernels: Kernels, level: Level, parameters: FeatureParameters, shortcuts: Shortcuts, *, prefer_contrast: bool
+    kernels: Kernels, level: Level, parameters: FeatureParameters, shortcuts: Shortcuts, *, coarse: bool
 ) -> list[Term]:
     """Self-similarity survives changes of density and contrast; local contrast places edges more exactly.
 
-    With `prefer_contrast`, self-similarity is used only if local contrast is switched off.
+    A `coarse` level is matched everywhere, and by self-similarity only if local contrast is switched off.
     """
 
     def term(feature: Callable[..., Channels], *arguments: float) -> Term:
-        key = (feature, *arguments)
-        return _term(kernels, level, shortcuts, key, lambda scan: feature(kernels, scan, level.scale_mm, *arguments))
+        def make() -> Term:
+            fixed, moving = (feature(kernels, scan, level.scale_mm, *arguments) for scan in level.scans)
+            if not coarse and shortcuts.focus_mm is not None:
+                fixed = fixed.near(kernels, shortcuts.focus_mm, _FOCUS_REACH * level.scale_mm)
+            return Term(fixed, moving)
+
+        return shortcuts.shared((level.lineage, feature, *arguments), make, _stacks)
 
     terms, floor = [], parameters.noise_floor
     if parameters.contrast_weight:
         weight = parameters.contrast_weight**2
         terms.append(replace(term(_local_contrast, floor), weight=weight, outlier=_CONTRAST_OUTLIER))
-    if not (terms and prefer_contrast):
+    if not (terms and coarse):
         descriptor = term(_self_similarity, floor, parameters.descriptor_reach, parameters.descriptor_spacing)
         terms.append(replace(descriptor, weight=_DESCRIPTOR_WEIGHT))
     return terms
 
 
-def _term(
-    kernels: Kernels, level: Level, shortcuts: Shortcuts, key: tuple[Hashable, ...], feature: Callable[[Scan], Channels]
-) -> Term:
-    def make() -> Term:
-        fixed = feature(level.fixed)
-        if level.is_finest and shortcuts.focus_mm is not None:
-            fixed = fixed.round(kernels, shortcuts.focus_mm, _FOCUS_MARGIN * level.scale_mm)
-        return Term(fixed, feature(level.moving))
-
-    return shortcuts.shared((level.lineage, *key), make, lambda term: (term.fixed.values, term.moving.values))
+def _stacks(term: Term) -> tuple[Stack, Stack]:
+    return term.fixed.values, term.moving.values
 
 
 def _self_similarity(

@@ -84,11 +84,13 @@ class Kernels(ABC):
         z_band: Band | None = None,
         vector_to_image: ArrayLike = ((1, 0, 0), (0, 1, 0), (0, 0, 1)),
         outside: float | None = None,
+        marks: Stack | None = None,
     ) -> Stack:
         """Sample `image` trilinearly at `index_to_image @ index + vector_to_image @ field[index]`.
 
         `z_band` enlarges the field along z on the way. Points more than half a voxel beyond the image get
-        `outside`, or with None the nearest edge value.
+        `outside`, or with None the nearest edge value. Where the first channel of `marks` is NaN, a device may skip
+        the work and write `outside`.
         """
         if field is None:
             field, z_band = self.zeros(3, 1, *shape[1:]), linear_band(Samples(1, shape[0]))
@@ -101,6 +103,7 @@ class Kernels(ABC):
             _constants(np.hstack([index_to_image[:3], vector_to_image])),
             np.inf if outside is None else 0.5,
             outside or 0.0,
+            self.zeros(1, 1, 1, 1) if marks is None else marks,
             warped,
         )
         return warped

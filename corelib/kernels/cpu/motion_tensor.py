@@ -8,6 +8,7 @@ import numpy as np
 from numba import float32, int64, prange, uint64
 
 from corelib.kernels.cpu.compiling import BAND, CONSTANTS, NUMBER, OUTPUT, STACK, Floats, Starts, inlined, kernel
+from corelib.kernels.cpu.spans import interleaved, known_span
 from corelib.kernels.interface import TENSOR_CHANNELS
 
 # Sums for a run of voxels sit at fixed distances, so the compiler knows that they do not overlap.
@@ -85,15 +86,21 @@ def motion_tensor(
     taps = weights.shape[1]
     flat_fixed, flat_warped = fixed.ravel(), warped.ravel()
     for plane in prange(nz):
-        z = int64(plane)
+        z = interleaved(int64(plane), nz)
         scales = _product_scales(spacing, weight)
         ring = np.empty((taps, TENSOR_CHANNELS, nx), np.float32)
         work, sums = np.empty(5 * _RUN, np.float32), np.empty(_PRODUCTS * _RUN, np.float32)
-        done = 0
+        done, any_known = 0, np.zeros(taps, np.bool_)
         for j in range(len(starts)):
             for y in range(max(done, starts[j]), starts[j] + taps):
-                for first in range(0, nx, _RUN):
-                    count = min(_RUN, nx - first)
+                begin, stop = known_span(fixed[0, z, y])
+                any_known[y % taps] = begin < stop
+                if 0 < stop - begin < nx:
+                    cleared = ring[y % taps].ravel()
+                    for i in range(len(cleared)):
+                        cleared[i] = 0
+                for first in range(begin, stop, _RUN):
+                    count = min(_RUN, stop - first)
                     for i in range(len(sums)):
                         sums[i] = 0
                     for channel in range(channels):
@@ -113,6 +120,6 @@ def motion_tensor(
                 slot = starts[j] % taps
                 for k in range(taps):
                     share = weights[j, k]
-                    for x in range(nx):
+                    for x in range(nx if any_known[slot] else 0):
                         pooled[x] += share * ring[uint64(slot), product, x]
                     slot = slot + 1 if slot + 1 < taps else 0

@@ -4,12 +4,19 @@
 // Exact at both ends, unlike a + t (b - a).
 __device__ inline float between(float a, float b, float t) { return t * b + (a - t * a); }
 
-// Each row of `matrix` holds four values of A and three of B.
+// Each row of `matrix` holds four values of A and three of B. `marks` counts only if it has the shape of `out`.
 extern "C" __global__ void warp(
-    Stack image, Stack field, Band along_z, Constants matrix, float margin, float outside, Stack out
+    Stack image, Stack field, Band along_z, Constants matrix, float margin, float outside, Stack marks, Stack out
 ) {
     const Voxel v = own_voxel(out);
     if (!v.exists) return;
+    if (marks.nx == out.nx && marks.ny == out.ny && marks.nz == out.nz) {
+        const float mark = marks.channel(0)[v.index];
+        if (mark != mark) {
+            for (int c = 0; c < image.channels; ++c) out.channel(c)[v.index] = outside;
+            return;
+        }
+    }
     float u[3] = {0, 0, 0};
     for (int k = 0; k < along_z.taps; ++k) {
         const float weight = along_z.weights[v.z * along_z.taps + k];

@@ -46,7 +46,9 @@ def tune_case(
     )
     start = {name: getattr(untuned, name) for name in space}
     planned = planned_evaluations(space, settings, start)
-    trials = Trials(TrialRunner(case, targets, largest), untuned, checkpoint, planned, strict=case.strict)
+    # Errors at keypoints only rank the trials, but those at landmarks are reported.
+    runner = TrialRunner(case, targets, largest, hasty=steering is None and "warps" not in space)
+    trials = Trials(runner, untuned, checkpoint, planned, strict=case.strict)
 
     def evaluate(params: Params) -> list[float]:
         trials.add(params, portion(progress, 0.03, 0.97))

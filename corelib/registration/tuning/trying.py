@@ -32,7 +32,7 @@ class Outcome:
 
 
 class TrialRunner:
-    def __init__(self, case: Case, targets: Targets, largest: FlowParameters) -> None:
+    def __init__(self, case: Case, targets: Targets, largest: FlowParameters, *, hasty: bool) -> None:
         """`largest` is the setting that needs the most memory."""
         self._case, self._targets, self._kernels = case, targets, case.pair.kernels
         fixed, moving = case.pair.scans.fixed.grid, case.pair.scans.moving.grid
@@ -42,7 +42,7 @@ class TrialRunner:
         if isinstance(largest, PaperParameters):
             focus_mm = np.vstack([focus_mm, occupied_corners_mm(case.region) if case.region else corners_mm(fixed)])
         spare = _SPARE_SHARE * (self._kernels.free_bytes() - working_bytes(fixed, moving, largest))
-        self._shortcuts = Shortcuts(min(max(spare, 0), _MOST_SPARE_BYTES), focus_mm, rough=True)
+        self._shortcuts = Shortcuts(min(max(spare, 0), _MOST_SPARE_BYTES), focus_mm, rough=True, hasty=hasty)
 
     def quickly(self, parameters: FlowParameters, progress: Progress) -> Outcome:
         began = time.perf_counter()
