@@ -72,10 +72,14 @@ def test_the_wheel_holds_every_file_and_its_command_runs_outside_the_checkout(tm
 
 def test_every_public_name_exists_and_is_documented():
     manual = (ROOT / "docs/python.md").read_text(encoding="utf-8")
-    assert [name for name in corelib.__all__ if f"`{name}" not in manual or not getattr(corelib, name)] == []
+    for package in (corelib, corelib.tuning):
+        assert [name for name in package.__all__ if f"`{name}" not in manual or not getattr(package, name)] == []
 
 
-@pytest.mark.parametrize("module", ["field", "grid", "landmarks", "volume"])
+@pytest.mark.parametrize(
+    "module",
+    ["geometry.field", "geometry.grid", "geometry.landmarks", "geometry.volume", "settings.space", "tuning.minimising"],
+)
 def test_the_examples_in_docstrings(module):
-    results = doctest.testmod(importlib.import_module(f"corelib.geometry.{module}"))
+    results = doctest.testmod(importlib.import_module(f"corelib.{module}"))
     assert (results.failed, results.attempted > 0) == (0, True)

@@ -31,3 +31,11 @@ def test_a_parameter_file_of_format_1_keeps_its_values(preset):
     path = EXAMPLE / "result/params.json"
     resolved = parameter_values(RegistrationSettings(preset=preset, params=read_params(path, preset)).flow)
     assert resolved.items() >= json.loads(path.read_text())["params"].items()
+
+
+def test_a_tuned_folder_of_format_1_opens_whole():
+    result = EXAMPLE.parent / "tuning-1/result"
+    field, record = corelib.read_field(result), json.loads((result / "result.json").read_text())
+    fixed, moving = (corelib.read_landmarks(EXAMPLE / name).points_mm for name in ("fixed.csv", "moving.csv"))
+    assert np.linalg.norm(field.to_moving(fixed) - moving, axis=1).mean() == pytest.approx(record["tre_mm"]["mean"])
+    assert read_params(result / "params.json", "default").items() >= record["tuning"]["best"]["params"].items()

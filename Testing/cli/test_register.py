@@ -51,7 +51,9 @@ def run(tmp_path, monkeypatch, awkward):
 def assert_simpleitk_reproduces(run, fixed, moving):
     transform = sitk.DisplacementFieldTransform(sitk.ReadImage(str(run / "displacement.nrrd"), sitk.sitkVectorFloat64))
     outside = json.loads((run / "result.json").read_text())["outside_value"]
-    expected = sitk.Resample(sitk.ReadImage(moving), sitk.ReadImage(fixed), transform, sitk.sitkLinear, outside)
+    expected = sitk.Resample(
+        sitk.ReadImage(moving, sitk.sitkFloat32), sitk.ReadImage(fixed), transform, sitk.sitkLinear, outside
+    )
     difference = abs(sitk.GetArrayFromImage(expected) - corelib.read_volume(run / "warped.nrrd").array)
     # A voxel that maps onto the very edge of the moving image may fall either way.
     assert np.mean(difference > 0.05) < 1e-4

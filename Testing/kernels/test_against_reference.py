@@ -67,6 +67,21 @@ def test_self_similarity(kernels, shape, factor):
     assert_allclose(kernels.download(result), reference.self_similarity(image, (3, 2, 1), bands, 0.2), atol=1e-4)
 
 
+def test_skipping_what_is_marked_changes_no_motion_tensor(kernels):
+    shape, matrix = (37, 6, 41), np.eye(4) + np.eye(4, k=1) / 50
+    fixed, moving, bands = noise(2, *shape), noise(2, *shape, seed=1), resizing(shape, 0.4, pooling_band)
+    first, stop = np.random.default_rng(2).integers(0, 25, (2, 37, 1, 1)) + np.array([-3, 20])[:, None, None, None]
+    fixed[0, np.broadcast_to((np.arange(41) < first) | (np.arange(41) >= stop), shape)] = np.nan
+    fixed[0, 5, 2] = fixed[0, 20] = np.nan
+    warped = kernels.warp(kernels.upload(moving), shape, matrix, outside=np.nan, marks=kernels.upload(fixed))
+    whole = reference.warp(moving, matrix, np.zeros((3, *shape)), np.eye(3), np.nan)
+    result = kernels.motion_tensor(kernels.upload(fixed), warped, SPACING, bands, 1.7, 0.9)
+    assert np.isnan(kernels.download(warped)[:, 20]).all()
+    assert_allclose(
+        kernels.download(result), reference.motion_tensor(fixed, whole, SPACING, bands, 1.7, 0.9), atol=1e-4
+    )
+
+
 @pytest.mark.parametrize("channels", [1, 12])
 def test_motion_tensor_leaves_out_what_touches_nan(kernels, shape, channels):
     fixed, warped, bands = noise(channels, *shape), noise(channels, *shape, seed=1), resizing(shape, 0.4, pooling_band)
@@ -101,14 +116,15 @@ def test_chebyshev_steps_beat_plain_jacobi(kernels):
     assert accelerated < plain
 
 
-def test_the_papers_iteration(kernels, shape):
+@pytest.mark.parametrize("sweeps", [1, 7, 200])
+def test_the_papers_iteration(kernels, shape, sweeps):
     fixed, warped, field = 100 * noise(1, *shape), 100 * noise(1, *shape, seed=1), noise(3, *shape, seed=2)
     warped[0, 0, 0, 0] = np.nan
     weights = (0.25, 0.15, 0.1)
     constraint = kernels.brightness_constraint(*map(kernels.upload, (fixed, warped, field)), SPACING, 40)
-    result = kernels.jacobi(constraint, kernels.upload(field), weights, 7)
+    result = kernels.jacobi(constraint, kernels.upload(field), weights, sweeps)
     assert_allclose(
-        kernels.download(result), reference.horn_schunck(fixed, warped, field, SPACING, 40, weights, 7), atol=1e-4
+        kernels.download(result), reference.horn_schunck(fixed, warped, field, SPACING, 40, weights, sweeps), atol=1e-4
     )
 
 

@@ -17,9 +17,9 @@ _CELLS = 400
 # Lengths are multiples of the images' scale.
 _DENOISING_SIGMA = 0.7
 _CORNER_SIGMA = 1.5
-_PATCH_SIGMA = 3.5
+_PATCH_SIGMA = 3.0
 _SEARCH_RADIUS = 3.0
-_LEAST_CORRELATION = 0.7
+_LEAST_CORRELATION = 0.6
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,13 @@ from typing import Annotated
 import typer
 
 from corelib.cli.registering import demo, register
+from corelib.cli.tuning import tune
 from corelib.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(demo)
 app.command()(register)
+app.command()(tune)
 
 
 def _show_version(wanted: bool) -> None:

@@ -11,6 +11,7 @@ from corelib.errors import ChronoRegError
 from corelib.progress import Progress
 
 _USER_ERROR = 2
+_INTERRUPTED = 130
 
 
 class _Messages(logging.Handler):
@@ -19,7 +20,7 @@ class _Messages(logging.Handler):
 
 
 @contextmanager
-def running() -> Iterator[Progress]:
+def running(after_interrupt: str = "The result is not finished.") -> Iterator[Progress]:
     """Show a job's progress and log. A user's mistake ends in one message and exit code 2."""
     from rich import console, progress
 
@@ -28,7 +29,7 @@ def running() -> Iterator[Progress]:
     logger.addHandler(handler)
     errors = console.Console(stderr=True)
     bar = progress.Progress(
-        progress.TextColumn("{task.description:<30}", markup=False),
+        progress.TextColumn("{task.description:<34}", markup=False),
         progress.BarColumn(),
         progress.TimeElapsedColumn(),
         console=errors,
@@ -43,5 +44,8 @@ def running() -> Iterator[Progress]:
         remedy = "" if isinstance(error, ChronoRegError) else "The memory ran out. Crop or resample the images. "
         typer.echo(f"Error: {remedy}{error}", err=True)
         raise typer.Exit(_USER_ERROR) from error
+    except KeyboardInterrupt as interrupt:
+        typer.echo(f"Stopped. {after_interrupt}", err=True)
+        raise typer.Exit(_INTERRUPTED) from interrupt
     finally:
         logger.removeHandler(handler)

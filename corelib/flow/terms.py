@@ -52,7 +52,7 @@ class Channels:
         coarse = coarsened(boxed.grid, reach_mm / 3)
         distances = KDTree(points_mm).query(voxel_centres_mm(coarse))[0]
         distances = np.maximum(*(np.minimum.accumulate(distances[..., ::way], -1)[..., ::way] for way in (1, -1)))
-        far = filtered(kernels, kernels.upload(distances[None] - reach_mm), blurring_bands(coarse, boxed.grid, 0)) > 0
+        far = filtered(kernels, kernels.upload(reach_mm - distances[None]), blurring_bands(coarse, boxed.grid, 0)) < 0
         kernels.xp.copyto(boxed.values[:1], np.float32(np.nan), where=far)
         return boxed
 
@@ -101,7 +101,8 @@ def feature_terms(
         def make() -> Term:
             fixed, moving = (feature(kernels, scan, level.scale_mm, *arguments) for scan in level.scans)
             if not coarse and shortcuts.focus_mm is not None:
-                fixed = fixed.near(kernels, shortcuts.focus_mm, _FOCUS_REACH * level.scale_mm)
+                reach_mm = _FOCUS_REACH * max(level.scale_mm, level.fixed.grid.spacing_mm.min())
+                fixed = fixed.near(kernels, shortcuts.focus_mm, reach_mm)
             return Term(fixed, moving)
 
         return shortcuts.shared((level.lineage, feature, *arguments), make, _stacks)

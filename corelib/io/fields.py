@@ -11,6 +11,7 @@ from corelib.io.records import read_record
 FIELD_FILE = "displacement.nrrd"
 RESULT_FILE = "result.json"
 RESULT_FORMAT_VERSION = 1
+LUNGS_TASK = "tune-lungs"
 
 _MATRIX_KEY = "chronoreg_initial_matrix"
 # With this, Slicer offers to load the file as a transform.
@@ -27,7 +28,8 @@ def read_field(path: AnyPath) -> DisplacementField:
         if is_folder and not (source / RESULT_FILE).exists():
             raise ChronoRegError(f"It has no {RESULT_FILE}, so it is not a finished registration. Run it again.")
     if is_folder:
-        read_record(source / RESULT_FILE, RESULT_FORMAT_VERSION)
+        if read_record(source / RESULT_FILE, RESULT_FORMAT_VERSION).get("task") == LUNGS_TASK:
+            raise ChronoRegError(f"{source}: Each lung has a field of its own. Read the folder left or right in it.")
         source /= FIELD_FILE
     with reading(source):
         if source.suffix.lower() not in itk_images.READ_SUFFIXES:

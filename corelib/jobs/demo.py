@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from corelib.io import write_field, write_landmarks, write_volume
-from corelib.jobs.register import OUTPUTS, register_files
+from corelib.jobs.register import register_files
 from corelib.jobs.result_folder import check_result_folder
 from corelib.progress import Progress, portion, silent
 from corelib.samples import breathing_pair
@@ -16,7 +16,7 @@ def run_demo(
     settings: RegistrationSettings, out: Path, *, overwrite: bool = False, progress: Progress = silent
 ) -> dict[str, Any]:
     """The usual result folder, with the generated files in `inputs/`."""
-    check_result_folder(out, OUTPUTS, (), overwrite=overwrite)
+    check_result_folder(out, "register", (), overwrite=overwrite)
     progress(0, "Generating a breathing chest")
     pair, folder = breathing_pair(), out / "inputs"
     files = []

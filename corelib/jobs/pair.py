@@ -17,10 +17,11 @@ from corelib.settings.inputs import ImageFiles, PairInputs
 
 @dataclass(frozen=True)
 class LoadedImage:
-    """`record` describes the input for result.json."""
+    """`mask` is binary and on the volume's grid, unlike `stored_mask`. `record` is for result.json."""
 
     volume: Volume
     mask: Volume | None
+    stored_mask: Volume | None
     record: dict[str, Any]
 
 
@@ -29,6 +30,7 @@ class LoadedPair:
     fixed: LoadedImage
     moving: LoadedImage
     landmarks: LandmarkPairs | None
+    landmark_coordinates: str | None
 
 
 def input_paths(inputs: PairInputs) -> list[Path]:
@@ -43,17 +45,16 @@ def load_pair(inputs: PairInputs) -> LoadedPair:
         raw_grid = Grid(shape=inputs.raw_size[::-1], spacing_mm=inputs.raw_spacing_mm)
     fixed, moving = (_load_image(inputs.fixed, "fixed", raw_grid), _load_image(inputs.moving, "moving", raw_grid))
     if not (inputs.fixed.landmarks and inputs.moving.landmarks):
-        return LoadedPair(fixed, moving, None)
+        return LoadedPair(fixed, moving, None, inputs.landmark_coordinates)
     fixed_points, moving_points = (
         read_landmarks(path, grid=image.volume.grid, coordinates=inputs.landmark_coordinates)
         for path, image in ((inputs.fixed.landmarks, fixed), (inputs.moving.landmarks, moving))
     )
     try:
-        return LoadedPair(
-            fixed, moving, pair_landmarks(fixed_points, moving_points, fixed.volume.grid, moving.volume.grid)
-        )
+        landmarks = pair_landmarks(fixed_points, moving_points, fixed.volume.grid, moving.volume.grid)
     except ChronoRegError as error:
         raise ChronoRegError(f"{inputs.fixed.landmarks} and {inputs.moving.landmarks}: {error}") from error
+    return LoadedPair(fixed, moving, landmarks, inputs.landmark_coordinates)
 
 
 def _load_image(files: ImageFiles, role: str, raw_grid: Grid | None) -> LoadedImage:
@@ -61,7 +62,7 @@ def _load_image(files: ImageFiles, role: str, raw_grid: Grid | None) -> LoadedIm
     volume, uids = read_volume_and_uids(files.image, files.series, raw_grid)
     with naming(files.image, "read"):
         intensity_window(volume, role)
-    mask = None
+    mask = stored = None
     if files.mask:
         stored = read_volume(files.mask, raw_grid=raw_grid)
         with naming(files.mask, "read"):
@@ -69,4 +70,4 @@ def _load_image(files: ImageFiles, role: str, raw_grid: Grid | None) -> LoadedIm
     paths = {
         name: getattr(files, name) and str(getattr(files, name).absolute()) for name in ("image", "mask", "landmarks")
     }
-    return LoadedImage(volume, mask, {**paths, "grid": grid_record(volume.grid), **uids})
+    return LoadedImage(volume, mask, stored, {**paths, "grid": grid_record(volume.grid), **uids})

@@ -1,43 +1,59 @@
 """A folder that is finished only once its result.json is there."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from corelib.errors import ChronoRegError
 from corelib.files import checked_path, naming, staging
-from corelib.io.fields import RESULT_FILE
+from corelib.io.fields import RESULT_FILE, RESULT_FORMAT_VERSION
+from corelib.io.records import read_record
+from corelib.jobs.outputs import OUTPUTS
 
 
-def check_result_folder(folder: Path, outputs: Sequence[str], inputs: Iterable[Path], *, overwrite: bool) -> None:
+def check_result_folder(folder: Path, task: str, inputs: Iterable[Path], *, overwrite: bool) -> None:
     """Refuse, before any work, a folder that cannot be written or where writing would lose something."""
     with naming(checked_path(folder), "written"):
         if folder.exists() and not folder.is_dir():
             raise ChronoRegError("It is a file. Give a folder for the result.")
-        if (folder / RESULT_FILE).exists() and not overwrite:
+        present = [name for name in OUTPUTS[task] if (folder / name).exists()]
+        if any(name.endswith(RESULT_FILE) for name in present) and not overwrite:
             raise ChronoRegError("It already holds a finished result. Choose another folder, or pass --overwrite.")
-        present = [name for name in outputs if (folder / name).exists()]
         # An interrupted run leaves its images first; without any, these files are somebody else's.
         if present and not overwrite and not any(name.endswith(".nrrd") for name in present):
             raise ChronoRegError(
                 f"The result would replace its {present[0]}. Choose another folder, or pass --overwrite."
             )
-        targets = {(folder / name).resolve() for name in outputs}
+        targets = {(folder / name).resolve() for name in (*OUTPUTS[task], *_earlier_outputs(folder))}
         for source in inputs:
             if source.resolve() in targets:
                 raise ChronoRegError(f"The result would replace its own input, {source.name}. Choose another folder.")
+        for name in OUTPUTS[task]:
+            if (folder / name).parent.is_file():
+                raise ChronoRegError(f"Its file {Path(name).parent} is in the result's way. Choose another folder.")
         with staging(next(parent for parent in (folder, *folder.absolute().parents) if parent.exists())):
             pass
 
 
 @contextmanager
-def filling(folder: Path, outputs: Sequence[str]) -> Iterator[Path]:
+def filling(folder: Path, task: str) -> Iterator[Path]:
     """A place to write a whole result. An earlier one stays as it is until the new one is complete."""
     with naming(folder, "written"), staging(folder) as draft:
         yield draft
-        (folder / RESULT_FILE).unlink(missing_ok=True)
-        for name in sorted(outputs, key=lambda name: name == RESULT_FILE):
+        for name in reversed((*OUTPUTS[task], *_earlier_outputs(folder))):
+            (folder / name).unlink(missing_ok=True)
+            if (parent := (folder / name).parent) != folder:
+                with suppress(OSError):
+                    parent.rmdir()
+        for name in OUTPUTS[task]:
             if (draft / name).exists():
+                (folder / name).parent.mkdir(exist_ok=True)
                 (draft / name).replace(folder / name)
-            else:
-                (folder / name).unlink(missing_ok=True)
+
+
+def _earlier_outputs(folder: Path) -> tuple[str, ...]:
+    """What another task left must not pass for a part of the new result."""
+    try:
+        return OUTPUTS.get(str(read_record(folder / RESULT_FILE, RESULT_FORMAT_VERSION).get("task")), ())
+    except ChronoRegError:
+        return ()

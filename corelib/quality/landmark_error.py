@@ -8,6 +8,7 @@ from corelib.errors import ChronoRegError
 from corelib.geometry import DisplacementField, Grid, Landmarks
 from corelib.geometry.arrays import Doubles, apply_affine
 
+FEWEST_FOR_INTERVAL = 10
 _RESAMPLES = 10_000
 _MOST_RESAMPLED = 1000
 

@@ -18,7 +18,7 @@ from corelib.quality.landmark_error import LandmarkErrors
 from corelib.registration.assessing import Previews
 from corelib.reports.planes import Plane, sample
 
-_WIDTH_INCHES = 11
+WIDTH_INCHES = 11
 _ARROW_STEP = 14
 _UNCOVERED_TINT = (0.25, 0.35, 0.6)
 _JACOBIAN_TICKS = (0.5, 0.7, 1, 1.4, 2)
@@ -102,7 +102,7 @@ def jacobian_figure(planes: list[Plane], jacobian: Volume, previews: Previews) -
 
 
 def landmark_figure(errors: LandmarkErrors, *, with_start: bool) -> Figure:
-    figure = Figure((_WIDTH_INCHES, 3))
+    figure = Figure((WIDTH_INCHES, 3))
     spread, by_motion = figure.subplots(1, 2, gridspec_kw={"left": 0.07, "right": 0.98, "bottom": 0.17, "top": 0.96})
     spread.ecdf(errors.before_mm, label="Before", color="0.6")
     if with_start:
@@ -120,7 +120,7 @@ def landmark_figure(errors: LandmarkErrors, *, with_start: bool) -> Figure:
 def _row(planes: list[Plane], draw: Callable[[Axes, Plane], AxesImage]) -> tuple[Figure, AxesImage]:
     """The planes side by side at one scale, with room on the right for a colour bar."""
     heights, widths = np.transpose([np.array(plane.points_mm.shape[:2]) * plane.pixel_mm for plane in planes])
-    figure = Figure((_WIDTH_INCHES, np.clip(0.87 * _WIDTH_INCHES * heights.max() / widths.sum(), 1.5, 4.2) + 0.4))
+    figure = Figure((WIDTH_INCHES, np.clip(0.87 * WIDTH_INCHES * heights.max() / widths.sum(), 1.5, 4.2) + 0.4))
     layout = {"left": 0.005, "right": 0.91, "bottom": 0.01, "top": 0.9, "wspace": 0.03, "width_ratios": widths}
     for axes, plane in zip(figure.subplots(1, len(planes), squeeze=False, gridspec_kw=layout)[0], planes, strict=True):
         image = draw(axes, plane)

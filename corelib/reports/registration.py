@@ -4,32 +4,37 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from corelib.geometry import DisplacementField, Volume
 from corelib.geometry.arrays import Doubles, affine_in_3d, apply_affine
 from corelib.geometry.field import components_of
 from corelib.geometry.grid import grid_in_3d
-from corelib.quality.landmark_error import mean_interval
+from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval
 from corelib.registration.assessing import Assessment
 from corelib.registration.preparing import intensity_window
 from corelib.reports import figures
+from corelib.reports.pages import page
 from corelib.reports.planes import Plane, planes_through, sample
-from corelib.version import __version__
 
 _WORST_LANDMARKS = 5
-_FEWEST_FOR_INTERVAL = 10
-
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("corelib.reports"), autoescape=True, undefined=jinja2.StrictUndefined
-)
 
 
 def registration_report(
     record: Mapping[str, Any], field: DisplacementField, fixed: Volume, moving: Volume, assessment: Assessment
 ) -> str:
     """`record` is the content of result.json."""
+    return page("registration.html", **registration_content(record, field, fixed, moving, assessment, None))
+
+
+def registration_content(
+    record: Mapping[str, Any],
+    field: DisplacementField,
+    fixed: Volume,
+    moving: Volume,
+    assessment: Assessment,
+    untuned: DisplacementField | None,
+) -> dict[str, Any]:
     grid, start = grid_in_3d(field.grid), affine_in_3d(field.initial_matrix)
     planes = planes_through(grid, figures.telling_point(assessment.previews))
     with_start = record["init"] != "none"
@@ -38,15 +43,21 @@ def registration_report(
     stages = {"before": stored}
     if with_start:
         stages["aligned"] = [apply_affine(start, points) for points in stored]
-    stages["after"] = [
-        points + np.dstack([sample(component, grid, points) for component in components_of(field)]) for points in stored
-    ]
+    for stage, through in (("untuned", untuned), ("after", field)):
+        if through:
+            parts = components_of(through)
+            stages[stage] = [points + np.dstack([sample(part, grid, points) for part in parts]) for points in stored]
     fixed_slices = _slices(fixed, "fixed", [stored])[0]
     pictures = {
         stage: figures.overlay_figure(planes, fixed_slices, slices)
         for stage, slices in zip(stages, _slices(moving, "moving", list(stages.values())), strict=True)
     }
     pictures["field"] = figures.field_figure(planes, stages["after"], start)
+    if untuned:
+        moved: list[Doubles] = [
+            points + new - old for points, new, old in zip(stored, stages["after"], stages["untuned"], strict=True)
+        ]
+        pictures["change"] = figures.field_figure(planes, moved, np.eye(4))
     pictures["jacobian"] = figures.jacobian_figure(
         _jacobian_planes(assessment, planes), assessment.jacobian, assessment.previews
     )
@@ -54,22 +65,24 @@ def registration_report(
     interval, worst = None, []
     if errors := assessment.errors:
         pictures["landmarks"] = figures.landmark_figure(errors, with_start=with_start)
-        interval = mean_interval(errors.after_mm) if len(errors.after_mm) >= _FEWEST_FOR_INTERVAL else None
+        interval = mean_interval(errors.after_mm) if len(errors.after_mm) >= FEWEST_FOR_INTERVAL else None
         worst = np.argsort(-errors.after_mm)[:_WORST_LANDMARKS].tolist()
-    return _TEMPLATES.get_template("registration.html").render(
-        result=record,
-        names={role: _name(record["inputs"][role]) for role in ("fixed", "moving")},
-        pictures={name: figures.data_uri(figure) for name, figure in pictures.items()},
-        errors=errors,
-        interval=interval,
-        worst=worst,
-        version=__version__,
-    )
+    return {
+        "result": record,
+        "names": image_names(record),
+        "pictures": {name: figures.data_uri(figure) for name, figure in pictures.items()},
+        "errors": errors,
+        "interval": interval,
+        "worst": worst,
+    }
 
 
-def _name(source: Mapping[str, Any]) -> str:
+def image_names(record: Mapping[str, Any]) -> dict[str, str]:
     """DICOM exports name their folders after the patient, so those names are not shown."""
-    return "a DICOM series" if "series_uid" in source else Path(source["image"]).name
+    return {
+        role: "a DICOM series" if "series_uid" in source else Path(source["image"]).name
+        for role, source in record["inputs"].items()
+    }
 
 
 def _slices(volume: Volume, role: str, stages: list[list[Doubles]]) -> list[list[np.ndarray]]:

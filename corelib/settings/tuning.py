@@ -1,7 +1,8 @@
 """The settings of tuning, and the values that it tries."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from corelib.errors import ChronoRegError
 from corelib.settings.declaring import choice
@@ -59,10 +60,15 @@ class TuningSettings(SearchSettings):
         }
         check_space(space)
         for name, values in space.items():
+            if self.search == "grid" and not values.count:
+                raise ChronoRegError(f"A grid needs a step in the range of {name}.")
             # The odd place finds fractions in a range that must be whole.
             for value in values.values if values.count and values.count < 1000 else map(values.at, (0, 0.3719, 1)):
                 overridden(untuned, {name: value})
         return space
+
+    def space_record(self, untuned: FlowParameters) -> dict[str, dict[str, Any]]:
+        return {name: asdict(values) for name, values in self.space(untuned).items()}
 
 
 def parse_vary(entries: Sequence[str]) -> dict[str, Range | None]:

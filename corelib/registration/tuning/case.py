@@ -86,11 +86,11 @@ def lung_case(whole: Case, masks: dict[str, Volume], side: str) -> Case:
         normalised=cropped(whole.normalised),
         region=region,
         strict=True,
-        landmarks=whole.landmarks and _landmarks_of(whole.landmarks, masks, side),
+        landmarks=whole.landmarks and landmarks_in(whole.landmarks, masks, side),
     )
 
 
-def _landmarks_of(landmarks: LandmarkPairs, masks: dict[str, Volume], side: str) -> LandmarkPairs | None:
+def landmarks_in(landmarks: LandmarkPairs, masks: dict[str, Volume], side: str) -> LandmarkPairs | None:
     distances_mm = {name: _distances_mm(mask, landmarks.fixed_mm) for name, mask in masks.items()}
     nearest = np.array(list(masks))[np.argmin(list(distances_mm.values()), axis=0)]
     own = (nearest == side) & (distances_mm[side] <= _LANDMARK_REACH_MM)

@@ -75,6 +75,8 @@ class Checkpoint:
             for trial in trials:
                 errors = np.array(trial["errors_mm"] or [np.inf] * count, float).reshape(count)
                 self._outcomes[_key(trial["params"])] = Outcome(errors, int(trial["folded"]), float(trial["seconds"]))
+        except ChronoRegError:
+            raise
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise ChronoRegError(f"It is damaged, or is not a tuning checkpoint. {_AFRESH}") from error
 

@@ -12,7 +12,7 @@ from corelib.geometry.arrays import Doubles
 FEWEST_TO_HOLD_OUT = 10
 # Keypoints are not the truth, and the best of many trials flatters itself. So a gain must be clear, and worth having.
 _LEAST_STANDARD_ERRORS = 3.0
-_LEAST_GAIN_SHARE = 0.03
+_LEAST_GAIN_SHARE = 0.01
 
 
 def halves(count: int, seed: int) -> list[NDArray[np.bool_]]:
@@ -36,17 +36,17 @@ def winner(errors: Doubles, excess: Doubles, *, cautious: bool) -> int:
     return best
 
 
-def cross_fitted(errors: Doubles, excess: Doubles, blind: list[tuple[NDArray[np.bool_], set[int]]]) -> Doubles:
-    """Each point's error under the trial that all the other points would choose.
+def cross_fitted(errors: Doubles, excess: Doubles, blind: list[tuple[NDArray[np.bool_], set[int]]]) -> NDArray[np.intp]:
+    """For each point, the trial that all the other points would choose.
 
     `blind` pairs sets of points with the trials that were proposed without a look at them. Only those may be chosen.
     """
-    held_out = np.empty(errors.shape[1])
+    choices = np.empty(errors.shape[1], np.intp)
     for points, trials in blind:
-        rows = errors[_least_folding(errors, excess, np.array(sorted(trials)))]
-        choices = (rows.sum(axis=1, keepdims=True) - rows[:, points]).round(6).argmin(axis=0)
-        held_out[points] = rows[choices, np.flatnonzero(points)]
-    return held_out
+        allowed = _least_folding(errors, excess, np.array(sorted(trials)))
+        rows = errors[allowed]
+        choices[points] = allowed[(rows.sum(axis=1, keepdims=True) - rows[:, points]).round(6).argmin(axis=0)]
+    return choices
 
 
 def _least_folding(errors: Doubles, excess: Doubles, trials: NDArray[np.intp]) -> NDArray[np.intp]:

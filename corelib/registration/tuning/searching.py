@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from corelib.geometry.arrays import Doubles
+from corelib.geometry import DisplacementField
 from corelib.progress import Progress, portion
 from corelib.quality.landmark_error import LandmarkPairs, landmark_errors, mean_interval
 from corelib.registration.requirements import check_memory
@@ -27,7 +27,8 @@ _log = logging.getLogger(__name__)
 
 def tune_case(
     case: Case, untuned: FlowParameters, settings: TuningSettings, checkpoint: Checkpoint, progress: Progress
-) -> Tuning:
+) -> tuple[Tuning, DisplacementField]:
+    """The result, and the untuned field."""
     began, space = time.perf_counter(), settings.space(untuned)
     # The smaller each length and factor, the more memory.
     largest = overridden(untuned, {name: min(values.at(0), values.at(1)) for name, values in space.items()})
@@ -46,7 +47,7 @@ def tune_case(
     )
     start = {name: getattr(untuned, name) for name in space}
     planned = planned_evaluations(space, settings, start)
-    # Errors at keypoints only rank the trials, but those at landmarks are reported.
+    # Settings differ far more at keypoints than at landmarks, so haste does not reorder them there.
     runner = TrialRunner(case, targets, largest, hasty=steering is None and "warps" not in space)
     trials = Trials(runner, untuned, checkpoint, planned, strict=case.strict)
 
@@ -63,14 +64,14 @@ def tune_case(
     error = None
     if case.landmarks:
         field_mm, untuned_mm = (landmark_errors(f, case.landmarks).after_mm for f in (field, trials.untuned_field))
-        held_out: Doubles | None = field_mm
-        if steering:
+        held_out = None if steering else field_mm
+        if holds_out:
             blind = list(zip(guides, reversed(visited), strict=True))
-            held_out = choosing.cross_fitted(trials.errors(), trials.excess(), blind) if holds_out else None
+            held_out = trials.exact_errors(choosing.cross_fitted(trials.errors(), trials.excess(), blind), progress)
         error = TunedError(labels=case.landmarks.labels, held_out_mm=held_out, untuned_mm=untuned_mm, field_mm=field_mm)
         _remark_on(error)
     progress(1, "Tuned")
-    return Tuning(
+    result = Tuning(
         field=field,
         params=parameter_values(overridden(untuned, rows[best].params)),
         init=case.pair.init,
@@ -82,6 +83,7 @@ def tune_case(
         points=count,
         error=error,
     )
+    return result, trials.untuned_field
 
 
 def _targets(case: Case, landmarks: LandmarkPairs | None, progress: Progress) -> Targets:

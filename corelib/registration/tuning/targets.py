@@ -19,8 +19,8 @@ from corelib.quality.landmark_error import LandmarkPairs
 from corelib.registration.tuning.case import Case
 from corelib.settings.flow import FeatureParameters
 
-# Follows large motion more closely than the default does. It only has to land within a keypoint's search radius.
-_GUESS = FeatureParameters(contrast_weight=2.5, noise_floor=0.02, pyramid_factor=1.5)
+# Follows large motion and real change more closely than the default does. Keypoints lean a little towards it.
+_GUESS = FeatureParameters(contrast_weight=2.2, noise_floor=0.02, descriptor_reach=6.5, pyramid_factor=1.5)
 # In multiples of the finest scale. Keypoints would inherit the guess's fine detail, and favour settings like it.
 _GUESS_SIGMA = 2.0
 _FEWEST_KEYPOINTS = 20

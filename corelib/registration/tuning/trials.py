@@ -1,5 +1,6 @@
 """The trials of a search, and its winner."""
 
+import logging
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,8 @@ from corelib.registration.tuning.trying import Outcome, TrialRunner
 from corelib.settings.flow import FlowParameters, overridden
 from corelib.tuning.proposing import Params
 
+_log = logging.getLogger(__name__)
+
 
 class Trials:
     """The trials so far. The first is the untuned setting, registered in full."""
@@ -28,6 +31,7 @@ class Trials:
         self._planned, self._strict = planned, strict
         self._params: list[dict[str, Any]] = []
         self._outcomes: list[Outcome] = []
+        self._exact: dict[int, Doubles] = {}
         self._least_mm = np.inf
 
     def add(self, params: Params, progress: Progress) -> None:
@@ -37,17 +41,18 @@ class Trials:
             best = f"; best {self._least_mm:.3f} mm" if np.isfinite(self._least_mm) else ""
             progress((done + fraction) / self._planned, f"Trial {done + 1} of {self._planned}{best}")
 
+        self._params.append({name: getattr(parameters, name) for name in params})
         outcome = stored = self._checkpoint.get(params)
         if not done:
-            full, self.untuned_field = self._runner.in_full(parameters, report)
+            full, self.untuned_field = self._in_full(0, report)
             outcome = stored or full
         outcome = outcome or self._runner.quickly(parameters, report)
         if not stored:
             self._checkpoint.add(params, outcome)
-        self._params.append({name: getattr(parameters, name) for name in params})
         self._outcomes.append(outcome)
-        if not self._excess(outcome):
-            self._least_mm = min(self._least_mm, outcome.errors_mm.mean())
+        if not self._excess(outcome) and outcome.errors_mm.mean() < self._least_mm:
+            self._least_mm = outcome.errors_mm.mean()
+            _log.info("Trial %d of %d: best so far %.3f mm", done + 1, self._planned, self._least_mm)
         report(1)
 
     def latest_cost(self, points: np.typing.NDArray[np.bool_]) -> float:
@@ -58,10 +63,15 @@ class Trials:
         """A trial only estimates the folding, so the winner must still win once it is registered in full."""
         latest = 0, self.untuned_field
         while (best := choosing.winner(self.errors(), self.excess(), cautious=cautious)) not in (0, latest[0]):
-            parameters = overridden(self._untuned, self._params[best])
-            full, field = self._runner.in_full(parameters, lambda *_: progress(0, "Checking the best setting"))
+            full, field = self._in_full(best, lambda *_: progress(0, "Checking the best setting"))
             self._outcomes[best], latest = replace(self._outcomes[best], folded=full.folded), (best, field)
         return latest if best else (0, self.untuned_field)
+
+    def exact_errors(self, choices: np.typing.NDArray[np.intp], progress: Progress) -> Doubles:
+        """Each point's error under its own choice of trial, without the trials' shortcuts."""
+        for row in set(choices.tolist()) - self._exact.keys():
+            self._in_full(row, lambda *_: progress(1, "Scoring the unseen landmarks"))
+        return np.array([self._exact[row][point] for point, row in enumerate(choices.tolist())])
 
     def errors(self) -> Doubles:
         return np.array([outcome.errors_mm for outcome in self._outcomes])
@@ -80,6 +90,11 @@ class Trials:
             )
             for params, outcome in zip(self._params, self._outcomes, strict=True)
         )
+
+    def _in_full(self, row: int, progress: Progress) -> tuple[Outcome, DisplacementField]:
+        outcome, field = self._runner.in_full(overridden(self._untuned, self._params[row]), progress)
+        self._exact[row] = outcome.errors_mm
+        return outcome, field
 
     def _excess(self, outcome: Outcome) -> int:
         """Without a mask from the user, a setting may fold as much as the untuned one does."""

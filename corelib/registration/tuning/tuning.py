@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from corelib.geometry import Landmarks, Volume
 from corelib.progress import Progress, portion, silent
 from corelib.quality.landmark_error import LandmarkPairs, pair_landmarks
 from corelib.registration.requirements import check_grids, check_volumes
-from corelib.registration.tuning.case import Case, lung_case, lung_masks, whole_case
+from corelib.registration.tuning.case import Case, landmarks_in, lung_case, lung_masks, whole_case
 from corelib.registration.tuning.checkpoint import Checkpoint, fingerprint
 from corelib.registration.tuning.results import Tuning
 from corelib.registration.tuning.searching import tune_case
@@ -63,13 +63,13 @@ def tune(
         if not (isinstance(fixed_landmarks, Landmarks) and isinstance(moving_landmarks, Landmarks)):
             raise ChronoRegError("fixed_landmarks and moving_landmarks must both be corelib.Landmarks.")
         landmarks = pair_landmarks(fixed_landmarks, moving_landmarks, fixed.grid, moving.grid)
-        if landmarks.outside:
+        if landmarks.outside and not lung:
             _log.warning("%d landmark pairs lie outside an image, and are left out.", len(landmarks.outside))
 
     task, report = Task(settings, tuning, fixed, moving, fixed_mask, moving_mask, landmarks), progress or silent
     stored = task.checkpoint(None if checkpoint is None else checked_path(checkpoint), lung)
     (case,) = task.cases([lung], portion(report, 0, 0.02))
-    return tune_case(case, settings.flow, tuning, stored, portion(report, 0.02, 1))
+    return tune_case(case, settings.flow, tuning, stored, portion(report, 0.02, 1))[0]
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Task:
             "init": self.settings.init,
             "lung": lung,
             **vars(self.tuning),
-            "vary": {name: asdict(values) for name, values in self.tuning.space(untuned).items()},
+            "vary": self.tuning.space_record(untuned),
         }
         return Checkpoint(path, identity, overwrite=overwrite)
 
@@ -117,4 +117,12 @@ class Task:
                 if self.tuning.objective == "landmarks":
                     raise ChronoRegError(f"No landmark lies in the {lung} lung. Add some, or tune it on keypoints.")
                 _log.warning("No landmark lies in the %s lung, so it is tuned on keypoints.", lung)
+        if self.landmarks and any(lungs):
+            given = len(self.landmarks.labels) + len(self.landmarks.outside)
+            if stray := given - sum(
+                len(own.labels) for side in masks if (own := landmarks_in(self.landmarks, masks, side))
+            ):
+                _log.warning(
+                    "%d of %d landmark pairs lie in neither lung or outside an image, and are left out.", stray, given
+                )
         return cases

@@ -1,0 +1,45 @@
+"""The arguments that several commands share."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from corelib.settings.declaring import declaration
+from corelib.settings.inputs import PairInputs
+from corelib.settings.registration import RegistrationSettings
+
+
+def declared(settings: type, name: str) -> Any:
+    """An option with a setting's own help and choices."""
+    metadata = declaration(settings, name).metadata
+    return typer.Option(help=metadata["help"], metavar="|".join(metadata.get("choices", ["NUMBER"])))
+
+
+Fixed = Annotated[Path, typer.Argument(help="The image that stays: a file or a DICOM folder.", metavar="FIXED")]
+Moving = Annotated[Path, typer.Argument(help="The image that is warped onto it.", metavar="MOVING")]
+Out = Annotated[Path, typer.Option(help="The folder for the result.", metavar="DIR")]
+Preset = Annotated[str, declared(RegistrationSettings, "preset")]
+Params = Annotated[
+    Path | None, typer.Option(help="Values that replace the preset's, as in a result's params.json.", metavar="FILE")
+]
+Init = Annotated[str, declared(RegistrationSettings, "init")]
+Device = Annotated[str, declared(RegistrationSettings, "device")]
+Coordinates = Annotated[str | None, declared(PairInputs, "landmark_coordinates")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a finished result in that folder.")]
+Series = Annotated[str | None, typer.Option(help="Which of several DICOM series to read.", metavar="NUMBER|UID")]
+Mask = Annotated[Path | None, typer.Option(help="Match only where this image is positive.", metavar="FILE")]
+RawSize = Annotated[tuple[int, int, int] | None, typer.Option(help="The voxel counts of raw volumes.", metavar="X Y Z")]
+RawSpacing = Annotated[
+    tuple[float, float, float] | None, typer.Option(help="The voxel size of raw volumes, in mm.", metavar="X Y Z")
+]
+
+
+def registration_settings(preset: str, params: Path | None, init: str, device: str) -> RegistrationSettings:
+    settings = RegistrationSettings(preset=preset, init=init, device=device)
+    if not params:
+        return settings
+    from corelib.io.records import read_params
+
+    return replace(settings, params=read_params(params, preset))

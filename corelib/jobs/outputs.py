@@ -1,0 +1,22 @@
+"""The files that each task writes."""
+
+from corelib.io.fields import FIELD_FILE, LUNGS_TASK, RESULT_FILE
+from corelib.settings.tuning import LUNGS
+
+REPORT_FILE = "report.html"
+WARPED_FILE = "warped.nrrd"
+JACOBIAN_FILE = "jacobian.nrrd"
+PARAMS_FILE = "params.json"
+ERRORS_FILE = "landmark_errors.csv"
+TRIALS_FILE = "trials.csv"
+LUNG_FILE = "lung.nrrd"
+
+_REGISTRATION = (FIELD_FILE, WARPED_FILE, JACOBIAN_FILE, PARAMS_FILE, ERRORS_FILE, REPORT_FILE, RESULT_FILE)
+_ONE_LUNG = (LUNG_FILE, TRIALS_FILE, *_REGISTRATION)
+
+OUTPUTS = {
+    "register": _REGISTRATION,
+    "tune": (TRIALS_FILE, *_REGISTRATION),
+    LUNGS_TASK: (*(f"{lung}/{name}" for lung in LUNGS for name in _ONE_LUNG), REPORT_FILE, RESULT_FILE),
+}
+"""By the `task` of result.json, which comes last."""

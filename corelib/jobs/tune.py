@@ -1,0 +1,98 @@
+"""Tune the registration of two files, and write the result folder."""
+
+import logging
+import time
+from pathlib import Path
+from typing import Any
+
+from corelib.files import naming
+from corelib.io import write_volume
+from corelib.io.fields import LUNGS_TASK
+from corelib.jobs.outputs import LUNG_FILE
+from corelib.jobs.pair import input_paths, load_pair
+from corelib.jobs.registration_files import asked_for, described, write_summaries
+from corelib.jobs.result_folder import check_result_folder, filling
+from corelib.jobs.tuning_files import tuning_summary, write_tuning
+from corelib.jobs.warning_log import collecting_warnings
+from corelib.kernels import select_kernels
+from corelib.progress import Progress, portion, silent
+from corelib.registration.assessing import assess
+from corelib.registration.tuning.searching import tune_case
+from corelib.registration.tuning.tuning import Task
+from corelib.reports.tuning import lungs_report
+from corelib.settings.inputs import PairInputs
+from corelib.settings.registration import RegistrationSettings
+from corelib.settings.tuning import LUNGS, TuningSettings
+
+_log = logging.getLogger(__name__)
+
+
+def tune_files(
+    inputs: PairInputs,
+    settings: RegistrationSettings,
+    tuning: TuningSettings,
+    out: Path,
+    *,
+    separate_lungs: bool = False,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> dict[str, Any]:
+    """Returns the content of result.json. Until that is written, `out` holds checkpoints to resume from."""
+    began, name = time.perf_counter(), LUNGS_TASK if separate_lungs else "tune"
+    lungs, space = LUNGS if separate_lungs else (None,), tuning.space_record(settings.flow)
+    check_result_folder(out, name, input_paths(inputs), overwrite=overwrite)
+    if settings.device == "cuda":
+        # Fail before the images are read.
+        select_kernels(settings.device)
+    paths = [out / (f"checkpoint-{lung}.jsonl" if lung else "checkpoint.jsonl") for lung in lungs]
+    with collecting_warnings() as common:
+        progress(0, "Reading")
+        pair = load_pair(inputs)
+        fixed, moving = pair.fixed, pair.moving
+        task = Task(settings, tuning, fixed.volume, moving.volume, fixed.stored_mask, moving.mask, pair.landmarks)
+        checkpoints = [task.checkpoint(*own, overwrite=overwrite) for own in zip(paths, lungs, strict=True)]
+        cases = task.cases(lungs, portion(progress, 0.01, 0.03))
+    asked = asked_for("tune", pair, settings)
+    asked["settings"] |= {**vars(tuning), "vary": space}
+
+    finished, share = [], 0.92 / len(lungs)
+    for number, (lung, case, checkpoint) in enumerate(zip(lungs, cases, checkpoints, strict=True)):
+        if lung:
+            _log.info("The %s lung:", lung)
+        with collecting_warnings() as own:
+            searching = portion(progress, 0.03 + number * share, 0.03 + (number + 1) * share)
+            result, untuned = tune_case(case, settings.flow, tuning, checkpoint, searching)
+            mask = case.region if lung else fixed.mask
+            assessment = assess(result.field, case.fixed, case.moving, mask, case.landmarks)
+            record = described(asked, result, case.moving, assessment)
+        record |= {"lung": lung, "tuning": tuning_summary(result), "warnings": common + own}
+        if case.landmarks:
+            record["landmarks"]["tuned_on"] = result.objective == "landmarks"
+        finished.append((record, result, untuned, case, assessment))
+
+    with filling(out, name) as draft:
+        progress(0.95, "Writing the result")
+        for lung, case, parts in zip(lungs, cases, finished, strict=True):
+            write_tuning(draft / (lung or ""), *parts, began)
+            if lung and case.region:
+                write_volume(case.region, draft / lung / LUNG_FILE)
+        if separate_lungs:
+            record = _overview(asked, [record for record, *_ in finished], common)
+            write_summaries(draft, record, lungs_report(record), time.perf_counter() - began)
+        progress(1, "Finished")
+    for path in paths:
+        with naming(path, "written"):
+            path.unlink(missing_ok=True)
+    return record
+
+
+def _overview(asked: dict[str, Any], records: list[dict[str, Any]], common: list[str]) -> dict[str, Any]:
+    own = [f"{record['lung'].title()} lung: {text}" for record in records for text in record["warnings"][len(common) :]]
+    return {
+        **asked,
+        "task": LUNGS_TASK,
+        "device": records[0]["device"],
+        "seconds": {"tune": sum(record["seconds"]["tune"] for record in records)},
+        "lungs": {record["lung"]: record["tuning"] for record in records},
+        "warnings": common + own,
+    }

@@ -1,0 +1,37 @@
+"""The reports of tuning: one for each search, and an overview of two lungs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from corelib.geometry import DisplacementField, Volume
+from corelib.registration import Tuning
+from corelib.registration.assessing import Assessment
+from corelib.reports import tuning_figures
+from corelib.reports.figures import data_uri
+from corelib.reports.pages import page
+from corelib.reports.registration import image_names, registration_content
+
+
+def tuning_report(
+    record: Mapping[str, Any],
+    result: Tuning,
+    untuned: DisplacementField,
+    fixed: Volume,
+    moving: Volume,
+    assessment: Assessment,
+) -> str:
+    """`record` is the content of result.json."""
+    changed = result.best is not result.trials[0]
+    content = registration_content(record, result.field, fixed, moving, assessment, untuned if changed else None)
+    drawn = {
+        "convergence": tuning_figures.convergence_figure(result),
+        "surface": tuning_figures.surface_figure(result),
+    }
+    if result.error:
+        drawn["gain"] = tuning_figures.gain_figure(result.error)
+    content["pictures"] |= {name: data_uri(figure) for name, figure in drawn.items()}
+    return page("tuning.html", **content)
+
+
+def lungs_report(record: Mapping[str, Any]) -> str:
+    return page("lungs.html", result=record, names=image_names(record))
