@@ -43,4 +43,4 @@ def test_a_focused_flow_is_nearly_the_whole_one_at_its_points(preset, hasty, lim
         optical_flow(pair.kernels, pair.scans, PRESETS[preset], shortcuts, silent)
         for shortcuts in (Shortcuts(focus_mm=points, rough=True, hasty=hasty), Shortcuts())
     ]
-    assert 0 < mean_distance(*(flow.to_moving(pair.kernels, points) for flow in flows)) < limit_mm
+    assert 0 < mean_distance(*(flow.to_moving(pair.kernels, points, grid) for flow in flows)) < limit_mm

@@ -24,14 +24,17 @@ class Flow:
     degree: int
     start: Doubles
 
-    def to_moving(self, kernels: Kernels, points_mm: Doubles) -> Doubles:
-        """Where points of the fixed image lie in the moving one, without the dense field."""
-        indices = self.nodes.to_index(points_mm).T[::-1]
+    def to_moving(self, kernels: Kernels, points_mm: Doubles, grid: Grid) -> Doubles:
+        """Where the dense field on `grid` would take the points. Only the voxels round each are computed."""
+        places = grid.to_index(points_mm).clip(0, np.array(grid.shape[::-1]) - 1)
+        corners = np.floor(places) + np.indices((2, 2, 2)).reshape(3, 8, 1).transpose(1, 2, 0)
+        weights = (1 - abs(corners - places)).prod(axis=-1)
+        indices = np.moveaxis(self.nodes.to_index(grid.to_world(corners)), -1, 0)[::-1]
         vectors = [
             ndimage.map_coordinates(component, indices, np.float64, order=self.degree, mode="nearest", prefilter=False)
             for component in kernels.download(self.vectors)
         ]
-        return apply_affine(self.start, points_mm + np.transpose(vectors) @ self.nodes.direction.T)
+        return apply_affine(self.start, points_mm + (weights * vectors).sum(axis=1).T @ self.nodes.direction.T)
 
     def displacements(self, kernels: Kernels, grid: Grid) -> Stack:
         """World displacements on a grid parallel to the nodes, with the start included."""

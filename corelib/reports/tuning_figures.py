@@ -58,9 +58,9 @@ def surface_figure(result: Tuning) -> Figure:
         values, spread = np.minimum(errors[shown], top), np.linalg.matrix_rank(places[shown] - places[0]) == 2
         # With more parameters, neighbouring points differ in unseen ways, and there is no surface between them.
         if len(others) == 1 and spread:
-            axes.tripcolor(x[shown], y[shown], values, shading="gouraud", cmap=_COLOURS, norm=scale, alpha=0.6)
+            axes.tripcolor(x[shown], y[shown], values, shading="gouraud", cmap=_COLOURS, norm=scale)
         size = np.clip(3000 / len(shown), 8, 60)
-        axes.scatter(x[shown], y[shown], size, values, cmap=_COLOURS, norm=scale, edgecolors="0.2", linewidths=0.4)
+        axes.scatter(x[shown], y[shown], size, values, cmap=_COLOURS, norm=scale, edgecolors="0.5", linewidths=0.6)
         if len(folding := shown[~allowed[shown]]):
             axes.scatter(x[folding], y[folding], size / 2, "red", marker="x", linewidths=0.9, label="Folds")
         axes.scatter(x[0], y[0], 190, "none", marker="s", edgecolors="darkorange", linewidths=2, label="Untuned")
@@ -106,7 +106,7 @@ def _errors(result: Tuning) -> tuple[Doubles, np.typing.NDArray[np.bool_]]:
 def _ceiling(result: Tuning) -> float:
     """The worst trials would flatten all that matters."""
     errors = _errors(result)[0]
-    usual = np.quantile(errors[np.isfinite(errors)], 0.9, method="higher")
+    usual = np.quantile(errors[np.isfinite(errors)], 0.8, method="higher")
     return float(max(usual, errors[0], result.best.error_mm, errors.min() + 1e-3))
 
 
@@ -121,6 +121,8 @@ def _places(axes: Axes, axis: str, result: Tuning, name: str) -> np.ndarray:
     distinct, ranks = np.unique(values, return_inverse=True)
     if len(distinct) > _MOST_LISTED_VALUES:
         return values
-    line.set_ticks(range(len(distinct)), [f"{value:.3g}" for value in distinct], fontsize=8)
+    line.set_ticks(
+        range(len(distinct)), [f"{value:.3g}" for value in distinct], fontsize=8, rotation=90 * (axis == "x")
+    )
     axes.margins(0.09)
     return ranks

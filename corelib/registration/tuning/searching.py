@@ -100,8 +100,8 @@ def _remark(trials: tuple[TuningTrial, ...], best: int, *, on_keypoints: bool) -
         _log.warning("The untuned setting has a smaller error, but cannot win: it folds in the mask.")
     elif trials[best].folded:
         _log.warning(
-            "The best setting folds in %d voxels, and the untuned one in %d. A fixed mask rules out settings that fold "
-            "in it.", trials[best].folded, trials[0].folded,
+            "Where it counts, the best setting folds in %d voxels and the untuned one in %d. A fixed mask rules out "
+            "settings that fold in it.", trials[best].folded, trials[0].folded,
         )  # fmt: skip
     if on_keypoints and not best:
         _log.info("No setting was clearly better than the untuned one, so that is kept.")

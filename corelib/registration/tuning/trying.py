@@ -47,7 +47,8 @@ class TrialRunner:
     def quickly(self, parameters: FlowParameters, progress: Progress) -> Outcome:
         began = time.perf_counter()
         flow = optical_flow(self._kernels, self._case.pair.scans, parameters, self._shortcuts, progress)
-        errors = self._targets.errors_mm(flow.to_moving(self._kernels, self._targets.fixed_mm))
+        mapped = flow.to_moving(self._kernels, self._targets.fixed_mm, self._case.pair.scans.fixed.grid)
+        errors = self._targets.errors_mm(mapped)
         if not np.isfinite(errors).all():
             return Outcome(np.full_like(errors, np.inf), 0, time.perf_counter() - began)
         return Outcome(errors, self._folded(flow), time.perf_counter() - began)
