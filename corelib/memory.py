@@ -1,8 +1,7 @@
 """Refusing work that cannot fit in memory, before it starts."""
 
+import sys
 from pathlib import Path
-
-import psutil
 
 from corelib.errors import ChronoRegError
 
@@ -10,6 +9,11 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def free_host_bytes() -> int:
+    try:
+        import psutil
+    except ImportError:
+        # Slicer has no psutil when jobs run elsewhere, and then only reads their results.
+        return sys.maxsize
     free = psutil.virtual_memory().available
     # psutil sees the whole machine, also from inside a container.
     if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():

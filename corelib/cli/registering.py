@@ -1,12 +1,12 @@
 """`chronoreg register` and `chronoreg demo`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from corelib.cli import options
-from corelib.cli.terminal import running
+from corelib.cli.terminal import running, summarise
 from corelib.settings.inputs import ImageFiles, PairInputs
 from corelib.settings.registration import RegistrationSettings
 
@@ -45,7 +45,7 @@ def register(
         from corelib.jobs.register import register_files
 
         record = register_files(inputs, settings, out, overwrite=overwrite, progress=progress)
-    _summarise(record, out)
+    summarise(record, out)
 
 
 def demo(
@@ -59,17 +59,4 @@ def demo(
         from corelib.jobs.demo import run_demo
 
         record = run_demo(settings, out, overwrite=overwrite, progress=progress)
-    _summarise(record, out)
-
-
-def _summarise(record: dict[str, Any], out: Path) -> None:
-    from corelib.jobs.outputs import REPORT_FILE
-
-    typer.echo(f"Registered in {record['seconds']['register']:.2f} s on {record['device']}; start: {record['init']}.")
-    if error := record.get("tre_mm"):
-        typer.echo(
-            f"Landmark error: {error['mean']:.2f} mm mean, {error['max']:.2f} mm largest, {error['before']:.2f} mm "
-            f"before ({record['landmarks']['used']} pairs)."
-        )
-    typer.echo(f"Folded voxels: {record['jacobian']['folded_voxels']:,}.")
-    typer.echo(f"Report: {out / REPORT_FILE}")
+    summarise(record, out)

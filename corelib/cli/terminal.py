@@ -4,10 +4,12 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import typer
 
-from corelib.errors import ChronoRegError
+from corelib.errors import ChronoRegError, out_of_memory
+from corelib.jobs.summaries import Record, summary_lines
 from corelib.progress import Progress
 
 _USER_ERROR = 2
@@ -41,11 +43,16 @@ def running(after_interrupt: str = "The result is not finished.") -> Iterator[Pr
             task = bar.add_task("Starting", total=1)
             yield lambda fraction, activity: bar.update(task, completed=fraction, description=activity)
     except (ChronoRegError, MemoryError) as error:
-        remedy = "" if isinstance(error, ChronoRegError) else "The memory ran out. Crop or resample the images. "
-        typer.echo(f"Error: {remedy}{error}", err=True)
+        typer.echo(f"Error: {out_of_memory(error) if isinstance(error, MemoryError) else error}", err=True)
         raise typer.Exit(_USER_ERROR) from error
     except KeyboardInterrupt as interrupt:
         typer.echo(f"Stopped. {after_interrupt}", err=True)
         raise typer.Exit(_INTERRUPTED) from interrupt
     finally:
         logger.removeHandler(handler)
+
+
+def summarise(record: Record, out: Path) -> None:
+    from corelib.jobs.outputs import REPORT_FILE
+
+    typer.echo("\n".join([*summary_lines(record), f"Report: {out / REPORT_FILE}"]))

@@ -1,16 +1,15 @@
 """`chronoreg tune`."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from corelib.cli import options
-from corelib.cli.terminal import running
+from corelib.cli.terminal import running, summarise
 from corelib.settings.inputs import ImageFiles, PairInputs
 from corelib.settings.registration import RegistrationSettings
-from corelib.settings.tuning import TuningSettings, parse_vary
+from corelib.settings.tuning import LUNGS, TuningSettings, parse_vary
 
 Points = Annotated[Path | None, typer.Option(help="Points in that image, to tune on.", metavar="FILE")]
 Vary = Annotated[
@@ -64,33 +63,8 @@ def tune(
         )
         tuning = TuningSettings(search, evaluations, seed, objective, parse_vary(vary or ()))
         settings = options.registration_settings(preset, params, init, device)
-        from corelib.jobs.outputs import REPORT_FILE
         from corelib.jobs.tune import tune_files
 
-        record = tune_files(
-            inputs, settings, tuning, out, separate_lungs=separate_lungs, overwrite=overwrite, progress=progress
-        )
-    typer.echo(f"Tuned in {record['seconds']['tune']:.0f} s on {record['device']}.")
-    for lung, summary in record["lungs"].items() if separate_lungs else [("", record["tuning"])]:
-        for line in _lines(summary):
-            typer.echo(f"{lung.title()} lung: {line}" if lung else line)
-    typer.echo(f"Report: {out / REPORT_FILE}")
-
-
-def _lines(tuning: dict[str, Any]) -> Iterator[str]:
-    best = tuning["best"]
-    values = ", ".join(f"{name} {value:.4g}" for name, value in best["params"].items())
-    yield f"Trial {best['trial']} of {tuning['trials']} was chosen: {values}."
-    if tuning["held_out_mm"]:
-        untuned = f"untuned {tuning['untuned_mm']['mean']:.2f} mm"
-        yield f"Error at unseen landmarks: {_mm(tuning['held_out_mm'])}; {untuned}; gain {_mm(tuning['gain_mm'])}."
-    else:
-        yield (
-            f"Error at the {tuning['points']} {tuning['objective']} that it was tuned on: {best['error_mm']:.2f} mm, "
-            f"which is optimistic; untuned {tuning['untuned']['error_mm']:.2f} mm."
-        )
-
-
-def _mm(summary: dict[str, Any]) -> str:
-    interval = " (95 %: {:.2f} to {:.2f})".format(*summary["interval"]) if summary["interval"] else ""
-    return f"{summary['mean']:.2f} mm{interval}"
+        lungs = LUNGS if separate_lungs else [None]
+        record = tune_files(inputs, settings, tuning, out, lungs=lungs, overwrite=overwrite, progress=progress)
+    summarise(record, out)

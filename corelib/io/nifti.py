@@ -1,15 +1,15 @@
-"""NIfTI, through nibabel: SimpleITK turns NaN into 0, and can mix up x.nii with x.nii.gz."""
+"""NIfTI, through nibabel: SimpleITK turns NaN into 0, and can mix up x.nii with x.nii.gz.
+
+Slicer does not come with nibabel, and must read the other formats without it.
+"""
 
 import logging
 import math
 import zlib
 from pathlib import Path
+from typing import Any
 
-import nibabel
 import numpy as np
-from nibabel.filebasedimages import ImageFileError
-from nibabel.spatialimages import HeaderDataError
-from nibabel.wrapstruct import WrapStructError
 
 from corelib.errors import ChronoRegError
 from corelib.geometry import Grid, Volume
@@ -21,15 +21,20 @@ SUFFIXES = (".nii", ".nii.gz")
 
 _RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _MM_PER_UNIT_CODE = {1: 1000.0, 3: 0.001}
-_UNREADABLE = (ImageFileError, HeaderDataError, WrapStructError, EOFError, OverflowError, ValueError, zlib.error)
+_UNREADABLE = (EOFError, OverflowError, ValueError, zlib.error)
 
 _log = logging.getLogger(__name__)
 
 
 def read_nifti(path: Path) -> Volume:
+    import nibabel
+    from nibabel.filebasedimages import ImageFileError
+    from nibabel.spatialimages import HeaderDataError
+    from nibabel.wrapstruct import WrapStructError
+
     try:
         image = nibabel.load(path, mmap=False)
-    except _UNREADABLE as error:
+    except (ImageFileError, HeaderDataError, WrapStructError, *_UNREADABLE) as error:
         raise damaged("it has no valid NIfTI header") from error
     if not isinstance(image, nibabel.Nifti1Pair):
         raise ChronoRegError("This is not a NIfTI image, so its orientation is unknown. Convert it to NIfTI or NRRD.")
@@ -48,6 +53,8 @@ def read_nifti(path: Path) -> Volume:
 
 
 def write_nifti(volume: Volume, path: Path) -> None:
+    import nibabel
+
     to_ras = _RAS_TO_LPS @ affine_in_3d(volume.grid.index_to_world)
     image = nibabel.Nifti1Image(volume.array.T, to_ras, dtype=volume.array.dtype)
     image.set_sform(to_ras, "scanner")
@@ -56,7 +63,7 @@ def write_nifti(volume: Volume, path: Path) -> None:
     image.to_filename(path)
 
 
-def _grid(path: Path, header: nibabel.Nifti1Header, shape: tuple[int, ...]) -> Grid:
+def _grid(path: Path, header: Any, shape: tuple[int, ...]) -> Grid:
     unit_mm = _MM_PER_UNIT_CODE.get(int(header["xyzt_units"]) & 7, 1.0)
 
     def from_ras(matrix: Doubles) -> Grid:

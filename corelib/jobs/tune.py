@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from corelib.registration.tuning.tuning import Task
 from corelib.reports.tuning import lungs_report
 from corelib.settings.inputs import PairInputs
 from corelib.settings.registration import RegistrationSettings
-from corelib.settings.tuning import LUNGS, TuningSettings
+from corelib.settings.tuning import TuningSettings
 
 _log = logging.getLogger(__name__)
 
@@ -33,13 +34,16 @@ def tune_files(
     tuning: TuningSettings,
     out: Path,
     *,
-    separate_lungs: bool = False,
+    lungs: Sequence[str | None] = (None,),
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> dict[str, Any]:
-    """Returns the content of result.json. Until that is written, `out` holds checkpoints to resume from."""
-    began, name = time.perf_counter(), LUNGS_TASK if separate_lungs else "tune"
-    lungs, space = LUNGS if separate_lungs else (None,), tuning.space_record(settings.flow)
+    """Returns the content of result.json. Until that is written, `out` holds checkpoints to resume from.
+
+    A lung of None is the whole image. Each of several lungs gets a folder of its own.
+    """
+    began, separate_lungs = time.perf_counter(), len(lungs) > 1
+    name, space = LUNGS_TASK if separate_lungs else "tune", tuning.space_record(settings.flow)
     check_result_folder(out, name, input_paths(inputs), overwrite=overwrite)
     if settings.device == "cuda":
         # Fail before the images are read.
@@ -73,9 +77,10 @@ def tune_files(
     with filling(out, name) as draft:
         progress(0.95, "Writing the result")
         for lung, case, parts in zip(lungs, cases, finished, strict=True):
-            write_tuning(draft / (lung or ""), *parts, began)
-            if lung and case.region:
-                write_volume(case.region, draft / lung / LUNG_FILE)
+            folder = draft / str(lung) if separate_lungs else draft
+            write_tuning(folder, *parts, began)
+            if separate_lungs and case.region:
+                write_volume(case.region, folder / LUNG_FILE)
         if separate_lungs:
             record = _overview(asked, [record for record, *_ in finished], common)
             write_summaries(draft, record, lungs_report(record), time.perf_counter() - began)

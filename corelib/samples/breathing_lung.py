@@ -45,7 +45,7 @@ def breathing_pair(
     sources = np.moveaxis(grid.to_index(points + vectors), -1, 0)[::-1]
     exhale = ndimage.map_coordinates(chest.hounsfield, sources, order=3, mode="nearest")
     lungs = ndimage.map_coordinates(chest.lungs, sources, order=1, mode="nearest")
-    denser = np.minimum(AIR_HU + (exhale - AIR_HU) * motion.jacobian().array, np.maximum(exhale, 40))
+    denser = np.minimum(AIR_HU + (exhale - AIR_HU) * _expansion(motion), np.maximum(exhale, 40))
     exhale += lungs * (denser - exhale)
 
     deep = chest.branch_points_mm[lung_depth_mm(chest.branch_points_mm) > 4]
@@ -72,3 +72,10 @@ def _motion_mm(points_mm: Doubles, breath_mm: float) -> Doubles:
     within_ribs = special.expit((1 - np.hypot(x / 128, y / 82)) / 0.03) * special.expit((np.hypot(x, y - 66) - 24) / 3)
     descent = special.expit(-z / 35) * (1 + 0.15 * np.sin(x / 45) + 0.1 * y / 80)
     return breath_mm * np.stack([0.1 * x / 150, 0.2 * (y - 70) / 170, -within_ribs * descent], axis=-1)
+
+
+def _expansion(motion: DisplacementField) -> Doubles:
+    """The Jacobian without a kernel, so that Slicer can make the sample before Numba is installed."""
+    slopes = np.gradient(motion.vectors_mm, *motion.grid.spacing_mm[::-1].tolist(), axis=(0, 1, 2))
+    along_z, along_y, along_x = (slope + unit for slope, unit in zip(slopes, np.eye(3)[::-1], strict=True))
+    return (along_x * np.cross(along_y, along_z)).sum(axis=-1)

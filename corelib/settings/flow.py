@@ -78,3 +78,19 @@ def overridden(parameters: FlowParameters, overrides: Mapping[str, Any]) -> Flow
 def parameter_values(parameters: FlowParameters) -> dict[str, Any]:
     """Every value, resolved, in the form that `overridden` takes."""
     return {"method": parameters.method, **dataclasses.asdict(parameters)}
+
+
+def format_params(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in values.items())
+
+
+def parse_params(text: str) -> dict[str, Any]:
+    """Text such as "smoothness=1.2, warps=4"."""
+    values: dict[str, Any] = {}
+    for entry in filter(str.strip, text.lower().replace(";", ",").split(",")):
+        name, _, value = (part.strip() for part in entry.partition("="))
+        try:
+            values[name] = value if name == "method" else float(value)
+        except ValueError as error:
+            raise ChronoRegError(f"A parameter is NAME=NUMBER, with a decimal point, not {entry.strip()!r}.") from error
+    return values

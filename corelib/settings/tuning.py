@@ -71,6 +71,11 @@ class TuningSettings(SearchSettings):
         return {name: asdict(values) for name, values in self.space(untuned).items()}
 
 
+def check_lung(lung: str | None) -> None:
+    if lung is not None and lung not in LUNGS:
+        raise ChronoRegError(f"lung must be one of {', '.join(LUNGS)}, or None, not {lung!r}.")
+
+
 def parse_vary(entries: Sequence[str]) -> dict[str, Range | None]:
     """Entries such as "smoothness,iterations" and "smoothness=100:900:50"."""
     vary: dict[str, Range | None] = {}
@@ -82,6 +87,8 @@ def parse_vary(entries: Sequence[str]) -> dict[str, Range | None]:
         except ValueError:
             numbers = [0]
         if len(numbers) not in (0, 2, 3) or not name.isidentifier():
-            raise ChronoRegError(f"--vary takes NAME or NAME=LOW:HIGH[:STEP], with decimal points, not {entry!r}.")
+            raise ChronoRegError(
+                f"A parameter to vary is NAME or NAME=LOW:HIGH[:STEP], with decimal points, not {entry!r}."
+            )
         vary[name] = Range(*numbers[:2], step=numbers[2] if numbers[2:] else None) if numbers else None
     return vary

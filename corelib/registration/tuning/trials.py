@@ -53,6 +53,8 @@ class Trials:
         if not self._excess(outcome) and outcome.errors_mm.mean() < self._least_mm:
             self._least_mm = outcome.errors_mm.mean()
             _log.info("Trial %d of %d: best so far %.3f mm", done + 1, self._planned, self._least_mm)
+        point = {"trial": done + 1, "error_mm": outcome.errors_mm.mean(), "best_mm": self._least_mm}
+        _log.debug("%s", point, extra={"point": point})
         report(1)
 
     def latest_cost(self, points: np.typing.NDArray[np.bool_]) -> float:

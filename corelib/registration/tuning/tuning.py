@@ -18,7 +18,7 @@ from corelib.registration.tuning.results import Tuning
 from corelib.registration.tuning.searching import tune_case
 from corelib.settings.flow import parameter_values
 from corelib.settings.registration import RegistrationSettings
-from corelib.settings.tuning import LUNGS, TuningSettings, Vary
+from corelib.settings.tuning import TuningSettings, Vary, check_lung
 
 _log = logging.getLogger(__name__)
 
@@ -56,8 +56,7 @@ def tune(
     tuning = TuningSettings(search=search, evaluations=evaluations, seed=seed, objective=objective, vary=vary)
     check_volumes(fixed, moving, fixed_mask=fixed_mask, moving_mask=moving_mask)
     check_grids(fixed.grid, moving.grid)
-    if lung is not None and lung not in LUNGS:
-        raise ChronoRegError(f"lung must be one of {', '.join(LUNGS)}, or None, not {lung!r}.")
+    check_lung(lung)
     landmarks = None
     if fixed_landmarks is not None or moving_landmarks is not None:
         if not (isinstance(fixed_landmarks, Landmarks) and isinstance(moving_landmarks, Landmarks)):

@@ -1,0 +1,83 @@
+"""Bringing a result folder into the scene."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import slicer
+
+from corelib.io import read_field, read_volume
+from corelib.jobs import outputs
+from corelib.slicer_host.additions import Additions
+from corelib.slicer_host.tables import LivePlot, fill_table_node
+from corelib.slicer_host.transforms import fill_transform_node, to_world
+from corelib.slicer_host.volumes import fill_volume_node
+from OptFlowTunerLib.Result import OptFlowResult, storeResult
+
+_DIVERGING = "vtkMRMLColorTableNodeFileDivergingBlueRed.txt"
+_UTF8 = 106  # VTK_ENCODING_UTF_8
+
+
+class Delivery:
+    """It takes what it needs from the moving volume at once, because that may be changed or deleted meanwhile."""
+
+    def __init__(self, moving: Any, folder: Path, state: Callable[[], Any], *, temporary: bool) -> None:
+        self._name, self._toWorld, display = moving.GetName(), to_world(moving), moving.GetDisplayNode()
+        shown = display and display.IsA("vtkMRMLScalarVolumeDisplayNode") and display.GetWindow() > 0
+        self._window = (display.GetWindowLevelMin(), display.GetWindowLevelMax()) if shown else None
+        self._folder, self._state, self._temporary, self._additions = folder, state, temporary, Additions()
+        self.plot: LivePlot | None = None
+
+    def add_points(self, points: list[dict[str, float]]) -> None:
+        if not self.plot:
+            lines, dots = {"best_mm": "Best so far"}, {"error_mm": "Trials"}
+            self.plot = LivePlot(self._additions, f"{self._name} convergence", "trial", "Mean error (mm)", lines, dots)
+        self.plot.extend(points)
+
+    def deliver(self, record: dict[str, Any]) -> OptFlowResult:
+        transform = self._add("vtkMRMLGridTransformNode", "transform")
+        fill_transform_node(transform, read_field(self._folder), self._toWorld)
+        jacobian = self._volume(outputs.JACOBIAN_FILE, "Jacobian", (0.5, 1.5))
+        if slicer.mrmlScene.GetNodeByID(_DIVERGING):
+            jacobian.GetDisplayNode().SetAndObserveColorNodeID(_DIVERGING)
+        # As a node, the report is saved with the scene.
+        report = self._add("vtkMRMLTextNode", "report")
+        report.SetForceCreateStorageNode(report.CreateStorageNodeAlways)
+        report.SetText((self._folder / outputs.REPORT_FILE).read_text(encoding="utf-8"), _UTF8)
+        report.SetHideFromEditors(True)
+        result = OptFlowResult(
+            record=record,
+            transform=transform,
+            warped=self._volume(outputs.WARPED_FILE, "warped", self._window),
+            jacobian=jacobian,
+            landmarkErrors=self._table(outputs.ERRORS_FILE, "landmark errors"),
+            trials=self._table(outputs.TRIALS_FILE, "trials") if "tuning" in record else None,
+            convergence=self.plot and self.plot.chart,
+            report=report,
+        )
+        storeResult(self._state(), result)
+        if self._temporary:
+            shutil.rmtree(self._folder, ignore_errors=True)
+        return result
+
+    def withdraw(self) -> None:
+        self._additions.withdraw()
+
+    def _add(self, nodeClass: str, role: str) -> Any:
+        return self._additions.add(nodeClass, f"{self._name} {role}")
+
+    def _volume(self, file: str, role: str, window: tuple[float, float] | None) -> Any:
+        node = self._add("vtkMRMLScalarVolumeNode", role)
+        fill_volume_node(node, read_volume(self._folder / file))
+        if window:
+            node.GetDisplayNode().AutoWindowLevelOff()
+            node.GetDisplayNode().SetWindowLevelMinMax(*window)
+        return node
+
+    def _table(self, file: str, role: str) -> Any:
+        if not (self._folder / file).exists():
+            return None
+        node = self._add("vtkMRMLTableNode", role)
+        fill_table_node(node, self._folder / file, ["label"])
+        return node

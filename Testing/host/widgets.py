@@ -1,0 +1,94 @@
+"""Stand-ins for the widgets of Slicer and CTK, with only the members that the real ones have."""
+
+import slicer
+from PySide6 import QtCore, QtWidgets
+
+
+def _stored(kind, name, default):
+    return QtCore.Property(kind, lambda self: self.values.get(name, default), lambda self, to: self.store(name, to))
+
+
+class _StandIn(QtWidgets.QWidget):
+    def __init__(self, parent=None):
+        super().__init__(parent)
+        self.values = {}
+
+    def store(self, name, value):
+        self.values[name] = value
+
+    def _fill(self, child):
+        QtWidgets.QHBoxLayout(self).setContentsMargins(0, 0, 0, 0)
+        self.layout().addWidget(child)
+        return child
+
+
+class qMRMLWidget(_StandIn):
+    pass
+
+
+class ctkCollapsibleButton(_StandIn):
+    text = _stored(str, "text", "")
+    collapsed = _stored(bool, "collapsed", False)
+
+    def __init__(self, parent=None):
+        super().__init__(parent)
+        self.setContentsMargins(0, 22, 0, 0)
+        self._title = QtWidgets.QLabel(self, styleSheet="background: #d4d4d4; padding: 2px", minimumWidth=2000)
+
+    def store(self, name, value):
+        super().store(name, value)
+        self._title.setText(f"{'▸' if self.collapsed else '▾'} {self.text}")
+        self.setMaximumHeight(22 if self.collapsed else 10_000)
+
+
+class ctkPathLineEdit(_StandIn):
+    currentPathChanged = QtCore.Signal(str)
+    filters = _stored(int, "filters", 3)
+    currentPath = QtCore.Property(str, lambda self: self._edit.text(), lambda self, path: self._edit.setText(path))
+
+    def __init__(self, parent=None):
+        super().__init__(parent)
+        self._edit = self._fill(QtWidgets.QLineEdit())
+        self._edit.textChanged.connect(self.currentPathChanged)
+
+
+class qMRMLNodeComboBox(_StandIn):
+    """It follows a real scene. Without `noneEnabled` it takes the first node, as the real one does."""
+
+    currentNodeChanged = QtCore.Signal(object)
+    nodeTypes = _stored("QStringList", "nodeTypes", [])
+    noneEnabled = _stored(bool, "noneEnabled", False)
+    addEnabled = _stored(bool, "addEnabled", True)
+    removeEnabled = _stored(bool, "removeEnabled", True)
+    showChildNodeTypes = _stored(bool, "showChildNodeTypes", True)
+
+    def __init__(self, parent=None):
+        super().__init__(parent)
+        self._box, self._scene, self._current = self._fill(QtWidgets.QComboBox()), None, None
+
+    def setMRMLScene(self, scene):
+        self._scene = scene
+        for event in (scene.NodeAddedEvent, scene.NodeRemovedEvent):
+            scene.AddObserver(event, lambda *_: self.setCurrentNode(self._current))
+        self.setCurrentNode(None)
+
+    def currentNode(self):
+        return self._current
+
+    def setCurrentNode(self, node):
+        nodes = [*[None] * self.noneEnabled, *self._offered()] or [None]
+        node, before = node if node in nodes else nodes[0], self._current
+        self._current = node
+        self._box.clear()
+        self._box.addItem(node.GetName() if node else "None")
+        if node is not before:
+            self.currentNodeChanged.emit(node)
+
+    def _offered(self):
+        for kind in self.nodeTypes if self._scene else ():
+            for node in slicer.util.getNodesByClass(kind, self._scene):
+                if (self.showChildNodeTypes or node.GetClassName() == kind) and not node.GetHideFromEditors():
+                    yield node
+
+
+STAND_INS = (qMRMLWidget, ctkCollapsibleButton, ctkPathLineEdit, qMRMLNodeComboBox)

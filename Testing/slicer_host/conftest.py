@@ -1,0 +1,75 @@
+import sys
+from pathlib import Path
+
+import pytest
+import slicer
+
+from Testing.host import qt_adaptor
+from Testing.host.application import Application
+from Testing.scenes import interior_points, moved, rotation, swirl, textured
+
+ROOT = Path(__file__).parents[2]
+TURN, SHIFT = rotation(8, -5, 10), (150, 0, -60)
+
+
+@pytest.fixture(autouse=True)
+def app(tmp_path, monkeypatch):
+    """Exceptions in slots and in VTK's observers are only printed, so they are collected."""
+    monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: qt_adaptor.slot_errors.append(error))
+    (tmp_path / "Slicer temp").mkdir()
+    application = Application(tmp_path / "Slicer temp")
+    application.load(ROOT / "OptFlowTuner/OptFlowTuner.py")
+    yield application
+    slicer.mrmlScene.Clear()
+    errors, qt_adaptor.slot_errors[:] = qt_adaptor.slot_errors[:], []
+    if errors:
+        raise errors[0]
+
+
+@pytest.fixture
+def logic(app):
+    return sys.modules["OptFlowTuner"].OptFlowTunerLogic()
+
+
+def volume_node(volume, name="volume", kind="vtkMRMLScalarVolumeNode"):
+    from corelib.slicer_host.volumes import fill_volume_node
+
+    fill_volume_node(node := slicer.mrmlScene.AddNewNodeByClass(kind, name), volume)
+    return node
+
+
+def markups_node(points_lps, name="points"):
+    node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode", name)
+    slicer.util.updateMarkupsControlPointsFromArray(node, points_lps * (-1, -1, 1))
+    return node
+
+
+def world_points(node):
+    return slicer.util.arrayFromMarkupsControlPoints(node, world=True) * (-1, -1, 1)
+
+
+def scene_content():
+    """All but the singletons, which Slicer's own logics add when they like."""
+    nodes = slicer.util.getNodesByClass("vtkMRMLNode")
+    return {
+        node.GetID(): node.GetName() for node in nodes if not node.GetSingletonTag() and "Hierarchy" not in node.GetID()
+    }
+
+
+def save_and_reopen(path):
+    assert slicer.mrmlScene.WriteToMRB(str(path))
+    slicer.mrmlScene.Clear()
+    assert not slicer.util.getNodesByClass("vtkMRMLVolumeNode")
+    assert slicer.mrmlScene.ReadFromMRB(str(path), True)
+
+
+@pytest.fixture
+def nodes(awkward):
+    """An oblique, left-handed pair, far apart."""
+    points = interior_points(awkward.grid, 20)
+    return {
+        "fixed": volume_node(textured(awkward.grid, swirl), "Fixed"),
+        "moving": volume_node(moved(awkward, TURN, SHIFT), "Moving <b>ü"),
+        "fixedLandmarks": markups_node(points, "F"),
+        "movingLandmarks": markups_node(swirl(points) @ TURN.T + SHIFT, "M"),
+    }

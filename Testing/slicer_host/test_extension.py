@@ -1,0 +1,80 @@
+"""The extension as Slicer gets it, each time in a fresh interpreter."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import cmake
+import pytest
+
+from Testing.slicer_host.conftest import ROOT
+
+NOT_IN_SLICER = ("jinja2", "matplotlib", "nibabel", "numba", "psutil", "rich", "typer", "cupy", "torch")
+
+
+def in_slicer(folder, module, code, *, blocked=()):
+    """Only the test host is importable, not the checkout."""
+    shutil.copytree(ROOT / "Testing/host", folder / "Testing/host")
+    script = f"""
+import sys, pathlib
+sys.path[:] = [entry for entry in sys.path if pathlib.Path(entry).resolve() != pathlib.Path({str(ROOT)!r})]
+sys.modules.update(dict.fromkeys({blocked!r}))
+from Testing.host.application import Application
+app = Application(pathlib.Path.cwd())
+module = app.load(pathlib.Path({str(module)!r}))
+{code}
+"""
+    return subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True)
+
+
+def test_a_checkouts_panel_opens_with_none_of_our_dependencies(tmp_path):
+    blocked = (*NOT_IN_SLICER, "scipy", "SimpleITK", "pydicom")
+    code = "print(app.open('OptFlowTuner').ui.obstacleLabel.text, *app.samples)"
+    done = in_slicer(tmp_path, ROOT / "OptFlowTuner/OptFlowTuner.py", code, blocked=blocked)
+    assert done.stdout == "Choose the fixed and the moving volume. BreathingChest\n", done.stderr
+
+
+def test_another_corelib_is_reported(tmp_path):
+    (tmp_path / "corelib.py").touch()
+    assert "another package has the name" in in_slicer(tmp_path, ROOT / "OptFlowTuner/OptFlowTuner.py", "").stderr
+
+
+def test_cmake_installs_a_tree_that_passes_the_self_test(tmp_path):
+    program, build, prefix = Path(cmake.CMAKE_BIN_DIR) / "cmake", tmp_path / "build", tmp_path / "Slicer Extensions"
+    for arguments in (
+        ["-S", ROOT, "-B", build, f"-DSlicer_DIR={ROOT / 'Testing/host/cmake'}"],
+        ["--build", build],
+        ["--install", build, "--prefix", prefix],
+    ):
+        subprocess.run([program, *arguments], check=True, stdout=subprocess.DEVNULL)
+    modules = prefix / "lib/Slicer-5.12/qt-scripted-modules"
+
+    def files(folder):
+        return {file.relative_to(folder) for file in folder.rglob("*.*") if "__pycache__" not in file.parts}
+
+    sources = {"corelib" / file for file in files(ROOT / "corelib")} | files(ROOT / "OptFlowTuner")
+    assert files(modules) == sources - {Path("CMakeLists.txt")}
+    # Slicer's own process must do without the job's packages, as it does when jobs run elsewhere.
+    code = "app.open('OptFlowTuner').logic.python = sys.executable; module.OptFlowTunerTest().runTest()"
+    done = in_slicer(tmp_path, modules / "OptFlowTuner.py", code, blocked=NOT_IN_SLICER)
+    assert done.returncode == 0, done.stderr
+    assert list(modules.glob("corelib/jobs/__pycache__/tune.*"))
+
+
+@pytest.mark.parametrize("name", ["OptFlowTuner"])
+def test_slicer_finds_the_module_in_a_dropped_checkout(name):
+    assert [file.name for file in (ROOT / name).glob("*.py")] == [f"{name}.py"]
+    assert f"\nclass {name}(ScriptedLoadableModule):" in (ROOT / name / f"{name}.py").read_text()
+    assert not re.search(r"Qt::\w+::", (ROOT / name / f"Resources/UI/{name}.ui").read_text())
+    assert (ROOT / name / f"Resources/Icons/{name}.svg").is_file()
+
+
+def test_the_catalog_entry_agrees_with_the_build():
+    entry, build = json.loads((ROOT / "ChronoReg.json").read_text()), (ROOT / "CMakeLists.txt").read_text()
+    values = dict(re.findall(r'set\(EXTENSION_(\w+) "(.*)"\)', build))
+    assert entry["scm_url"] == values["HOMEPAGE"] + ".git"
+    assert (entry["build_dependencies"] or ["NA"]) == values["DEPENDS"].split()
+    assert all((ROOT / values[name].partition("/main/")[2]).is_file() for name in ("ICONURL", "SCREENSHOTURLS"))

@@ -1,0 +1,44 @@
+"""The folder through which a host and a job in another process talk. Either side may be any Python."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from corelib.errors import ChronoRegError
+from corelib.settings.inputs import ImageFiles, PairInputs
+from corelib.settings.registration import RegistrationSettings
+from corelib.settings.space import Choice, Range
+from corelib.settings.tuning import TuningSettings
+
+EVENTS_FILE = "events.jsonl"
+CANCEL_FILE = "cancel"
+_REQUEST_FILE = "request.json"
+_TYPES = {kind.__name__: kind for kind in (Choice, ImageFiles, PairInputs, Range, RegistrationSettings, TuningSettings)}
+
+
+def write_request(folder: Path, task: str, arguments: Mapping[str, Any]) -> None:
+    request = {"task": task, "host": os.getpid(), "arguments": arguments}
+    (folder / _REQUEST_FILE).write_text(json.dumps(request, default=_encoded), encoding="utf-8")
+
+
+def read_request(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / _REQUEST_FILE).read_text(encoding="utf-8"), object_hook=_decoded)
+
+
+def _encoded(value: Any) -> Any:
+    if isinstance(value, Path):
+        return {"$path": str(value.absolute())}
+    if dataclasses.is_dataclass(value):
+        return {"$type": type(value).__name__, **vars(value)}
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise ChronoRegError(f"{value!r} cannot be passed to a job.")
+
+
+def _decoded(content: dict[str, Any]) -> Any:
+    if "$path" in content:
+        return Path(content["$path"])
+    return _TYPES[content.pop("$type")](**content) if "$type" in content else content

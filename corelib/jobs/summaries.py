@@ -1,0 +1,42 @@
+"""A result in a few lines, for a terminal or a panel."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+Record = Mapping[str, Any]
+
+
+def summary_lines(record: Record) -> Iterator[str]:
+    """`record` is the content of result.json."""
+    if record["task"] == "register":
+        yield f"Registered in {record['seconds']['register']:.2f} s on {record['device']}; start: {record['init']}."
+        if error := record.get("tre_mm"):
+            yield (
+                f"Landmark error: {error['mean']:.2f} mm mean, {error['max']:.2f} mm largest, "
+                f"{error['before']:.2f} mm before ({record['landmarks']['used']} pairs)."
+            )
+    else:
+        yield f"Tuned in {record['seconds']['tune']:.0f} s on {record['device']}."
+        for lung, tuning in (record.get("lungs") or {record["lung"]: record["tuning"]}).items():
+            yield from (f"{lung.title()} lung: {line}" if lung else line for line in _tuning_lines(tuning))
+    if "jacobian" in record:
+        yield f"Folded voxels: {record['jacobian']['folded_voxels']:,}."
+
+
+def _tuning_lines(tuning: Record) -> Iterator[str]:
+    best = tuning["best"]
+    values = ", ".join(f"{name} {value:.4g}" for name, value in best["params"].items())
+    yield f"Trial {best['trial']} of {tuning['trials']} was chosen: {values}."
+    if tuning["held_out_mm"]:
+        untuned = f"untuned {tuning['untuned_mm']['mean']:.2f} mm"
+        yield f"Error at unseen landmarks: {_mm(tuning['held_out_mm'])}; {untuned}; gain {_mm(tuning['gain_mm'])}."
+    else:
+        yield (
+            f"Error at the {tuning['points']} {tuning['objective']} that it was tuned on: {best['error_mm']:.2f} mm, "
+            f"which is optimistic; untuned {tuning['untuned']['error_mm']:.2f} mm."
+        )
+
+
+def _mm(summary: Record) -> str:
+    interval = " (95 %: {:.2f} to {:.2f})".format(*summary["interval"]) if summary["interval"] else ""
+    return f"{summary['mean']:.2f} mm{interval}"

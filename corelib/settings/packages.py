@@ -1,0 +1,15 @@
+"""What a job needs. An extension has no package metadata to say so; a test holds this to pyproject.toml."""
+
+REQUIREMENTS = (
+    "jinja2>=3.1",
+    "matplotlib>=3.9",
+    "nibabel>=5.3",
+    "numba>=0.61",
+    "numpy>=2.0.2",
+    "psutil>=5.9",
+    "pydicom>=2.4.4",
+    "scipy>=1.13.1",
+    "simpleitk>=2.5.2",
+)
+CUPY = {12: "cupy-cuda12x[ctk]>=14", 13: "cupy-cuda13x[ctk]>=14"}
+"""By the driver's CUDA version."""

@@ -1,0 +1,22 @@
+"""Nodes that a job adds, so that they can be taken back."""
+
+from typing import Any
+
+import slicer
+
+
+class Additions:
+    def __init__(self) -> None:
+        self._nodes: list[Any] = []
+
+    def add(self, node_class: str, name: str) -> Any:
+        self._nodes.append(slicer.mrmlScene.AddNewNodeByClass(node_class, slicer.mrmlScene.GenerateUniqueName(name)))
+        return self._nodes[-1]
+
+    def withdraw(self) -> None:
+        while self._nodes:
+            node = self._nodes.pop()
+            displays = range(node.GetNumberOfDisplayNodes() if node.IsA("vtkMRMLDisplayableNode") else 0)
+            for part in (*(node.GetNthDisplayNode(number) for number in displays), node):
+                if part and slicer.mrmlScene.IsNodePresent(part):
+                    slicer.mrmlScene.RemoveNode(part)

@@ -1,0 +1,125 @@
+"""A running job, as a panel or the console holds it."""
+
+import shutil
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+import slicer
+
+from corelib.errors import ChronoRegError
+from corelib.slicer_host.installing import external_python
+from corelib.slicer_host.process import JobProcess
+
+Result = TypeVar("Result", covariant=True)
+
+
+class Delivery(Protocol[Result]):
+    """What a job does to the scene."""
+
+    def add_points(self, points: list[dict[str, float]]) -> None: ...
+
+    def deliver(self, record: dict[str, Any]) -> Result: ...
+
+    def withdraw(self) -> None:
+        """Remove all that was added."""
+
+
+class Job(Generic[Result]):
+    """Call `poll()` from a timer until `running` is False, or call `wait()`. Closing the scene cancels it.
+
+    A job that fails or is cancelled leaves the scene as it was.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        task: str,
+        arguments: Mapping[str, Any],
+        names: Mapping[str, str],
+        delivery: Delivery[Result],
+    ) -> None:
+        """`folder` is deleted afterwards. `names` replaces the paths of exported nodes in messages."""
+        self.running, self.fraction, self.activity = True, 0.0, "Starting"
+        self.log: list[str] = []
+        self.error: str | None = None
+        self.result: Result | None = None
+        self._folder, self._names, self._delivery = folder, names, delivery
+        self._record: dict[str, Any] | None = None
+        python = external_python()
+        # Slicer's own variables would make another Python load Slicer's libraries.
+        environment = slicer.util.startupEnvironment() if python else None
+        self._process = JobProcess(python or sys.executable, environment, folder, task, arguments)
+        self._closing = slicer.mrmlScene.AddObserver(slicer.mrmlScene.StartCloseEvent, lambda *_: self.cancel())
+
+    def poll(self) -> None:
+        if not self.running:
+            return
+        try:
+            code = self._process.exit_code()
+            self._take(self._process.new_events())
+            if code is not None:
+                self._finish(code)
+        except (ChronoRegError, OSError, MemoryError) as error:
+            self.error = self._named(str(error) or "The memory ran out.")
+            self.cancel()
+        except BaseException:
+            self.cancel()
+            raise
+
+    def wait(self) -> Result:
+        """The result. The application stays alive meanwhile."""
+        try:
+            while self.running:
+                time.sleep(0.02)
+                slicer.app.processEvents()
+                self.poll()
+        finally:
+            self.cancel()
+        if self.result is None:
+            raise ChronoRegError(self.error or "The job was cancelled.")
+        return self.result
+
+    def cancel(self) -> None:
+        if self.running:
+            self._end()
+            self._delivery.withdraw()
+
+    def _take(self, events: list[tuple[str, Any]]) -> None:
+        for kind, value in events:
+            if kind == "progress":
+                self.fraction, self.activity = value
+            elif kind == "log":
+                self.log.append(self._named(value))
+            elif kind == "result":
+                self._record = value
+            elif kind == "error":
+                raise ChronoRegError(value)
+        if points := [value for kind, value in events if kind == "point"]:
+            self._delivery.add_points(points)
+
+    def _finish(self, code: int) -> None:
+        if self._record is None:
+            lines = self._process.output().splitlines()
+            self.log += lines
+            cause = lines[-1] if lines else "The system may have stopped it for lack of memory."
+            raise ChronoRegError(f"The job ended without a result (exit code {code}). {cause}")
+        self.result = self._delivery.deliver(self._named(self._record))
+        self._end()
+
+    def _end(self) -> None:
+        self.running = False
+        self._process.stop()
+        slicer.mrmlScene.RemoveObserver(self._closing)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _named(self, content: Any) -> Any:
+        if isinstance(content, dict):
+            return {key: self._named(value) for key, value in content.items()}
+        if isinstance(content, list):
+            return list(map(self._named, content))
+        for path, name in self._names.items() if isinstance(content, str) else ():
+            content = content.replace(path, name)
+        return content

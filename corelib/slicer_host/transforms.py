@@ -1,0 +1,46 @@
+"""Displacement fields as grid transforms. A field's direction is what Slicer calls FromParent."""
+
+from typing import Any
+
+import numpy as np
+import slicer
+import vtk
+from vtk.util import numpy_support
+
+from corelib.geometry import DisplacementField
+from corelib.geometry.grid import voxel_centres_mm
+from corelib.slicer_host.interpolation import keep_linear
+
+FLIP = np.array([-1.0, -1.0, 1.0])
+"""Turns LPS into RAS, and back."""
+
+
+def to_world(node: Any) -> Any:
+    """A copy of the node's transforms, which later changes to the scene do not reach, or None."""
+    if not node.GetParentTransformNode():
+        return None
+    live, copy = vtk.vtkGeneralTransform(), vtk.vtkGeneralTransform()
+    node.GetParentTransformNode().GetTransformToWorld(live)
+    slicer.vtkMRMLTransformNode.DeepCopyTransform(copy, live)
+    return copy
+
+
+def fill_transform_node(node: Any, field: DisplacementField, moving_to_world: Any = None) -> None:
+    """With the moving volume's own transform, the node includes that, and so can take its place."""
+    grid, vectors = field.grid, (field.vectors_mm * FLIP.astype(np.float32)).reshape(-1, 3)
+    if moving_to_world:
+        starts, world, own = (FLIP * voxel_centres_mm(grid)).reshape(-1, 3), vtk.vtkPoints(), vtk.vtkPoints()
+        world.SetData(numpy_support.numpy_to_vtk(starts + vectors, deep=True))
+        own.SetDataTypeToDouble()
+        moving_to_world.GetInverse().TransformPoints(world, own)
+        vectors = (numpy_support.vtk_to_numpy(own.GetData()) - starts).astype(np.float32)
+    image, axes, transform = vtk.vtkImageData(), np.eye(4), slicer.vtkOrientedGridTransform()
+    image.SetDimensions(grid.shape[::-1])
+    image.SetSpacing(grid.spacing_mm)
+    image.SetOrigin(FLIP * grid.origin_mm)
+    image.GetPointData().SetScalars(numpy_support.numpy_to_vtk(vectors, deep=True))
+    axes[:3, :3] = FLIP[:, None] * grid.direction
+    transform.SetGridDirectionMatrix(slicer.util.vtkMatrixFromArray(axes))
+    transform.SetDisplacementGridData(image)
+    node.SetAndObserveTransformFromParent(transform)
+    keep_linear(node)
