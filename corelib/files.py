@@ -10,6 +10,7 @@ from pathlib import Path
 from corelib.errors import ChronoRegError
 
 AnyPath = str | PathLike[str]
+_STAGING_PREFIX = ".partial-"
 
 
 def checked_path(path: AnyPath) -> Path:
@@ -44,11 +45,17 @@ def writing(path: AnyPath) -> Iterator[Path]:
 def staging(parent: Path) -> Iterator[Path]:
     """A hidden folder on the same file system as `parent`, removed afterwards."""
     # Not tempfile's: on Windows, what is moved out of those folders stays closed to other users.
-    folder = parent / f".partial-{uuid.uuid4().hex[:12]}"
+    folder = parent / f"{_STAGING_PREFIX}{uuid.uuid4().hex[:12]}"
     folder.mkdir(parents=True)
     try:
         yield folder
     finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_staging(parent: Path) -> None:
+    """What a killed process left."""
+    for folder in parent.glob(f"{_STAGING_PREFIX}*"):
         shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import slicer
 
+from corelib.files import remove_staging
 from corelib.io import read_field, read_volume
 from corelib.jobs import outputs
 from corelib.slicer_host.additions import Additions
@@ -45,7 +46,6 @@ class Delivery:
         report = self._add("vtkMRMLTextNode", "report")
         report.SetForceCreateStorageNode(report.CreateStorageNodeAlways)
         report.SetText((self._folder / outputs.REPORT_FILE).read_text(encoding="utf-8"), _UTF8)
-        report.SetHideFromEditors(True)
         result = OptFlowResult(
             record=record,
             transform=transform,
@@ -63,6 +63,7 @@ class Delivery:
 
     def withdraw(self) -> None:
         self._additions.withdraw()
+        remove_staging(self._folder)
 
     def _add(self, nodeClass: str, role: str) -> Any:
         return self._additions.add(nodeClass, f"{self._name} {role}")

@@ -3,11 +3,9 @@
 import shutil
 import tempfile
 from collections.abc import Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import slicer
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
 from corelib.errors import ChronoRegError
@@ -16,7 +14,7 @@ from corelib.settings.inputs import ImageFiles, PairInputs
 from corelib.settings.registration import RegistrationSettings
 from corelib.settings.tuning import TuningSettings, Vary, check_lung
 from corelib.slicer_host.installing import ensure_packages, external_python, set_external_python
-from corelib.slicer_host.job import Job
+from corelib.slicer_host.job import Job, temporary_folder
 from OptFlowTunerLib.Result import OptFlowResult, storedResult
 
 if TYPE_CHECKING:
@@ -65,7 +63,7 @@ class OptFlowTunerLogic(ScriptedLoadableModuleLogic):
         lung: str | None = None,
         **options: Any,
     ) -> Job[OptFlowResult]:
-        """Also takes the options of `startRegister`. After a cancel, the same call on this logic resumes."""
+        """Also takes the options of `startRegister`. After a cancel, the same call resumes."""
         check_lung(lung)
         arguments = {"tuning": TuningSettings(search, evaluations, seed, objective, vary), "lungs": [lung]}
         return self._start("tune", arguments, fixed, moving, **options)
@@ -94,12 +92,8 @@ class OptFlowTunerLogic(ScriptedLoadableModuleLogic):
     def _liveChart(self) -> Any:
         return self._delivery and self._delivery.plot and self._delivery.plot.chart
 
-    @cached_property
-    def _temporary(self) -> "tempfile.TemporaryDirectory[str]":
-        return tempfile.TemporaryDirectory(None, "ChronoReg-", slicer.app.temporaryPath, ignore_cleanup_errors=True)
-
     def _newFolder(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self._temporary.name))
+        return Path(tempfile.mkdtemp(dir=temporary_folder()))
 
     def _start(
         self,
@@ -121,8 +115,10 @@ class OptFlowTunerLogic(ScriptedLoadableModuleLogic):
         settings = RegistrationSettings(preset=preset, params=params or {}, init=init, device=device)
         if (fixedLandmarks is None) != (movingLandmarks is None):
             raise ChronoRegError("Landmarks come in pairs. Give both the fixed and the moving ones.")
+        if fixedLandmarks is not None and fixedLandmarks is movingLandmarks:
+            raise ChronoRegError("The fixed and the moving landmarks are the same list. Choose each scan's own.")
         if task == "tune" and self._tuning and self._tuning.running:
-            raise ChronoRegError("This logic is already tuning. Wait for that job, or cancel it.")
+            raise ChronoRegError("OptFlowTuner is already tuning. Wait for that job, or cancel it.")
         ensure_packages(gpu=device == "cuda")
         from corelib.slicer_host.exporting import Exports
         from OptFlowTunerLib.Delivery import Delivery
@@ -138,7 +134,7 @@ class OptFlowTunerLogic(ScriptedLoadableModuleLogic):
             )
 
         # A search's checkpoint outlives its job, so that it can be resumed.
-        out = Path(outputFolder or (Path(self._temporary.name) if task == "tune" else folder) / "result").expanduser()
+        out = Path(outputFolder or (temporary_folder() if task == "tune" else folder) / "result").expanduser()
         try:
             inputs = PairInputs(
                 files("fixed", fixed, fixedMask, fixedLandmarks), files("moving", moving, movingMask, movingLandmarks)
@@ -150,5 +146,5 @@ class OptFlowTunerLogic(ScriptedLoadableModuleLogic):
             shutil.rmtree(folder, ignore_errors=True)
             raise
         if task == "tune":
-            self._tuning = job
+            OptFlowTunerLogic._tuning = job
         return job

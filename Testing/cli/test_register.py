@@ -204,6 +204,8 @@ def test_a_users_own_files_are_kept_and_an_unfinished_folder_is_completed(run):
     (run / "landmark_errors.csv").write_text("mine")
     assert "would replace its landmark_errors.csv" in chronoreg("register", *PAIR, "--out", run).output
     assert contents(run) == {"landmark_errors.csv": b"mine"}
-    (run / "landmark_errors.csv").rename(run / "displacement.nrrd")
+    (run / "landmark_errors.csv").unlink()
+    register(*PAIR)
+    (run / "result.json").unlink()
     register(*PAIR)
     assert corelib.read_field(run).grid == awkward_grid()

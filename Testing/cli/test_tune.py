@@ -113,6 +113,15 @@ def test_a_finished_result_in_a_lungs_folder_is_not_replaced(run, chest):
     assert contents(run / "left") == before
 
 
+@pytest.mark.parametrize("command", ["register", "tune"])
+@pytest.mark.parametrize("name", ["warped.nrrd", "displacement.nrrd"])
+def test_another_programs_files_are_not_replaced(run, awkward, command, name):
+    corelib.write_volume(awkward, run / name)
+    before = contents(run)
+    assert f"would replace its {name}" in chronoreg(command, *PAIR, "--out", "run").output
+    assert contents(run) == before
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C cannot be sent to one process.")
 def test_ctrl_c_then_the_same_command_resumes_and_another_is_refused(run):
     arguments = ["tune", *PAIR, *LANDMARKS, "--evaluations", "40", "--out", "run"]

@@ -53,7 +53,7 @@ class ctkPathLineEdit(_StandIn):
 
 
 class qMRMLNodeComboBox(_StandIn):
-    """It follows a real scene. Without `noneEnabled` it takes the first node, as the real one does."""
+    """It follows a real scene. When its node is deleted it takes another, as the real one does."""
 
     currentNodeChanged = QtCore.Signal(object)
     nodeTypes = _stored("QStringList", "nodeTypes", [])
@@ -77,7 +77,7 @@ class qMRMLNodeComboBox(_StandIn):
 
     def setCurrentNode(self, node):
         nodes = [*[None] * self.noneEnabled, *self._offered()] or [None]
-        node, before = node if node in nodes else nodes[0], self._current
+        node, before = node if node in nodes else nodes[-1], self._current
         self._current = node
         self._box.clear()
         self._box.addItem(node.GetName() if node else "None")

@@ -59,9 +59,11 @@ def test_cmake_installs_a_tree_that_passes_the_self_test(tmp_path):
     assert files(modules) == sources - {Path("CMakeLists.txt")}
     # Slicer's own process must do without the job's packages, as it does when jobs run elsewhere.
     code = "app.open('OptFlowTuner').logic.python = sys.executable; module.OptFlowTunerTest().runTest()"
+    code += "; print(module.OptFlowTunerLogic().lastResult().report.GetText()[-200:])"
+    template = modules / "corelib/reports/templates/page.html"
+    template.write_text(template.read_text().replace("<footer>", "<footer>Installed "))
     done = in_slicer(tmp_path, modules / "OptFlowTuner.py", code, blocked=NOT_IN_SLICER)
-    assert done.returncode == 0, done.stderr
-    assert list(modules.glob("corelib/jobs/__pycache__/tune.*"))
+    assert "<footer>Installed" in done.stdout, done.stderr
 
 
 @pytest.mark.parametrize("name", ["OptFlowTuner"])

@@ -33,7 +33,7 @@ def test_slicers_own_warping_agrees_also_after_saving(logic, nodes, awkward, tmp
     assert result.record["tre_mm"]["mean"] < 0.5
     assert_allclose(volume_from_node(result.jacobian).array, field.jacobian().array)
     markups_node(field.to_moving(points), "probes").SetAndObserveTransformNodeID(result.transform.GetID())
-    report = logic.writeReport(result).read_text(encoding="utf-8")
+    report = type(logic)().writeReport(result).read_text(encoding="utf-8")
     assert report == (tmp_path / "run/report.html").read_text(encoding="utf-8")
 
     for reopened in (False, True):
@@ -73,7 +73,7 @@ def test_a_cancelled_search_resumes_and_gives_what_corelib_gives(app, logic, nod
     with pytest.raises(corelib.ChronoRegError, match="cancelled"):
         job.wait()
 
-    job = logic.startTune(**nodes, **options)
+    job = type(logic)().startTune(**nodes, **options)
     result = job.wait()
     assert any(line.startswith("Resuming after") for line in job.log)
     expected = corelib.tune(volume_from_node(nodes["fixed"]), volume_from_node(nodes["moving"]), **options)

@@ -158,6 +158,8 @@ def test_a_job_outlives_its_inputs(app, panel, ui, nodes):
 
 
 def test_deleting_an_input_disables_the_buttons(ui, nodes):
+    slicer.mrmlScene.RemoveNode(nodes["movingLandmarks"])
+    assert (ui.movingLandmarks.currentNode(), ui.tuneButton.enabled) == (None, False)
     slicer.mrmlScene.RemoveNode(nodes["moving"])
     assert (ui.registerButton.enabled, ui.obstacleLabel.text) == (False, "Choose the moving volume.")
 
@@ -167,6 +169,7 @@ def test_deleting_an_input_disables_the_buttons(ui, nodes):
     [
         (lambda ui: slicer.util.arrayFromVolume(ui.moving.currentNode()).fill(7), "'Moving <b>ü': "),
         (lambda ui: ui.fixedLandmarks.currentNode().RemoveNthControlPoint(0), "'F' and 'M': There are 19 fixed"),
+        (lambda ui: ui.movingLandmarks.setCurrentNode(ui.fixedLandmarks.currentNode()), "the same list"),
         (lambda ui: setattr(ui.params, "text", "smoothness=1,5"), "decimal point"),
         (lambda ui: setattr(ui.python, "currentPath", "no such python"), "cannot be started"),
     ],
@@ -180,6 +183,14 @@ def test_a_failure_is_one_message_and_changes_nothing(app, ui, spoil, message):
     assert (message in shown, "\n" in shown, app.temporaryPath in shown) == (True, False, False)
     assert (scene_content(), ui.registerButton.enabled) == (before, True)
     assert list(Path(app.temporaryPath).glob("ChronoReg*/*")) == []
+
+
+def test_a_fault_while_adding_nodes_is_no_cancel(app, ui, monkeypatch):
+    before = scene_content()
+    monkeypatch.setattr(slicer.util, "updateVolumeFromArray", None)
+    ui.registerButton.click()
+    finish(app, ui)
+    assert (len(app.errors), "could not be brought" in app.errors[0], scene_content()) == (1, True, before)
 
 
 def test_a_crash_is_one_message_and_changes_nothing(app, ui):

@@ -27,9 +27,10 @@ def test_the_grid_holds_each_combination_once():
 
 
 def test_a_grid_with_few_evaluations_still_spans_the_space():
-    trials = minimise(bowl, LATTICE, search="grid", evaluations=30).trials
-    assert 15 < len(trials) <= 30
-    assert {(-5, 0.1), (5, 0.7)} <= {(trial.params["x"], trial.params["y"]) for trial in trials}
+    told = []
+    trials = minimise(bowl, LATTICE, search="grid", evaluations=30, progress=lambda *step: told.append(step)).trials
+    assert [sorted({trial.params[name] for trial in trials}) for name in "xy"] == [[-4, -1, 1, 4], [0.2, 0.4, 0.6]]
+    assert told[-1][1].startswith("Trial 24 of 24")
 
 
 @pytest.mark.parametrize("search", SEARCHES)

@@ -41,6 +41,7 @@ def test_each_trial_and_the_result_are_what_register_gives(pair, preset):
     separate = [error_of(corelib.register(*pair, preset=preset, params=t.params).field, marks) for t in result.trials]
     assert_allclose([trial.error_mm for trial in result.trials], separate, atol=0.01)
     assert_array_equal(result.field.vectors_mm, corelib.register(*pair, params=result.params).field.vectors_mm)
+    assert result.best.error_mm == pytest.approx(result.error.field_mm.mean(), abs=1e-4)
     assert result.error.untuned_mm.mean() == pytest.approx(separate[0])
     assert result.error.field_mm.mean() == pytest.approx(min(separate), abs=0.01)
 
@@ -170,6 +171,19 @@ def test_a_checkpoint_of_format_1_is_resumed(tmp_path):
     result = corelib.tune(*images, preset="paper", evaluations=6, checkpoint=path, **marks)
     assert len(result.trials) == 6
     assert [f'"seconds": {trial.seconds}' in kept for trial in result.trials] == [True] * 3 + [False] * 3
+
+
+def test_a_mask_of_one_lung_is_taken_as_that_lung(phantom, caplog):
+    left = phantom.exhale_lungs.array.copy()
+    left[..., : left.shape[2] // 2] = 0
+    mask = corelib.Volume(left, phantom.exhale.grid)
+    assert (
+        corelib.tune(phantom.exhale, phantom.inhale, lung="left", fixed_mask=mask, evaluations=1).field.grid.centre_mm[
+            0
+        ]
+        > 40
+    )
+    assert "taken as the left lung" in caplog.text
 
 
 def test_a_newer_checkpoint_is_refused(pair, tmp_path):

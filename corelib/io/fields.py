@@ -1,5 +1,7 @@
 """Displacement fields as vector images, which ITK and 3D Slicer read as transforms."""
 
+from pathlib import Path
+
 import numpy as np
 
 from corelib.errors import ChronoRegError
@@ -46,6 +48,11 @@ def read_field(path: AnyPath) -> DisplacementField:
             except ValueError as error:
                 raise ChronoRegError(f"Its header's {_MATRIX_KEY} is damaged. Copy the file again.") from error
         return DisplacementField(vectors, grid, initial_matrix=matrix)
+
+
+def is_our_field(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _MATRIX_KEY.encode() in file.read(4096)
 
 
 def write_field(field: DisplacementField, path: AnyPath) -> None:

@@ -12,11 +12,12 @@ TRIALS_FILE = "trials.csv"
 LUNG_FILE = "lung.nrrd"
 
 _REGISTRATION = (FIELD_FILE, WARPED_FILE, JACOBIAN_FILE, PARAMS_FILE, ERRORS_FILE, REPORT_FILE, RESULT_FILE)
-_ONE_LUNG = (LUNG_FILE, TRIALS_FILE, *_REGISTRATION)
+_TUNING = (FIELD_FILE, TRIALS_FILE, *_REGISTRATION[1:])
+_ONE_LUNG = (FIELD_FILE, LUNG_FILE, *_TUNING[1:])
 
 OUTPUTS = {
     "register": _REGISTRATION,
-    "tune": (TRIALS_FILE, *_REGISTRATION),
+    "tune": _TUNING,
     LUNGS_TASK: (*(f"{lung}/{name}" for lung in LUNGS for name in _ONE_LUNG), REPORT_FILE, RESULT_FILE),
 }
-"""By the `task` of result.json, which comes last."""
+"""By the `task` of result.json, which comes last. A field comes first."""

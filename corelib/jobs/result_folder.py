@@ -6,7 +6,7 @@ from pathlib import Path
 
 from corelib.errors import ChronoRegError
 from corelib.files import checked_path, naming, staging
-from corelib.io.fields import RESULT_FILE, RESULT_FORMAT_VERSION
+from corelib.io.fields import RESULT_FILE, RESULT_FORMAT_VERSION, is_our_field
 from corelib.io.records import read_record
 from corelib.jobs.outputs import OUTPUTS
 
@@ -19,8 +19,8 @@ def check_result_folder(folder: Path, task: str, inputs: Iterable[Path], *, over
         present = [name for name in OUTPUTS[task] if (folder / name).exists()]
         if any(name.endswith(RESULT_FILE) for name in present) and not overwrite:
             raise ChronoRegError("It already holds a finished result. Choose another folder, or pass --overwrite.")
-        # An interrupted run leaves its images first; without any, these files are somebody else's.
-        if present and not overwrite and not any(name.endswith(".nrrd") for name in present):
+        # An interrupted run leaves its field first; without that, these files are somebody else's.
+        if present and not overwrite and not (present[0] == OUTPUTS[task][0] and is_our_field(folder / present[0])):
             raise ChronoRegError(
                 f"The result would replace its {present[0]}. Choose another folder, or pass --overwrite."
             )

@@ -2,8 +2,11 @@
 
 import shutil
 import sys
+import tempfile
 import time
+import traceback
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -14,6 +17,16 @@ from corelib.slicer_host.installing import external_python
 from corelib.slicer_host.process import JobProcess
 
 Result = TypeVar("Result", covariant=True)
+
+
+def temporary_folder() -> Path:
+    """It lasts until Slicer closes."""
+    return Path(_temporary_directory(slicer.app.temporaryPath).name)
+
+
+@cache
+def _temporary_directory(parent: str) -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="ChronoReg-", dir=parent, ignore_cleanup_errors=True)
 
 
 class Delivery(Protocol[Result]):
@@ -65,9 +78,10 @@ class Job(Generic[Result]):
         except (ChronoRegError, OSError, MemoryError) as error:
             self.error = self._named(str(error) or "The memory ran out.")
             self.cancel()
-        except BaseException:
+        except Exception as error:
+            self.log += traceback.format_exc().splitlines()
+            self.error = f"The result could not be brought into the scene ({error!r}). The log has the details."
             self.cancel()
-            raise
 
     def wait(self) -> Result:
         """The result. The application stays alive meanwhile."""

@@ -41,7 +41,7 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         VTKObservationMixin.__init__(self)
         self.job: Job[Any] | None = None
         self.state: Any = None
-        self._showing, self._starting, self._logged = False, False, 0
+        self._showing, self._starting, self._logged, self._removals = False, False, 0, 0
         ScriptedLoadableModuleWidget.__init__(self, parent)
 
     def setup(self) -> None:
@@ -61,6 +61,9 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._timer.connect("timeout()", self._poll)
         scene = slicer.mrmlScene
         self.addObserver(scene, scene.StartCloseEvent, self._release_state)
+        # A selector whose node is deleted moves on to a neighbour, which the user never chose.
+        self.addObserver(scene, scene.NodeAboutToBeRemovedEvent, self._begin_removal, priority=100)
+        self.addObserver(scene, scene.NodeRemovedEvent, self._end_removal, priority=-100)
         for event in (scene.EndCloseEvent, scene.EndImportEvent, scene.EndBatchProcessEvent):
             self.addObserver(scene, event, self._adopt_state)
         self._adopt_state()
@@ -135,10 +138,20 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         selector.connect("currentNodeChanged(vtkMRMLNode*)", lambda node: self._store(store_node, name, node))
 
     def _store(self, store: Callable[[Any, str, Any], None], name: str, value: Any) -> None:
-        # While a scene loads or closes, selectors change by themselves.
-        if self.state and not self._showing and not slicer.mrmlScene.IsBatchProcessing():
+        if self._is_settled():
             with slicer.util.NodeModify(self.state):
                 store(self.state, name, value)
+
+    def _is_settled(self) -> bool:
+        """Otherwise controls change by themselves."""
+        return bool(self.state) and not (self._showing or self._removals or slicer.mrmlScene.IsBatchProcessing())
+
+    def _begin_removal(self, *_: Any) -> None:
+        self._removals += 1
+
+    def _end_removal(self, *_: Any) -> None:
+        self._removals -= 1
+        self._show_state()
 
     def _release_state(self, *_: Any) -> None:
         if self.state:
@@ -153,7 +166,7 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
             self._show_state()
 
     def _show_state(self, *_: Any) -> None:
-        if not self.state or self._showing or slicer.mrmlScene.IsBatchProcessing():
+        if not self._is_settled():
             return
         busy = "A job is running." if self._starting or self.job else ""
         self.offer(self.ui.cancelButton, "Stop the job.", "" if self.job else "No job is running.")

@@ -2,13 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Mapping
 from typing import Any
 
 import numpy as np
 
 from corelib.settings.search import USUAL_EVALUATIONS, SearchSettings
-from corelib.settings.space import Space
+from corelib.settings.space import Choice, Space
 from corelib.tuning.annealing import STARTS, anneal
 
 Params = dict[str, Any]
@@ -17,13 +17,18 @@ Proposals = Generator[Params, float, None]
 
 
 def planned_evaluations(space: Space, settings: SearchSettings, start: Mapping[str, Any] | None) -> int:
-    """Fewer than were asked for, where the space holds no more."""
-    size = math.prod(values.count or math.inf for values in space.values())
-    on_lattice = start is None or all(
-        values.at(values.position(start[name])) == start[name] for name, values in space.items()
+    """Fewer than were asked for, where the space or its grid holds no more."""
+    if settings.search == "grid":
+        space = _grid(space, settings, start)
+    usual = math.inf if settings.search == "grid" else USUAL_EVALUATIONS
+    return int(min(settings.evaluations or usual, _size(space, start)))
+
+
+def _size(space: Space, start: Mapping[str, Any] | None) -> float:
+    apart = start is not None and any(
+        axis.at(axis.position(start[name])) != start[name] for name, axis in space.items()
     )
-    whole = settings.search == "grid" and math.isfinite(size)
-    return int(min(settings.evaluations or (math.inf if whole else USUAL_EVALUATIONS), size + (not on_lattice)))
+    return math.prod(axis.count or math.inf for axis in space.values()) + apart
 
 
 def starting_count(settings: SearchSettings) -> int:
@@ -43,9 +48,11 @@ def proposals(
 
     if settings.search != "fsa-amc":
         samples = (at(random.random(len(space))) for _ in itertools.count())
-        grid = settings.search == "grid"
+        if settings.search == "grid":
+            axes = (axis.values for axis in _grid(space, settings, start).values())
+            samples = (dict(zip(space, combination, strict=True)) for combination in itertools.product(*axes))
         # Not `yield from`, which would pass the costs on.
-        for params in itertools.chain(first, _grid(space, settings, start) if grid else samples):  # noqa: UP028
+        for params in itertools.chain(first, samples):  # noqa: UP028
             yield params
         return
     starts = [np.array([values.position(params[name]) for name, values in space.items()]) for params in first]
@@ -57,15 +64,12 @@ def proposals(
         cost = yield at(walk.send(cost))
 
 
-def _grid(space: Space, settings: SearchSettings, start: Mapping[str, Any] | None) -> Iterator[Params]:
-    """Every combination or, where too few evaluations are allowed, an evenly thinned grid."""
-    axes = [values.values for values in space.values()]
-    counts, allowed = [len(axis) for axis in axes], planned_evaluations(space, settings, start)
-    whole = planned_evaluations(space, SearchSettings(search="grid"), start)
-    while allowed < whole and math.prod(counts) > max(allowed - (start is not None), 1):
-        counts[counts.index(max(counts))] -= 1
-    thinned = [
-        [axis[round(index)] for index in (np.linspace(0, len(axis) - 1, count) if count > 1 else [len(axis) // 2])]
-        for axis, count in zip(axes, counts, strict=True)
-    ]
-    return (dict(zip(space, combination, strict=True)) for combination in itertools.product(*thinned))
+def _grid(space: Space, settings: SearchSettings, start: Mapping[str, Any] | None) -> Space:
+    """Every value or, where too few evaluations are allowed, the middles of equal parts of each axis."""
+    counts, grid = {name: len(axis.values) for name, axis in space.items()}, dict(space)
+    while 0 < settings.evaluations < _size(grid, start) and max(counts.values()) > 1:
+        # The first parameter matters most, so it is thinned last.
+        name = max(reversed(counts), key=counts.__getitem__)
+        counts[name] -= 1
+        grid[name] = Choice(space[name].at((part + 0.5) / counts[name]) for part in range(counts[name]))
+    return grid

@@ -1,5 +1,7 @@
 """What is tuned: a whole pair, or one of its lungs."""
 
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,6 +25,8 @@ from corelib.settings.registration import RegistrationSettings
 _LUNG_MARGIN_MM = 15.0
 # Landmarks are often set on vessels and on the pleura, which a mask may leave out.
 _LANDMARK_REACH_MM = 6.0
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -61,12 +65,19 @@ def whole_case(
     return Case(fixed, moving, pair, normalised, region, fixed_mask is not None, landmarks)
 
 
-def lung_masks(whole: Case, fixed_mask: Volume | None) -> dict[str, Volume]:
+def lung_masks(whole: Case, fixed_mask: Volume | None, sides: Sequence[str]) -> dict[str, Volume]:
     """On the fixed image's grid. The user's mask is split on its own grid, where it still has its labels."""
     if (lungs := fixed_mask or whole.region) is None:
         raise ChronoRegError("No lungs were found in the fixed image. Give a lung mask as the fixed mask.")
+    try:
+        masks = split_lungs(lungs)
+    except ChronoRegError:
+        if fixed_mask is None or len(sides) > 1:
+            raise
+        _log.warning("The mask does not hold two lungs, so all of it is taken as the %s lung.", sides[0])
+        masks = {sides[0]: fixed_mask}
     grid = whole.fixed.grid
-    return {side: Volume(mask_on(grid, mask, "fixed") > 0, grid) for side, mask in split_lungs(lungs).items()}
+    return {side: Volume(mask_on(grid, mask, "fixed") > 0, grid) for side, mask in masks.items()}
 
 
 def lung_case(whole: Case, masks: dict[str, Volume], side: str) -> Case:

@@ -58,7 +58,7 @@ def tune_case(
     temperature = PAPER_TEMPERATURE if isinstance(untuned, PaperParameters) else None
     visited = run_chains(evaluate, space, settings, start, temperature, chains=len(guides))
     best, field = trials.confirmed_winner(portion(progress, 0.97, 1), cautious=steering is None)
-    rows = trials.rows()
+    rows = trials.rows(best)
     _remark(rows, best, on_keypoints=steering is None)
 
     error = None

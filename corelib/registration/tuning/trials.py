@@ -62,12 +62,13 @@ class Trials:
         return choosing.penalised(latest, self._excess(self._outcomes[-1]), untuned)
 
     def confirmed_winner(self, progress: Progress, *, cautious: bool) -> tuple[int, DisplacementField]:
-        """A trial only estimates the folding, so the winner must still win once it is registered in full."""
+        """A trial is only an estimate, so the winner must still win once it is registered in full."""
         latest = 0, self.untuned_field
         while (best := choosing.winner(self.errors(), self.excess(), cautious=cautious)) not in (0, latest[0]):
             full, field = self._in_full(best, lambda *_: progress(0, "Checking the best setting"))
             self._outcomes[best], latest = replace(self._outcomes[best], folded=full.folded), (best, field)
-        return latest if best else (0, self.untuned_field)
+        exact = np.array([self._exact[0], self._exact[best]])
+        return latest if choosing.winner(exact, self.excess()[[0, best]], cautious=False) else (0, self.untuned_field)
 
     def exact_errors(self, choices: np.typing.NDArray[np.intp], progress: Progress) -> Doubles:
         """Each point's error under its own choice of trial, without the trials' shortcuts."""
@@ -81,16 +82,16 @@ class Trials:
     def excess(self) -> Doubles:
         return np.array([self._excess(outcome) for outcome in self._outcomes])
 
-    def rows(self) -> tuple[TuningTrial, ...]:
+    def rows(self, best: int) -> tuple[TuningTrial, ...]:
         return tuple(
             TuningTrial(
                 params=params,
-                error_mm=float(outcome.errors_mm.mean()),
+                error_mm=float((self._exact[row] if row == best else outcome.errors_mm).mean()),
                 folded=outcome.folded,
                 allowed=not self._excess(outcome),
                 seconds=outcome.seconds,
             )
-            for params, outcome in zip(self._params, self._outcomes, strict=True)
+            for row, (params, outcome) in enumerate(zip(self._params, self._outcomes, strict=True))
         )
 
     def _in_full(self, row: int, progress: Progress) -> tuple[Outcome, DisplacementField]:

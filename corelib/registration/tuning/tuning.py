@@ -109,7 +109,7 @@ class Task:
         whole = whole_case(
             self.settings, self.fixed, self.moving, self.fixed_mask, self.moving_mask, self.landmarks, progress
         )
-        masks = lung_masks(whole, self.fixed_mask) if any(lungs) else {}
+        masks = lung_masks(whole, self.fixed_mask, [*filter(None, lungs)]) if any(lungs) else {}
         cases = [lung_case(whole, masks, lung) if lung else whole for lung in lungs]
         for lung, case in zip(lungs, cases, strict=True):
             if self.landmarks and not case.landmarks:
