@@ -11,7 +11,7 @@ from corelib.flow.shortcuts import Shortcuts
 from corelib.flow.terms import intensity_term
 from corelib.geometry.regridding import blurring_bands, long_axes, regridded
 from corelib.kernels import Kernels
-from corelib.kernels.powers import EXACT_REACH, ROUGH_REACH
+from corelib.kernels.powers import CLOSE_REACH, EXACT_REACH, ROUGH_REACH
 from corelib.progress import Progress, portion
 from corelib.settings.flow import PaperParameters
 
@@ -46,7 +46,7 @@ def paper_flow(
             vectors,
             closeness / (2 * closeness.sum()),
             parameters.iterations,
-            reach=ROUGH_REACH if shortcuts.rough and level.is_finest else EXACT_REACH,
+            reach=(ROUGH_REACH if level.is_finest else CLOSE_REACH) if shortcuts.rough else EXACT_REACH,
             on_pass=partial(_report, share, level.scale_mm),
         )
     return Flow(vectors, grid, degree=1, start=pair.start)

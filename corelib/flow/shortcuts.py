@@ -15,7 +15,7 @@ class Shortcuts:
     """The defaults take none. One instance serves one pair.
 
     `spare_bytes` may hold pyramids and features for later flows. With `focus_mm`, the finest levels are matched only
-    round those points. With `rough`, the last solve stops at about a hundredth of a millimetre.
+    round those points. With `rough`, the solves stop at about a hundredth of a millimetre.
     With `hasty`, the finest levels are linearised for only every second warp, which costs a few hundredths.
     """
 

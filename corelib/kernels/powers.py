@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln
 
-# The degree, in multiples of sqrt(n). The first agrees with plain sweeps to float32's rounding; the second to 2 %.
+# The degree, in multiples of sqrt(n). They agree with plain sweeps to float32's rounding, to 0.1 % and to 2 %.
 EXACT_REACH = 4.6
+CLOSE_REACH = 3.3
 ROUGH_REACH = 2.3
 
 
