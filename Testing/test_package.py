@@ -56,6 +56,22 @@ print(out.item())
     assert "NUMBA_CACHE_DIR" in done.stderr
 
 
+def test_a_fresh_kernel_and_its_cached_copy_give_the_same_bits(tmp_path):
+    code = """
+import hashlib, types, numpy as np
+# Without the package's own file, only this kernel is compiled.
+sys.modules["corelib.kernels.cpu"] = package = types.ModuleType("cpu")
+package.__path__ = ["corelib/kernels/cpu"]
+from corelib.kernels.cpu.jacobian import jacobian
+random, out = np.random.default_rng(0), np.empty((1, 29, 41, 47), np.float32)
+jacobian(random.random((3, 29, 41, 47), np.float32), random.random(9, np.float32), out)
+print(len(jacobian.stats.cache_hits), hashlib.sha256(out).hexdigest())
+"""
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
+    (fresh, first), (cached, second) = (python(code, env=environment).stdout.split() for _ in range(2))
+    assert (fresh, cached, first) == ("0", "1", second)
+
+
 def test_the_wheel_holds_every_file_and_its_command_runs_outside_the_checkout(tmp_path):
     build = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-index", "--no-build-isolation"]
     subprocess.run([*build, "--target", tmp_path / "site", ROOT], check=True)

@@ -20,8 +20,9 @@ CONSTANTS = types.Array(types.float32, 1, "C", readonly=True)
 BAND = (types.Array(types.int32, 1, "C", readonly=True), types.Array(types.float32, 2, "C", readonly=True))
 NUMBER = types.float32
 
-# NaN marks missing data, so the fast-math flags that assume finite numbers stay off.
-_ARITHMETIC: dict[str, Any] = {"fastmath": {"arcp", "contract", "nsz", "reassoc"}, "error_model": "numpy"}
+# NaN marks missing data, so the fast-math flags that assume finite numbers stay off. So do those that reorder
+# arithmetic: with them, a freshly compiled kernel rounds differently from its cached copy.
+_ARITHMETIC: dict[str, Any] = {"fastmath": {"contract", "nsz"}, "error_model": "numpy"}
 _EXPLICIT_LOOPS_ONLY = dict.fromkeys(
     ("comprehension", "fusion", "inplace_binop", "numpy", "reduction", "setitem", "stencil"), False
 )
