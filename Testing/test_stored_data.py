@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import corelib
-from corelib.io.records import read_params
+from corelib.io.params import read_params
 from corelib.settings.flow import parameter_values
 from corelib.settings.registration import RegistrationSettings
 

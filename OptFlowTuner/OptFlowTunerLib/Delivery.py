@@ -10,6 +10,7 @@ import slicer
 from corelib.files import remove_staging
 from corelib.io import read_field, read_volume
 from corelib.jobs import outputs
+from corelib.records import REPORT_FILE
 from corelib.slicer_host.additions import Additions
 from corelib.slicer_host.tables import LivePlot, fill_table_node
 from corelib.slicer_host.transforms import fill_transform_node, to_world
@@ -45,7 +46,7 @@ class Delivery:
         # As a node, the report is saved with the scene.
         report = self._add("vtkMRMLTextNode", "report")
         report.SetForceCreateStorageNode(report.CreateStorageNodeAlways)
-        report.SetText((self._folder / outputs.REPORT_FILE).read_text(encoding="utf-8"), _UTF8)
+        report.SetText((self._folder / REPORT_FILE).read_text(encoding="utf-8"), _UTF8)
         result = OptFlowResult(
             record=record,
             transform=transform,

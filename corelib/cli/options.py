@@ -40,6 +40,6 @@ def registration_settings(preset: str, params: Path | None, init: str, device: s
     settings = RegistrationSettings(preset=preset, init=init, device=device)
     if not params:
         return settings
-    from corelib.io.records import read_params
+    from corelib.io.params import read_params
 
     return replace(settings, params=read_params(params, preset))

@@ -11,6 +11,7 @@ import typer
 from corelib.errors import ChronoRegError, out_of_memory
 from corelib.jobs.summaries import Record, summary_lines
 from corelib.progress import Progress
+from corelib.records import REPORT_FILE
 
 _USER_ERROR = 2
 _INTERRUPTED = 130
@@ -53,6 +54,4 @@ def running(after_interrupt: str = "The result is not finished.") -> Iterator[Pr
 
 
 def summarise(record: Record, out: Path) -> None:
-    from corelib.jobs.outputs import REPORT_FILE
-
     typer.echo("\n".join([*summary_lines(record), f"Report: {out / REPORT_FILE}"]))

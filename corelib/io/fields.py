@@ -8,11 +8,9 @@ from corelib.errors import ChronoRegError
 from corelib.files import AnyPath, reading, writing
 from corelib.geometry import DisplacementField
 from corelib.io import itk_images
-from corelib.io.records import read_record
+from corelib.records import RESULT_FILE, RESULT_FORMAT_VERSION, read_record
 
 FIELD_FILE = "displacement.nrrd"
-RESULT_FILE = "result.json"
-RESULT_FORMAT_VERSION = 1
 LUNGS_TASK = "tune-lungs"
 
 _MATRIX_KEY = "chronoreg_initial_matrix"

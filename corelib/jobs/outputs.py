@@ -1,9 +1,9 @@
 """The files that each task writes."""
 
-from corelib.io.fields import FIELD_FILE, LUNGS_TASK, RESULT_FILE
+from corelib.io.fields import FIELD_FILE, LUNGS_TASK
+from corelib.records import REPORT_FILE, RESULT_FILE
 from corelib.settings.tuning import LUNGS
 
-REPORT_FILE = "report.html"
 WARPED_FILE = "warped.nrrd"
 JACOBIAN_FILE = "jacobian.nrrd"
 PARAMS_FILE = "params.json"

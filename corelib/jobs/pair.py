@@ -8,10 +8,10 @@ from corelib.errors import ChronoRegError
 from corelib.files import naming
 from corelib.geometry import Grid, Volume
 from corelib.geometry.grid import grid_record
+from corelib.geometry.preparing import intensity_window, mask_on
 from corelib.io import read_landmarks, read_volume
 from corelib.io.volumes import read_volume_and_uids
 from corelib.quality.landmark_error import LandmarkPairs, pair_landmarks
-from corelib.registration.preparing import intensity_window, mask_on
 from corelib.settings.inputs import ImageFiles, PairInputs
 
 

@@ -9,11 +9,12 @@ from corelib.geometry import Volume
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.volume import lowest_value
 from corelib.io import write_field, write_volume
-from corelib.io.fields import FIELD_FILE, RESULT_FILE, RESULT_FORMAT_VERSION
-from corelib.io.records import write_params, write_record
+from corelib.io.fields import FIELD_FILE
+from corelib.io.params import write_params
 from corelib.io.tables import write_table
-from corelib.jobs.outputs import ERRORS_FILE, JACOBIAN_FILE, PARAMS_FILE, REPORT_FILE, WARPED_FILE
+from corelib.jobs.outputs import ERRORS_FILE, JACOBIAN_FILE, PARAMS_FILE, WARPED_FILE
 from corelib.jobs.pair import LoadedPair
+from corelib.records import REPORT_FILE, RESULT_FILE, RESULT_FORMAT_VERSION, write_record
 from corelib.registration import Registration
 from corelib.registration.assessing import Assessment
 from corelib.settings.registration import RegistrationSettings

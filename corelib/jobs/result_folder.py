@@ -6,9 +6,9 @@ from pathlib import Path
 
 from corelib.errors import ChronoRegError
 from corelib.files import checked_path, naming, staging
-from corelib.io.fields import RESULT_FILE, RESULT_FORMAT_VERSION, is_our_field
-from corelib.io.records import read_record
+from corelib.io.fields import is_our_field
 from corelib.jobs.outputs import OUTPUTS
+from corelib.records import RESULT_FILE, RESULT_FORMAT_VERSION, read_record
 
 
 def check_result_folder(folder: Path, task: str, inputs: Iterable[Path], *, overwrite: bool) -> None:

@@ -10,13 +10,13 @@ from corelib.geometry import DisplacementField, Grid, Volume
 from corelib.geometry.arrays import affine_in_3d
 from corelib.geometry.field import adopt_field, components_of
 from corelib.geometry.grid import grid_in_3d
+from corelib.geometry.preparing import mask_on, prepared
 from corelib.geometry.regridding import blurring_bands, coarsened, filtered, long_axes
 from corelib.geometry.volume import adopt_volume, resampled
 from corelib.kernels import cpu_kernels
 from corelib.quality.deformation import jacobian_summary
 from corelib.quality.landmark_error import LandmarkErrors, LandmarkPairs, landmark_errors
 from corelib.quality.similarity import correlation, detail
-from corelib.registration.preparing import mask_on, prepared
 
 _PREVIEW_SIDE = 128
 # Scans of one patient that are rightly registered score from 0.85 up; of two patients, about 0.7.

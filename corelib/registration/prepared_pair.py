@@ -9,9 +9,9 @@ import numpy as np
 from corelib.alignment import find_start
 from corelib.flow import AlignedPair
 from corelib.geometry import Volume
+from corelib.geometry.preparing import prepared
 from corelib.kernels import Kernels, cpu_kernels, select_kernels
 from corelib.progress import Progress
-from corelib.registration.preparing import prepared
 from corelib.registration.requirements import check_grids, check_memory, check_volumes
 from corelib.settings.flow import PaperParameters
 from corelib.settings.registration import RegistrationSettings

@@ -10,9 +10,9 @@ from corelib.geometry import DisplacementField, Volume
 from corelib.geometry.arrays import Doubles, affine_in_3d, apply_affine
 from corelib.geometry.field import components_of
 from corelib.geometry.grid import grid_in_3d
+from corelib.geometry.preparing import intensity_window
 from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval
 from corelib.registration.assessing import Assessment
-from corelib.registration.preparing import intensity_window
 from corelib.reports import figures
 from corelib.reports.pages import page
 from corelib.reports.planes import Plane, planes_through, sample

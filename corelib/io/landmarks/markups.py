@@ -11,8 +11,8 @@ from corelib.errors import ChronoRegError
 from corelib.geometry import Landmarks
 from corelib.geometry.arrays import Doubles, finite_array
 from corelib.io.landmarks.coordinates import StoredPoints
-from corelib.io.records import parse_json
 from corelib.io.tables import check_row_count, parse_numbers, split_rows
+from corelib.records import parse_json
 
 # Slicer reads a file only if it names a schema. Nothing is fetched.
 _SCHEMA = (

@@ -13,12 +13,12 @@ from corelib.errors import ChronoRegError
 from corelib.flow import AlignedPair
 from corelib.geometry import Volume
 from corelib.geometry.grid import box_round
+from corelib.geometry.preparing import mask_on, prepared
 from corelib.geometry.scan import Scan
 from corelib.geometry.volume import occupied_corners_mm
 from corelib.progress import Progress, portion
 from corelib.quality.landmark_error import LandmarkPairs
 from corelib.registration.prepared_pair import PreparedPair, prepare_pair
-from corelib.registration.preparing import mask_on, prepared
 from corelib.settings.flow import PaperParameters
 from corelib.settings.registration import RegistrationSettings
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from corelib import Volume
-from corelib.registration.preparing import prepared
+from corelib.geometry.preparing import prepared
 
 
 def test_padding_of_several_values_is_all_unknown(phantom):

@@ -7,10 +7,12 @@ from typing import Any
 
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath, reading, writing
-from corelib.settings.flow import PRESETS, overridden
 from corelib.version import __version__
 
-_PARAMS_FORMAT_VERSION = 1
+RESULT_FILE = "result.json"
+"""It is written last, and marks a finished folder."""
+RESULT_FORMAT_VERSION = 1
+REPORT_FILE = "report.html"
 
 
 def read_text(path: Path) -> str:
@@ -43,17 +45,3 @@ def write_record(content: Mapping[str, Any], path: AnyPath, version: int) -> Non
     record = {"format_version": version, "chronoreg_version": __version__, **content}
     with writing(path) as target:
         target.write_text(json.dumps(record, indent=2, allow_nan=False) + "\n", encoding="utf-8")
-
-
-def read_params(path: AnyPath, preset: str) -> dict[str, Any]:
-    """The values of a parameter file, checked as replacements for those of `preset`."""
-    values = read_record(path, _PARAMS_FORMAT_VERSION).get("params")
-    with reading(path):
-        if not isinstance(values, dict):
-            raise ChronoRegError('It needs a "params" object, as in the params.json of any result folder.')
-        overridden(PRESETS[preset], values)
-    return values
-
-
-def write_params(values: Mapping[str, Any], path: AnyPath) -> None:
-    write_record({"params": dict(values)}, path, _PARAMS_FORMAT_VERSION)

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from corelib.errors import ChronoRegError
-from corelib.geometry import Grid, Volume
-from corelib.geometry.grid import grid_in_3d
+from corelib.geometry.grid import Grid, grid_in_3d
 from corelib.geometry.scan import Scan
-from corelib.geometry.volume import adopt_volume, lowest_value, resampled
+from corelib.geometry.volume import Volume, adopt_volume, lowest_value, resampled
 
 # CT scanners fill the corners beyond their field of view with -2000 or less; air is -1000.
 _PADDING_AT_MOST = -1900
 _NO_TISSUE_BELOW = -1500
 _PADDING_GAP = 0.05
+# Trained models depend on this scaling, so a change needs a new format version for them.
 _WINDOW_PERCENTILES = (0.5, 99.5)
 _SAMPLES = 100_000
 
