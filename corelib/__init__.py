@@ -15,12 +15,21 @@ from corelib.errors import ChronoRegError
 from corelib.version import __version__
 
 if TYPE_CHECKING:
-    from corelib.geometry import DisplacementField, Grid, Landmarks, Volume
-    from corelib.io import read_field, read_landmarks, read_volume, write_field, write_landmarks, write_volume
+    from corelib.geometry import CohortRow, DisplacementField, Grid, Landmarks, Volume
+    from corelib.io import (
+        read_cohort,
+        read_field,
+        read_landmarks,
+        read_volume,
+        write_field,
+        write_landmarks,
+        write_volume,
+    )
     from corelib.registration import Registration, TunedError, Tuning, TuningTrial, register, tune
 
 __all__ = [
     "ChronoRegError",
+    "CohortRow",
     "DisplacementField",
     "Grid",
     "Landmarks",
@@ -30,6 +39,7 @@ __all__ = [
     "TuningTrial",
     "Volume",
     "__version__",
+    "read_cohort",
     "read_field",
     "read_landmarks",
     "read_volume",
@@ -42,8 +52,16 @@ __all__ = [
 
 # Imported on first use, so that `import corelib` works before any dependency is installed.
 _PACKAGES = {
-    "geometry": ("DisplacementField", "Grid", "Landmarks", "Volume"),
-    "io": ("read_field", "read_landmarks", "read_volume", "write_field", "write_landmarks", "write_volume"),
+    "geometry": ("CohortRow", "DisplacementField", "Grid", "Landmarks", "Volume"),
+    "io": (
+        "read_cohort",
+        "read_field",
+        "read_landmarks",
+        "read_volume",
+        "write_field",
+        "write_landmarks",
+        "write_volume",
+    ),
     "registration": ("Registration", "TunedError", "Tuning", "TuningTrial", "register", "tune"),
 }
 
@@ -52,8 +70,8 @@ def __getattr__(name: str) -> Any:
     for package, names in _PACKAGES.items():
         if name in names:
             return getattr(importlib.import_module(f"corelib.{package}"), name)
-    if name == "tuning":
-        return importlib.import_module("corelib.tuning")
+    if name in ("curriculum", "tuning"):
+        return importlib.import_module(f"corelib.{name}")
     raise AttributeError(f"module 'corelib' has no attribute {name!r}")
 
 

@@ -21,9 +21,15 @@ def free_host_bytes() -> int:
     return free
 
 
-def require_memory(needed_bytes: float, free_bytes: int, task: str, where: str = "memory") -> None:
+def require_memory(
+    needed_bytes: float,
+    free_bytes: int,
+    task: str,
+    where: str = "memory",
+    remedy: str = "Crop or resample the images, or close other programs.",
+) -> None:
     if needed_bytes > free_bytes:
         raise ChronoRegError(
             f"{task} needs about {needed_bytes / 2**30:.1f} GiB of {where}, but {free_bytes / 2**30:.1f} GiB are free. "
-            "Crop or resample the images, or close other programs."
+            + remedy
         )

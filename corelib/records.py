@@ -13,6 +13,10 @@ RESULT_FILE = "result.json"
 """It is written last, and marks a finished folder."""
 RESULT_FORMAT_VERSION = 1
 REPORT_FILE = "report.html"
+HISTORY_FILE = "history.csv"
+TEST_FILE = "test_results.csv"
+MODEL_FILE = "model.json"
+CHECKPOINT_FILE = "checkpoint.safetensors"
 
 
 def read_text(path: Path) -> str:

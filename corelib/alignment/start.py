@@ -31,8 +31,8 @@ class Start:
     matrix: Doubles
 
 
-def find_start(fixed: Scan, moving: Scan, init: str) -> Start:
-    """The start that `init` asks for, for two scans on the host."""
+def find_start(fixed: Scan, moving: Scan, init: str, *, auto_affine: bool = False) -> Start:
+    """The start that `init` asks for, for two scans on the host. With `auto_affine`, auto is none or affine."""
     smaller = min(fixed.grid, moving.grid, key=lambda grid: spacing_for(grid, _FIT_VOXELS))
     fit_mm = spacing_for(smaller, _FIT_VOXELS)
     fixed, moving = (scan.on(cpu_kernels(), coarsened(scan.grid, fit_mm)) for scan in (fixed, moving))
@@ -48,10 +48,12 @@ def find_start(fixed: Scan, moving: Scan, init: str) -> Start:
         guesses = _distinct([*shifts, centred.matrix], 1.5 * search_mm)
         best = max((refined(*small, guess, rigid=True) for guess in guesses), key=lambda fit: _merit(pair, fit))
         start = Start("rigid", refined(*pair, best, rigid=True))
-        if init == "affine":
+        if init == "auto" and _stored_positions_agree(pair, start.matrix, fit_mm):
+            start = stored
+        elif init == "affine" or (init == "auto" and auto_affine):
             start = Start("affine", refined(*pair, start.matrix, rigid=False))
         elif init == "auto":
-            start = stored if _stored_positions_agree(pair, start.matrix, fit_mm) else _simplest(start, fixed.grid)
+            start = _simplest(start, fixed.grid)
     _check_overlap(pair, start)
     return start
 

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from corelib.cli.registering import demo, register
+from corelib.cli.training import train_registration
 from corelib.cli.tuning import tune
 from corelib.version import __version__
 
@@ -12,6 +13,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(demo)
 app.command()(register)
 app.command()(tune)
+app.command()(train_registration)
 
 
 def _show_version(wanted: bool) -> None:

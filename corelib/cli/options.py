@@ -1,8 +1,10 @@
 """The arguments that several commands share."""
 
+import inspect
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
@@ -10,11 +12,18 @@ from corelib.settings.declaring import declaration
 from corelib.settings.inputs import PairInputs
 from corelib.settings.registration import RegistrationSettings
 
+Filled = TypeVar("Filled")
 
-def declared(settings: type, name: str) -> Any:
+
+def declared(settings: type, name: str, metavar: str | None = None) -> Any:
     """An option with a setting's own help and choices."""
     metadata = declaration(settings, name).metadata
-    return typer.Option(help=metadata["help"], metavar="|".join(metadata.get("choices", ["NUMBER"])))
+    return typer.Option(help=metadata["help"], metavar=metavar or "|".join(metadata.get("choices", ["NUMBER"])))
+
+
+def filled(settings: type[Filled], arguments: Mapping[str, Any]) -> Filled:
+    """Settings from a command's arguments of the same names."""
+    return settings(**{name: arguments[name] for name in inspect.signature(settings).parameters})
 
 
 Fixed = Annotated[Path, typer.Argument(help="The image that stays: a file or a DICOM folder.", metavar="FIXED")]

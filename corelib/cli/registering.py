@@ -8,6 +8,7 @@ import typer
 from corelib.cli import options
 from corelib.cli.terminal import running, summarise
 from corelib.settings.inputs import ImageFiles, PairInputs
+from corelib.settings.networks import ModelUse, check_model_options
 from corelib.settings.registration import RegistrationSettings
 
 Points = Annotated[Path | None, typer.Option(help="Points in that image. They only score the result.", metavar="FILE")]
@@ -19,6 +20,10 @@ def register(
     out: options.Out,
     preset: options.Preset = RegistrationSettings.preset,
     params: options.Params = None,
+    model: Annotated[
+        Path | None, typer.Option(help="A trained network, in place of optical flow.", metavar="MODEL_DIR")
+    ] = None,
+    refine: Annotated[bool, options.declared(ModelUse, "refine")] = ModelUse.refine,
     fixed_landmarks: Points = None,
     moving_landmarks: Points = None,
     landmark_coordinates: options.Coordinates = None,
@@ -42,9 +47,12 @@ def register(
             raw_spacing,
         )
         settings = options.registration_settings(preset, params, init, device)
+        check_model_options(settings, has_model=model is not None, refine=refine)
         from corelib.jobs.register import register_files
 
-        record = register_files(inputs, settings, out, overwrite=overwrite, progress=progress)
+        record = register_files(
+            inputs, settings, out, model=model, refine=refine, overwrite=overwrite, progress=progress
+        )
     summarise(record, out)
 
 

@@ -4,13 +4,13 @@ from corelib.flow.feature_flow import feature_flow
 from corelib.flow.footprint import working_bytes
 from corelib.flow.paper_flow import paper_flow
 from corelib.flow.pyramid import AlignedPair
-from corelib.flow.result import Flow
+from corelib.flow.result import Flow, dense_field
 from corelib.flow.shortcuts import Shortcuts
 from corelib.kernels import Kernels
 from corelib.progress import Progress
 from corelib.settings.flow import FlowParameters, PaperParameters
 
-__all__ = ["AlignedPair", "Flow", "Shortcuts", "optical_flow", "working_bytes"]
+__all__ = ["AlignedPair", "Flow", "Shortcuts", "dense_field", "optical_flow", "working_bytes"]
 
 
 def optical_flow(

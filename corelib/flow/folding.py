@@ -1,12 +1,14 @@
 """Keeping the field from folding."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from corelib.geometry import Grid
 from corelib.geometry.grid import respaced
 from corelib.geometry.regridding import bands_between, blurring_bands, filtered, long_axes
 from corelib.kernels import Kernels, Stack
-from corelib.kernels.bands import pooling_band, spline_band
+from corelib.kernels.bands import Band, Samples, linear_band, pooling_band, spline_band
 
 _STIFFENS_BELOW = 0.5
 _STIFFENING = 20.0
@@ -30,8 +32,20 @@ def unfolded(kernels: Kernels, vectors: Stack, nodes: Grid, voxels: Grid | None)
     return vectors if voxels is None else _smoothed_until(kernels, vectors, nodes, voxels, _LEAST_JACOBIAN)
 
 
-def _smoothed_until(kernels: Kernels, vectors: Stack, nodes: Grid, probes: Grid, least: float) -> Stack:
-    up, down = bands_between(nodes, probes, spline_band), bands_between(probes, nodes, pooling_band)
+def linearly_unfolded(kernels: Kernels, vectors: Stack, nodes: Grid, voxels: Grid) -> Stack:
+    """The same for a field that is linear between its nodes. Two patients may differ tenfold in a small cavity."""
+    return _smoothed_until(kernels, vectors, nodes, voxels, _LEAST_JACOBIAN / 10, linear_band)
+
+
+def _smoothed_until(
+    kernels: Kernels,
+    vectors: Stack,
+    nodes: Grid,
+    probes: Grid,
+    least: float,
+    basis: Callable[[Samples], Band] = spline_band,
+) -> Stack:
+    up, down = bands_between(nodes, probes, basis), bands_between(probes, nodes, pooling_band)
     blur = blurring_bands(nodes, nodes, nodes.spacing_mm)
     for _ in range(_MOST_SMOOTHINGS):
         jacobian = _jacobian(kernels, filtered(kernels, vectors, up), probes)

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from corelib.geometry import Grid
-from corelib.geometry.arrays import Doubles, apply_affine
+from corelib.errors import ChronoRegError
+from corelib.geometry import DisplacementField, Grid
+from corelib.geometry.arrays import Doubles, affine_in, apply_affine
+from corelib.geometry.field import adopt_field
+from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import bands_between, filtered
 from corelib.kernels import Kernels, Stack
 from corelib.kernels.bands import linear_band, spline_band
@@ -53,3 +56,10 @@ class Flow:
                 if part.any():
                     dense[axis] += kernels.upload(part)
         return dense
+
+
+def dense_field(kernels: Kernels, flow: Flow, grid: Grid) -> DisplacementField:
+    if not kernels.xp.isfinite(flow.vectors).all():
+        raise ChronoRegError("The solver diverged. Raise the smoothness, and check the images for extreme values.")
+    components = kernels.download(flow.displacements(kernels, grid_in_3d(grid)))
+    return adopt_field(components, grid, affine_in(grid.ndim, flow.start))

@@ -62,6 +62,32 @@ def split_rows(text: str) -> list[Row]:
     return _split(text, max(_SEPARATORS, key=numbers))
 
 
+def rows_under_header(text: str, column: str) -> tuple[Row, list[Row]]:
+    """The header and the rows below it. The header is the first row that names `column`, under any separator."""
+    lines = text.split("\n")
+    check_row_count(sum(1 for line in lines if line.strip()) - 1)
+    sample = "\n".join(lines[:_SAMPLE_LINES])
+    headers = [
+        (row, separator)
+        for separator in _SEPARATORS[:-1]
+        for row in _split(sample, separator)
+        if column_key(column) in map(column_key, row.cells)
+    ]
+    if not headers:
+        raise ChronoRegError(
+            f"It has no column {column!r}. It must be CSV or TSV in UTF-8, with a header. Options name other columns."
+        )
+    # A title may hold the word too, but has fewer cells. With one column, commas are most likely part of a path.
+    header, separator = max(headers, key=lambda found: (sum(map(bool, found[0].cells)), -found[0].line))
+    rows = [row for row in _split(text, separator) if row.line > header.line]
+    return header, [row for row in rows if row.cells != header.cells]
+
+
+def column_key(name: str) -> str:
+    """Spellings of one column's name have one key."""
+    return re.sub(r"[\W_]+", "", name).casefold()
+
+
 def parse_numbers(rows: Sequence[Row], columns: Sequence[int]) -> list[list[float]]:
     """The cells as numbers, all read with one decimal mark."""
     cells = [(row.line, row.cell(column).translate(_PLAIN_SIGNS)) for row in rows for column in columns]

@@ -17,6 +17,7 @@ from corelib.jobs.pair import LoadedPair
 from corelib.records import REPORT_FILE, RESULT_FILE, RESULT_FORMAT_VERSION, write_record
 from corelib.registration import Registration
 from corelib.registration.assessing import Assessment
+from corelib.registration.learned import NETWORK_METHOD
 from corelib.settings.registration import RegistrationSettings
 
 _log = logging.getLogger(__name__)
@@ -54,7 +55,8 @@ def write_registration(
     write_field(result.field, folder / FIELD_FILE)
     write_volume(result.field.warp(moving, outside=lowest_value(moving)), folder / WARPED_FILE)
     write_volume(assessment.jacobian, folder / JACOBIAN_FILE)
-    write_params(result.params, folder / PARAMS_FILE)
+    if result.params["method"] != NETWORK_METHOD:
+        write_params(result.params, folder / PARAMS_FILE)
     if errors := assessment.errors:
         columns = {
             **dict(zip("lps", errors.pairs.fixed_mm.T, strict=False)),

@@ -15,12 +15,30 @@ def summary_lines(record: Record) -> Iterator[str]:
                 f"Landmark error: {error['mean']:.2f} mm mean, {error['max']:.2f} mm largest, "
                 f"{error['before']:.2f} mm before ({record['landmarks']['used']} pairs)."
             )
+    elif record["task"] == "train-registration":
+        yield from _training_lines(record)
     else:
         yield f"Tuned in {record['seconds']['tune']:.0f} s on {record['device']}."
         for lung, tuning in (record.get("lungs") or {record["lung"]: record["tuning"]}).items():
             yield from (f"{lung.title()} lung: {line}" if lung else line for line in _tuning_lines(tuning))
     if "jacobian" in record:
         yield f"Folded voxels: {record['jacobian']['folded_voxels']:,}."
+
+
+def _training_lines(record: Record) -> Iterator[str]:
+    yield (
+        f"Trained in {record['seconds']['train'] / 60:.1f} min on {record['device']}; "
+        f"the model is that of epoch {record['best_epoch']} of {record['settings']['epochs']}."
+    )
+    if not (test := record["test"]):
+        yield "There is no test split, so the model was not tested."
+        return
+    if dice := test["dice"]:
+        yield (
+            f"Test Dice: {dice['network']['mean']:.3f}; with refinement {dice['refined']['mean']:.3f}; "
+            f"after the start alone {dice['start']['mean']:.3f}."
+        )
+    yield f"Folded voxels: {test['folded_percent']['network']:.3f} %. Test pairs: {test['pairs']}."
 
 
 def _tuning_lines(tuning: Record) -> Iterator[str]:

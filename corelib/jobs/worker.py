@@ -12,9 +12,13 @@ from typing import Any
 
 from corelib.errors import ChronoRegError, out_of_memory
 from corelib.jobs.requests import CANCEL_FILE, EVENTS_FILE, read_request
-from corelib.settings.packages import REQUIREMENTS
+from corelib.settings.packages import REQUIREMENTS, install_command
 
-_TASKS = {"register": "corelib.jobs.register:register_files", "tune": "corelib.jobs.tune:tune_files"}
+_TASKS = {
+    "register": "corelib.jobs.register:register_files",
+    "tune": "corelib.jobs.tune:tune_files",
+    "train-registration": "corelib.jobs.train_registration:train_files",
+}
 _INTERVAL_SECONDS = 0.05
 
 
@@ -58,8 +62,7 @@ def main(folder: Path) -> None:
     except MemoryError as error:
         events.send("error", out_of_memory(error))
     except ModuleNotFoundError as error:
-        command = " ".join(f'"{part}"' for part in REQUIREMENTS)
-        events.send("error", f'This Python lacks {error.name}. Run "{sys.executable}" -m pip install {command}')
+        events.send("error", f"This Python lacks {error.name}. Run {install_command(sys.executable, REQUIREMENTS)}")
 
 
 def _exit_when_unwanted(folder: Path, host: Any) -> None:

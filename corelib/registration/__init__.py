@@ -1,6 +1,7 @@
-"""Registration in memory: prepare the images, find a start, solve the flow, and tune it."""
+"""Registration in memory: prepare the images, find a start, solve the flow or ask a network, and tune."""
 
-from corelib.registration.registering import Registration, register, register_with
+from corelib.registration.registering import register, register_with
+from corelib.registration.result import Registration
 from corelib.registration.tuning import TunedError, Tuning, TuningTrial, tune
 
 __all__ = ["Registration", "TunedError", "Tuning", "TuningTrial", "register", "register_with", "tune"]

@@ -21,6 +21,7 @@ from corelib.quality.similarity import correlation, detail
 _PREVIEW_SIDE = 128
 # Scans of one patient that are rightly registered score from 0.85 up; of two patients, about 0.7.
 _POOR_DETAIL = 0.75
+_POOR_DETAIL_BETWEEN_PATIENTS = 0.4
 _LITTLE_OVERLAP = 0.5
 
 
@@ -48,7 +49,13 @@ class Assessment:
 
 
 def assess(
-    field: DisplacementField, fixed: Volume, moving: Volume, fixed_mask: Volume | None, pairs: LandmarkPairs | None
+    field: DisplacementField,
+    fixed: Volume,
+    moving: Volume,
+    fixed_mask: Volume | None,
+    pairs: LandmarkPairs | None,
+    *,
+    one_patient: bool = True,
 ) -> Assessment:
     previews, jacobian = _previews(field, fixed, moving, fixed_mask), field.jacobian()
     measures: dict[str, Any] = {"jacobian": jacobian_summary(jacobian), "match": _match(previews)}
@@ -59,7 +66,8 @@ def assess(
         errors = landmark_errors(field, pairs)
         measures["tre_mm"] = errors.summary()
         measures["landmarks"] = {"used": len(pairs.labels), "outside": len(pairs.outside)}
-    return Assessment(jacobian, previews, errors, measures, list(_concerns(measures, fixed.grid, moving.grid)))
+    poor = _POOR_DETAIL if one_patient else _POOR_DETAIL_BETWEEN_PATIENTS
+    return Assessment(jacobian, previews, errors, measures, list(_concerns(measures, fixed.grid, moving.grid, poor)))
 
 
 def _previews(field: DisplacementField, fixed: Volume, moving: Volume, fixed_mask: Volume | None) -> Previews:
@@ -92,14 +100,14 @@ def _match(previews: Previews) -> dict[str, float]:
     }
 
 
-def _concerns(measures: dict[str, Any], fixed: Grid, moving: Grid) -> Iterator[str]:
+def _concerns(measures: dict[str, Any], fixed: Grid, moving: Grid, poor_detail: float) -> Iterator[str]:
     if folded := measures["jacobian"]["folded_voxels"]:
         within = (
             f", {measures['jacobian_in_mask']['folded_voxels']:,} in the mask" if "jacobian_in_mask" in measures else ""
         )
         yield f"The field folds in {folded:,} voxels{within}. It is not physical there; raise the smoothness."
     match = measures["match"]
-    if match["after"] < _POOR_DETAIL:
+    if match["after"] < poor_detail:
         yield (
             f"The images match poorly after registration (detail correlation {match['after']:.2f}). The field may "
             "be wrong: check the overlays, and that both images show the same anatomy with the same contrast."

@@ -10,6 +10,7 @@ from corelib.alignment import find_start
 from corelib.flow import AlignedPair
 from corelib.geometry import Volume
 from corelib.geometry.preparing import prepared
+from corelib.geometry.scan import Scan
 from corelib.kernels import Kernels, cpu_kernels, select_kernels
 from corelib.progress import Progress
 from corelib.registration.requirements import check_grids, check_memory, check_volumes
@@ -49,7 +50,16 @@ def prepare_pair(
     began = time.perf_counter()
     progress(0.2, "Aligning")
     raw = isinstance(parameters, PaperParameters)
-    scans = [prepared(fixed, fixed_mask, "fixed", raw=raw), prepared(moving, moving_mask, "moving", raw=raw)]
+    scans = prepared_scans(fixed, moving, fixed_mask, moving_mask, raw=raw)
+    start = find_start(scans[0], scans[1], settings.init)
+    aligned = AlignedPair(scans[0].uploaded(kernels), scans[1].uploaded(kernels), start.matrix)
+    return PreparedPair(kernels, aligned, start.method, time.perf_counter() - began)
+
+
+def prepared_scans(
+    fixed: Volume, moving: Volume, fixed_mask: Volume | None, moving_mask: Volume | None, *, raw: bool
+) -> tuple[Scan, Scan]:
+    scans = prepared(fixed, fixed_mask, "fixed", raw=raw), prepared(moving, moving_mask, "moving", raw=raw)
     for role, volume, scan in (("fixed", fixed, scans[0]), ("moving", moving, scans[1])):
         if scan.known is not None and (count := np.count_nonzero(~np.isfinite(volume.array))):
             _log.warning(
@@ -57,6 +67,4 @@ def prepare_pair(
                 role,
                 f"{count:,}",
             )
-    start = find_start(scans[0], scans[1], settings.init)
-    aligned = AlignedPair(scans[0].uploaded(kernels), scans[1].uploaded(kernels), start.matrix)
-    return PreparedPair(kernels, aligned, start.method, time.perf_counter() - began)
+    return scans

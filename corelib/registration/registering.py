@@ -1,36 +1,22 @@
-"""`register`, and what it returns."""
+"""`register`, by optical flow or with a model."""
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from corelib.errors import ChronoRegError
-from corelib.flow import Flow, Shortcuts, optical_flow
-from corelib.geometry import DisplacementField, Grid, Volume
-from corelib.geometry.arrays import affine_in
-from corelib.geometry.field import adopt_field
-from corelib.geometry.grid import grid_in_3d
-from corelib.kernels import Kernels
+from corelib.files import AnyPath
+from corelib.flow import Shortcuts, dense_field, optical_flow
+from corelib.geometry import Volume
 from corelib.progress import Progress, portion, silent
+from corelib.registration.learned import register_with_model
 from corelib.registration.prepared_pair import prepare_pair
+from corelib.registration.result import Registration
 from corelib.settings.flow import parameter_values
+from corelib.settings.networks import ModelUse, check_model_options
 from corelib.settings.registration import RegistrationSettings
 
-
-@dataclass(frozen=True, kw_only=True)
-class Registration:
-    """The field, and how it was found.
-
-    `params` holds every flow parameter, as `register` accepts them. `init` and `device` are what was used,
-    never "auto". `seconds` covers the alignment and the solve.
-    """
-
-    field: DisplacementField
-    params: Mapping[str, Any]
-    init: str
-    device: str
-    seconds: float
+if TYPE_CHECKING:
+    from corelib.curriculum import Model
 
 
 def register(
@@ -39,6 +25,8 @@ def register(
     *,
     preset: str = RegistrationSettings.preset,
     params: Mapping[str, Any] | None = None,
+    model: "Model | AnyPath | None" = None,
+    refine: bool = False,
     fixed_mask: Volume | None = None,
     moving_mask: Volume | None = None,
     init: str = RegistrationSettings.init,
@@ -48,12 +36,17 @@ def register(
     """Find where each point of `fixed` lies in `moving`.
 
     `params` replaces single values of the preset. Only voxels where a mask is positive are matched.
+    A `model`, or its folder, takes the place of optical flow, and `refine` optimises its field for this pair.
     `progress(fraction, activity)` is called along the way, and cancels by raising.
 
         result = corelib.register(fixed, moving, params={"smoothness": 1.0})
         warped = result.field.warp(moving)
     """
     settings = RegistrationSettings(preset=preset, params=params or {}, init=init, device=device)
+    check_model_options(settings, has_model=model is not None, refine=refine)
+    if model is not None:
+        use = ModelUse(refine=refine, init=init, device=device)
+        return register_with_model(model, use, fixed, moving, fixed_mask, moving_mask, progress or silent)
     return register_with(settings, fixed, moving, fixed_mask, moving_mask, progress or silent)
 
 
@@ -77,10 +70,3 @@ def register_with(
     return Registration(
         field=field, params=parameter_values(parameters), init=init, device=kernels.device, seconds=seconds
     )
-
-
-def dense_field(kernels: Kernels, flow: Flow, grid: Grid) -> DisplacementField:
-    if not kernels.xp.isfinite(flow.vectors).all():
-        raise ChronoRegError("The solver diverged. Raise the smoothness, and check the images for extreme values.")
-    components = kernels.download(flow.displacements(kernels, grid_in_3d(grid)))
-    return adopt_field(components, grid, affine_in(grid.ndim, flow.start))

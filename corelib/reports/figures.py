@@ -53,7 +53,7 @@ def overlay_figure(planes: list[Plane], fixed: list[np.ndarray], moving: list[np
         overlay[uncovered] = magenta[uncovered, None] * _UNCOVERED_TINT
         return axes.imshow(overlay)
 
-    return _row(planes, draw)[0]
+    return plane_row(planes, draw)[0]
 
 
 def field_figure(planes: list[Plane], moved_mm: list[Doubles], start: Doubles) -> Figure:
@@ -74,7 +74,7 @@ def field_figure(planes: list[Plane], moved_mm: list[Doubles], start: Doubles) -
         )  # fmt: skip
         return axes.imshow(np.linalg.norm(values, axis=-1), cmap="viridis", vmin=0, vmax=longest)
 
-    figure, image = _row(planes, draw)
+    figure, image = plane_row(planes, draw)
     figure.colorbar(image, figure.add_axes((0.925, 0.1, 0.012, 0.75)), label="mm")
     return figure
 
@@ -93,7 +93,7 @@ def jacobian_figure(planes: list[Plane], jacobian: Volume, previews: Previews) -
         axes.scatter(columns, rows, s=6, marker="s", color="lime", linewidths=0)
         return image
 
-    figure, image = _row(planes, draw)
+    figure, image = plane_row(planes, draw)
     bar = figure.colorbar(
         image, figure.add_axes((0.925, 0.1, 0.012, 0.75)), ticks=_JACOBIAN_TICKS, format="%g", extend="both"
     )
@@ -112,12 +112,12 @@ def landmark_figure(errors: LandmarkErrors, *, with_start: bool) -> Figure:
     spread.legend(loc="lower right", frameon=False)
     by_motion.scatter(errors.aligned_mm, errors.after_mm, s=12, color="tab:blue")
     by_motion.axline((0, 0), slope=1, color="0.6", linestyle=":", label="No gain")
-    by_motion.set(xlabel="Error before the flow (mm)", ylabel="Error after (mm)", xlim=(0, None), ylim=(0, None))
+    by_motion.set(xlabel="Error after the start (mm)", ylabel="Error after (mm)", xlim=(0, None), ylim=(0, None))
     by_motion.legend(loc="upper right", frameon=False)
     return figure
 
 
-def _row(planes: list[Plane], draw: Callable[[Axes, Plane], AxesImage]) -> tuple[Figure, AxesImage]:
+def plane_row(planes: list[Plane], draw: Callable[[Axes, Plane], AxesImage]) -> tuple[Figure, AxesImage]:
     """The planes side by side at one scale, with room on the right for a colour bar."""
     heights, widths = np.transpose([np.array(plane.points_mm.shape[:2]) * plane.pixel_mm for plane in planes])
     figure = Figure((WIDTH_INCHES, np.clip(0.87 * WIDTH_INCHES * heights.max() / widths.sum(), 1.5, 4.2) + 0.4))

@@ -14,6 +14,26 @@ def number(default: float, low: float, high: float, description: str) -> Any:
     return dataclasses.field(default=default, metadata={"help": description, "range": (low, high)})
 
 
+def optional_number(low: float, high: float, description: str) -> Any:
+    """A number, or None for a default that is worked out later. It is whole if `low` is."""
+    return dataclasses.field(default=None, metadata={"help": description, "range": (low, high)})
+
+
+def flag(default: bool, description: str) -> Any:
+    return dataclasses.field(default=default, metadata={"help": description})
+
+
+def text(default: str | None, description: str) -> Any:
+    return dataclasses.field(default=default, metadata={"help": description})
+
+
+def like(settings: type, name: str, description: str = "") -> Any:
+    """The same as another class's setting."""
+    other = declaration(settings, name)
+    metadata = {**other.metadata, "help": description or other.metadata["help"]}
+    return dataclasses.field(default=other.default, metadata=metadata)
+
+
 def choice(default: str | None, choices: Sequence[str], description: str) -> Any:
     return dataclasses.field(default=default, metadata={"help": description, "choices": tuple(choices)})
 
@@ -29,7 +49,11 @@ class Settings:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            if "range" in field.metadata:
+            if isinstance(field.default, bool) and value not in (True, False):
+                raise ChronoRegError(f"{field.name} must be True or False, not {value!r}.")
+            if isinstance(field.default, bool):
+                vars(self)[field.name] = bool(value)
+            elif "range" in field.metadata and not (value is None and field.default is None):
                 vars(self)[field.name] = _checked_number(field, value)
             elif "choices" in field.metadata and value not in (*field.metadata["choices"], field.default):
                 choices = ", ".join(field.metadata["choices"])
@@ -38,7 +62,7 @@ class Settings:
 
 def _checked_number(field: dataclasses.Field[Any], value: Any) -> float:
     low, high = field.metadata["range"]
-    whole = isinstance(field.default, int)
+    whole = isinstance(low if field.default is None else field.default, int)
     is_number = isinstance(value, Real) and not isinstance(value, bool)
     if not (is_number and low <= value <= high and (not whole or value == math.floor(value))):
         kind = "a whole number" if whole else "a number"

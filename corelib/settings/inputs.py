@@ -1,10 +1,10 @@
-"""The files of a registration, and what has to be said about those that do not describe themselves."""
+"""The files of a task, and what has to be said about those that do not describe themselves."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from corelib.errors import ChronoRegError
-from corelib.settings.declaring import Settings, choice
+from corelib.settings.declaring import Settings, choice, text
 
 LANDMARK_COORDINATES = {
     "lps": "LPS millimetres",
@@ -45,3 +45,25 @@ class PairInputs(Settings):
             raise ChronoRegError("Landmarks come in pairs. Give both --fixed-landmarks and --moving-landmarks.")
         if (self.raw_size is None) != (self.raw_spacing_mm is None):
             raise ChronoRegError("A raw volume needs both --raw-size and --raw-spacing.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CohortColumns:
+    subject_column: str | None = text(None, "The column that names the subject. By default subject, if it is there.")
+    image_column: str = text("image", "The column with each image's path, relative to the table.")
+    label_column: str | None = text(None, "The column with each label map's path. By default label, if it is there.")
+    split_column: str | None = text(None, "The column that says train, val or test. By default split, if it is there.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CohortInputs:
+    """`cohort` is a table, or a folder of scans."""
+
+    cohort: Path
+    columns: CohortColumns = CohortColumns()
+    atlas: Path | None = None
+    atlas_label: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.atlas_label and not self.atlas:
+            raise ChronoRegError("The atlas's labels were given without an atlas. Give its image too.")

@@ -1,5 +1,7 @@
 """What a job needs. An extension has no package metadata to say so; a test holds this to pyproject.toml."""
 
+from collections.abc import Iterable
+
 REQUIREMENTS = (
     "jinja2>=3.1",
     "matplotlib>=3.9",
@@ -13,3 +15,9 @@ REQUIREMENTS = (
 )
 CUPY = {12: "cupy-cuda12x[ctk]>=14", 13: "cupy-cuda13x[ctk]>=14"}
 """By the driver's CUDA version."""
+LEARNING = {"safetensors": "safetensors>=0.4.3", "torch": "torch>=2.5"}
+"""By module."""
+
+
+def install_command(python: str, requirements: Iterable[str]) -> str:
+    return " ".join([f'"{python}" -m pip install', *(f'"{text}"' for text in requirements)])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from corelib.geometry.arrays import Doubles
-from corelib.registration.registering import Registration
+from corelib.registration.result import Registration
 
 
 @dataclass(frozen=True, kw_only=True)

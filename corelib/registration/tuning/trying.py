@@ -5,14 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from corelib.flow import Flow, Shortcuts, optical_flow, working_bytes
+from corelib.flow import Flow, Shortcuts, dense_field, optical_flow, working_bytes
 from corelib.geometry import DisplacementField
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.grid import corners_mm
 from corelib.geometry.regridding import blurring_bands, filtered
 from corelib.geometry.volume import occupied_corners_mm
 from corelib.progress import Progress
-from corelib.registration.registering import dense_field
 from corelib.registration.tuning.case import Case
 from corelib.registration.tuning.targets import Targets
 from corelib.settings.flow import FlowParameters, PaperParameters

@@ -1,0 +1,121 @@
+"""Reading a whole cohort once before training, so that every bad row is found at the start."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from corelib.curriculum.preprocessing import require_volume
+from corelib.errors import ChronoRegError
+from corelib.geometry import Grid, Volume
+from corelib.geometry.cohort import CohortRow, loaded
+from corelib.geometry.grid import corners_mm
+from corelib.geometry.preparing import intensity_window
+from corelib.progress import Progress
+from corelib.training.splits import assign_splits, split_problems
+from corelib.training.team import Team
+
+ATLAS = "atlas"
+_MOST_LABELS = 2000
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """`labels` is empty without a label map. The digests tell whether the voxels have changed."""
+
+    grid: Grid
+    labels: list[int]
+    image_digest: str
+    label_digest: str
+
+
+@dataclass(frozen=True)
+class Member:
+    row: CohortRow
+    facts: Facts
+    split: str
+
+
+def survey(
+    rows: Sequence[CohortRow], atlas: CohortRow | None, seed: int, team: Team, progress: Progress
+) -> list[Member]:
+    """Any atlas comes last, in a split of its own."""
+    everyone = [*rows, atlas] if atlas else list(rows)
+    if not all(isinstance(row, CohortRow) for row in everyone):
+        raise ChronoRegError("A cohort is a list of corelib.CohortRow. read_cohort makes one from a table.")
+    found = team.map(_facts_or_problems, everyone, progress, "Checking the images")
+    problems = [*split_problems(rows)]
+    problems += [(number, text) for number, own in enumerate(found) if isinstance(own, list) for text in own]
+    refuse(everyone, problems)
+    splits = [*assign_splits(rows, seed), ATLAS]
+    members = [Member(*parts) for parts in zip(everyone, found, splits, strict=False)]  # type: ignore[arg-type]
+    if atlas:
+        members = _without_the_atlas(members)
+    first: dict[str, Member] = {}
+    for number, member in enumerate(members):
+        if (earlier := first.setdefault(member.facts.image_digest, member)).split != member.split:
+            problems.append((number, f"It has the same image as another split's row: {earlier.row}. Remove one."))
+    refuse([member.row for member in members], problems)
+    return members
+
+
+def refuse(rows: Sequence[CohortRow], problems: Sequence[tuple[int, str]]) -> None:
+    """Raises if there are any. Each problem comes with the number of its row."""
+    if problems:
+        lines = "".join(f"\n  {rows[number]}: {text}" for number, text in sorted(problems))
+        raise ChronoRegError(f"{len(dict(problems))} of the cohort's {len(rows)} rows cannot be used:{lines}")
+
+
+def cohort_digest(members: Sequence[Member]) -> str:
+    parts = [(member.split, member.facts.image_digest, member.facts.label_digest) for member in members]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _without_the_atlas(members: list[Member]) -> list[Member]:
+    *others, atlas = members
+    kept = [member for member in others if member.facts.image_digest != atlas.facts.image_digest]
+    for member in others:
+        if member.facts.image_digest == atlas.facts.image_digest:
+            _log.warning("%s is the atlas itself, and is not registered to it.", member.row)
+    return [*kept, atlas]
+
+
+def _facts_or_problems(row: CohortRow) -> Facts | list[str]:
+    facts, problems = None, []
+    try:
+        image = loaded(row.image)
+        require_volume(image.grid)
+        intensity_window(image, "row's")
+        facts = Facts(image.grid, [], _digest(image), "")
+    except ChronoRegError as error:
+        problems.append(str(error))
+    try:
+        if row.label is not None:
+            label = loaded(row.label)
+            facts = facts and replace(facts, labels=_label_values(label, facts.grid), label_digest=_digest(label))
+    except ChronoRegError as error:
+        problems.append(str(error))
+    return problems if problems or not facts else facts
+
+
+def _label_values(label: Volume, image: Grid) -> list[int]:
+    values = np.unique(label.array)
+    if not np.isfinite(values).all() or (values != values.round()).any() or len(values) > _MOST_LABELS:
+        raise ChronoRegError(f"Its label map must hold at most {_MOST_LABELS:,} whole numbers. Is it an image?")
+    if not values.any():
+        raise ChronoRegError("Its label map is empty. Leave the cell blank for a scan without labels.")
+    if label.grid != image and (
+        label.grid.ndim != 3 or not image.contains(label.grid.to_world(np.argwhere(label.array)[:, ::-1])).any()
+    ):
+        raise ChronoRegError("Its labels lie outside its image. Check that they were drawn on that image.")
+    return [int(value) for value in values if value]
+
+
+def _digest(volume: Volume) -> str:
+    digest = hashlib.sha256(np.ascontiguousarray(volume.array).data)
+    digest.update((corners_mm(volume.grid).round(2) + 0.0).tobytes())
+    return digest.hexdigest()

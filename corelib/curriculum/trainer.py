@@ -1,0 +1,145 @@
+"""Training a registration network on a cohort."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from corelib.curriculum.difficulty import cell_side
+from corelib.curriculum.evaluation import PairScore, score_pair
+from corelib.curriculum.filters import enlarged
+from corelib.curriculum.footprint import training_bytes
+from corelib.curriculum.lesson import RegistrationLesson
+from corelib.curriculum.model import KIND, Model
+from corelib.curriculum.networks import build_network
+from corelib.curriculum.pairing import evaluation_pairs
+from corelib.curriculum.preprocessing import network_grid, sizes, usual_spacing
+from corelib.curriculum.store import Store
+from corelib.curriculum.survey import Member, cohort_digest, survey
+from corelib.errors import ChronoRegError
+from corelib.files import AnyPath
+from corelib.geometry import Volume
+from corelib.geometry.cohort import CohortRow
+from corelib.geometry.volume import adopt_volume
+from corelib.progress import Progress, portion, silent
+from corelib.settings.networks import NetworkTraining
+from corelib.training.devices import needing_memory
+from corelib.training.folder import History, ModelFolder
+from corelib.training.loop import Run, best_row, seeded
+from corelib.training.team import Team, joined
+
+_MOST_VOXELS = {"small": 2**20, "full": 160 * 192 * 224}
+# These may change when a run is resumed.
+_INCIDENTAL = ("device", "mixed_precision", "activation_checkpointing")
+_LESS_MEMORY = "Choose a coarser spacing, activation checkpointing or a smaller network."
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Training:
+    """`history` has a row for each validation, the first from before training. `test` has a score for each pair."""
+
+    model: Model
+    history: History
+    test: list[PairScore]
+    members: list[Member]
+    example: Volume
+    difficulty: Volume | None
+    team: Team
+
+
+def train(
+    cohort: Sequence[CohortRow],
+    out: AnyPath,
+    *,
+    atlas: CohortRow | None = None,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Training:
+    """Train, write the model to the folder `out`, and score it on the test split. The same call resumes.
+
+    `settings` are the options of `chronoreg train-registration`. `progress(fraction, activity)` cancels by raising.
+
+        training = corelib.curriculum.train(corelib.read_cohort("cohort.csv"), "model", epochs=20)
+    """
+    chosen, progress = NetworkTraining(**settings), progress or silent
+    if not isinstance(cohort, Sequence) or isinstance(cohort, str):
+        raise ChronoRegError("A cohort is a list of corelib.CohortRow. read_cohort makes one from a table.")
+    folder = ModelFolder(out, KIND, overwrite=overwrite)
+    with joined(chosen.device) as team:
+        members = survey(cohort, atlas, chosen.seed, team, portion(progress, 0, 0.02))
+        chosen = chosen.resolved(_count_trainable(members, chosen))
+        grids = [member.facts.grid for member in members if member.split == "train"]
+        spacing = (
+            np.full(3, chosen.spacing_mm) if chosen.spacing_mm else usual_spacing(grids, _MOST_VOXELS[chosen.size])
+        )
+        identity = {name: value for name, value in dataclasses.asdict(chosen).items() if name not in _INCIDENTAL}
+        checkpoint = folder.resume({**identity, "cohort": cohort_digest(members), "the number of processes": team.size})
+        largest = network_grid(max(grids, key=lambda grid: math.prod(grid.extent_mm)), spacing)
+
+        with needing_memory(team.device, training_bytes(chosen, largest), "This training", _LESS_MEMORY):
+            with folder.scratch(team) as scratch:
+                store = Store(members, spacing, scratch)
+                store.fill(chosen.init, team, portion(progress, 0.02, 0.06))
+                lesson = _lesson(store, chosen, team)
+                history = Run(lesson, lesson.plan, folder, team).fit(checkpoint, portion(progress, 0.06, 0.95))
+            model = Model(network=lesson.network, description=lesson.description(best_row(history)))
+            test = team.map(
+                lambda pair: score_pair(model, members[pair[0]].row, members[pair[1]].row, team.device),
+                evaluation_pairs(store),
+                portion(progress, 0.95, 1),
+                "Testing",
+            )
+        if best_row(history)["val_score"] <= history[0]["val_score"]:
+            _log.warning("On the validation pairs, the network is no better than the start alone. Train for longer.")
+    example = adopt_volume(lesson.example.intensities, lesson.example.grid)
+    return Training(
+        model=model,
+        history=history,
+        test=test,
+        members=members,
+        example=example,
+        difficulty=_difficulty(lesson),
+        team=team,
+    )
+
+
+def _count_trainable(members: Sequence[Member], settings: NetworkTraining) -> int:
+    training = [member for member in members if member.split == "train"]
+    partners = [member for member in members if member.split == "atlas"]
+    if len(training) + len(partners) < 2 or not training:
+        raise ChronoRegError(
+            f"The cohort has {len(training)} training images. It needs at least two, or one and an atlas."
+        )
+    labelled = sum(bool(member.facts.labels) for member in training)
+    if settings.dice_weight and not (labelled and partners[0].facts.labels if partners else labelled > 1):
+        raise ChronoRegError("The Dice term needs labels for both images of a pair. Add them, or set its weight to 0.")
+    return len(training)
+
+
+def _lesson(store: Store, settings: NetworkTraining, team: Team) -> RegistrationLesson:
+    with seeded(team.device, settings.seed):
+        network = build_network(settings.network, size=settings.size, fold_free=settings.fold_free)
+    network.recompute_activations(settings.activation_checkpointing)
+    _log.info(
+        "Training a %s %s on %s: %d images, %d for validation and %d for the test, with voxels of %s mm.",
+        settings.size,
+        settings.network,
+        team.device.type,
+        *(len(store.numbers(split)) for split in ("train", "val", "test")),
+        sizes(store.spacing_mm),
+    )
+    return RegistrationLesson(network.to(team.device), store, settings, team)
+
+
+def _difficulty(lesson: RegistrationLesson) -> Volume | None:
+    cells, grid = lesson.example_moments.difficulty if lesson.example_moments else None, lesson.example.grid
+    if cells is None:
+        return None
+    return adopt_volume(enlarged(cells[None, None], grid.shape, cell_side(grid.shape)).numpy(), grid)

@@ -1,0 +1,37 @@
+"""One scan of a cohort."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from corelib.errors import ChronoRegError
+from corelib.geometry.volume import Volume
+
+Source = Volume | Callable[[], Volume]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CohortRow:
+    """`image` and `label` are volumes, or functions that load them, so that a cohort need not fit in memory.
+
+    `split` is train, val or test. `line` is the row's place in its table, for messages.
+
+        rows = [CohortRow(subject=path.stem, image=partial(corelib.read_volume, path)) for path in paths]
+    """
+
+    subject: str
+    image: Source
+    label: Source | None = None
+    split: str | None = None
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return (
+            f"Subject {self.subject!r}" if self.line is None else f"Line {self.line} ({self.subject or 'no subject'})"
+        )
+
+
+def loaded(source: Source) -> Volume:
+    volume = source() if callable(source) else source
+    if not isinstance(volume, Volume):
+        raise ChronoRegError(f"It needs a corelib.Volume, or a function that returns one, not {type(volume).__name__}.")
+    return volume

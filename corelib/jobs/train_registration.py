@@ -1,0 +1,112 @@
+"""Train a registration network on a cohort's files, and write the model with its report."""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from corelib.curriculum import PairScore, Training, train
+from corelib.curriculum.evaluation import STAGES
+from corelib.errors import ChronoRegError
+from corelib.files import writing
+from corelib.geometry import CohortRow
+from corelib.io import read_cohort, read_volume
+from corelib.io.tables import write_table
+from corelib.jobs.warning_log import collecting_warnings
+from corelib.progress import Progress, portion, silent
+from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval
+from corelib.records import HISTORY_FILE, REPORT_FILE, RESULT_FILE, RESULT_FORMAT_VERSION, TEST_FILE, write_record
+from corelib.reports.training import training_report
+from corelib.settings.inputs import CohortInputs
+from corelib.settings.networks import NetworkTraining
+from corelib.training.folder import FILES
+from corelib.training.splits import SPLITS
+
+
+def train_files(
+    inputs: CohortInputs, settings: NetworkTraining, out: Path, *, overwrite: bool = False, progress: Progress = silent
+) -> dict[str, Any] | None:
+    """Returns the content of result.json. Under torchrun, the other processes than the first return None."""
+    began = time.perf_counter()
+    if inputs.cohort.resolve() in {(out / name).resolve() for name in FILES}:
+        raise ChronoRegError(
+            f"{out}: The result would replace its own input, {inputs.cohort.name}. Choose another folder."
+        )
+    with collecting_warnings() as warnings:
+        rows, atlas = read_cohort(inputs.cohort, **vars(inputs.columns)), _atlas(inputs)
+        training = train(
+            rows, out, atlas=atlas, overwrite=overwrite, progress=portion(progress, 0, 0.99), **vars(settings)
+        )
+    if not training.team.leads:
+        return None
+
+    progress(0.99, "Writing the report")
+    paths = {name: getattr(inputs, name) for name in ("cohort", "atlas", "atlas_label")}
+    record = {
+        "task": "train-registration",
+        "inputs": {name: path and str(path.absolute()) for name, path in paths.items()} | vars(inputs.columns),
+        "settings": dataclasses.asdict(training.model.settings),
+        "device": training.team.device.type,
+        "processes": training.team.size,
+        "splits": {split: [own.row.subject for own in training.members if own.split == split] for split in SPLITS},
+        "spacing_mm": training.model.spacing_mm.tolist(),
+        "best_epoch": training.model.description["epoch"],
+        "validation": training.model.description["validation"],
+        "test": _test_summary(training.test) if training.test else None,
+        "seconds": {"train": training.history[-1]["seconds"], "total": time.perf_counter() - began},
+        "warnings": warnings,
+    }
+    _write_tables(out, training)
+    with writing(out / REPORT_FILE) as target:
+        target.write_text(training_report(record, training), encoding="utf-8")
+    write_record(record, out / RESULT_FILE, RESULT_FORMAT_VERSION)
+    progress(1, "Finished")
+    return record
+
+
+def _atlas(inputs: CohortInputs) -> CohortRow | None:
+    if not inputs.atlas:
+        return None
+    label = partial(read_volume, inputs.atlas_label) if inputs.atlas_label else None
+    return CohortRow(subject="atlas", image=partial(read_volume, inputs.atlas), label=label)
+
+
+def _test_summary(scores: Sequence[PairScore]) -> dict[str, Any]:
+    labelled = [score for score in scores if score.dice["start"]]
+
+    def dice(stage: str) -> dict[str, Any]:
+        values = np.array([score.mean_dice(stage) for score in labelled])
+        interval = mean_interval(values) if len(values) >= FEWEST_FOR_INTERVAL else None
+        return {"mean": float(values.mean()), "interval": interval}
+
+    def means(measure: str) -> dict[str, float]:
+        return {stage: float(np.mean([getattr(score, measure)[stage] for score in scores])) for stage in STAGES[1:]}
+
+    return {
+        "pairs": len(scores),
+        "dice": {stage: dice(stage) for stage in STAGES} if labelled else None,
+        "folded_percent": means("folded_percent"),
+        "seconds": means("seconds"),
+    }
+
+
+def _write_tables(out: Path, training: Training) -> None:
+    with writing(out / HISTORY_FILE) as target:
+        columns = list(training.history[-1])
+        write_table(target, columns, ([row.get(name) for name in columns] for row in training.history))
+    if not training.test:
+        return
+    header = ["fixed", "moving", "label", *(f"dice_{stage}" for stage in STAGES)]
+    header += [f"folded_percent_{stage}" for stage in STAGES[1:]]
+    rows: list[list[Any]] = []
+    for score in training.test:
+        names = score.fixed, score.moving
+        rows.append([*names, "all", *map(score.mean_dice, STAGES), *map(score.folded_percent.get, STAGES[1:])])
+        for label in score.dice["start"]:
+            rows.append([*names, label, *(score.dice[stage][label] for stage in STAGES), None, None])
+    with writing(out / TEST_FILE) as target:
+        write_table(target, header, rows)

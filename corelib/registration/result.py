@@ -1,0 +1,22 @@
+"""What `register` returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from corelib.geometry import DisplacementField
+
+
+@dataclass(frozen=True, kw_only=True)
+class Registration:
+    """The field, and how it was found.
+
+    `params` holds every flow parameter, as `register` accepts them, or describes the model. `init` and `device` are
+    what was used, never "auto". `seconds` covers the alignment and the solve.
+    """
+
+    field: DisplacementField
+    params: Mapping[str, Any]
+    init: str
+    device: str
+    seconds: float

@@ -1,0 +1,46 @@
+"""The report of training a registration network."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from corelib.curriculum import Training
+from corelib.curriculum.evaluation import STAGES
+from corelib.reports import training_figures
+from corelib.reports.figures import data_uri
+from corelib.reports.pages import page
+from corelib.settings.networks import curriculum_parts
+
+_WORST_PAIRS = 5
+
+
+def training_report(record: Mapping[str, Any], training: Training) -> str:
+    """`record` is the content of result.json."""
+    labelled = [score for score in training.test if score.dice["start"]]
+    found: dict[int, list[list[float]]] = defaultdict(list)
+    for score in labelled:
+        for label in score.dice["start"]:
+            found[label].append([score.dice[stage][label] for stage in STAGES])
+    by_label = {label: np.array(found[label]) for label in sorted(found)}
+
+    pictures = {"curves": training_figures.curves_figure(training)}
+    if curriculum_parts(training.model.settings.curriculum):
+        pictures["schedules"] = training_figures.schedules_figure(training)
+    if training.difficulty:
+        pictures["difficulty"] = training_figures.difficulty_figure(training.example, training.difficulty)
+    if by_label:
+        pictures["labels"] = training_figures.labels_figure(by_label)
+    cohort = Path(record["inputs"]["cohort"])
+    return page(
+        "training.html",
+        result=record,
+        # A folder of DICOM series may bear a patient's name.
+        cohort="a folder of scans" if cohort.is_dir() else cohort.name,
+        pictures={name: data_uri(figure) for name, figure in pictures.items()},
+        by_label=by_label,
+        stages=STAGES,
+        worst=sorted(labelled, key=lambda score: score.mean_dice("network") or 0)[:_WORST_PAIRS],
+    )

@@ -1,0 +1,105 @@
+"""The pictures of a training."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+
+from corelib.curriculum import Training, schedules
+from corelib.geometry import Volume
+from corelib.geometry.arrays import Doubles
+from corelib.reports.figures import WIDTH_INCHES, plane_row
+from corelib.reports.planes import Plane, planes_through, sample
+from corelib.settings.networks import curriculum_parts
+
+_STAGES = {"After the start": "0.6", "Network": "tab:blue", "Refined": "tab:orange"}
+_MOST_NAMED_LABELS = 40
+
+
+def curves_figure(training: Training) -> Figure:
+    figure, (loss, score, folding) = _panels(3)
+    _curve(loss, training, "loss", "Training", "tab:blue")
+    _curve(loss, training, "val_loss", "Validation", "tab:orange")
+    loss.set_title("Loss")
+    _curve(score, training, "val_score", None, "tab:orange")
+    score.set_title("Validation match" if training.history[0]["val_dice"] is None else "Validation Dice")
+    score.axvline(training.model.description["epoch"], color="0.4", linestyle=":", label="The model")
+    _curve(folding, training, "val_folded_percent", None, "tab:orange")
+    folding.set(title="Folded voxels in validation (%)", ylim=(0, max(folding.get_ylim()[1], 0.01)))
+    for axes in (loss, score):
+        axes.legend(frameon=False)
+    return figure
+
+
+def schedules_figure(training: Training) -> Figure:
+    parts, epochs = curriculum_parts(training.model.settings.curriculum), training.history[-1]["epoch"]
+    figure, panels = _panels(len(parts) + ("tolerance" in parts))
+    fractions = np.linspace(0, 1, 501)
+    for part, axes in zip(parts, panels, strict=False):
+        if part == "voxel":
+            axes.plot(fractions * epochs, [*map(schedules.weight_exponent, fractions)])
+            axes.axvspan(0, schedules.PROBING_ENDS * epochs, color="0.9", label="Probing")
+            axes.set_title("Strength of the voxel weights")
+            axes.legend(frameon=False, loc="upper right")
+        elif part == "blur":
+            axes.plot(fractions * epochs, [*map(schedules.blur_sigma, fractions)])
+            axes.set_title("Blur (sigma in voxels)")
+        else:
+            _curve(axes, training, "similarity", "Reached", "tab:blue")
+            _curve(axes, training, "tolerance", "Tolerance", "tab:red")
+            axes.set_title(f"Mean {training.model.settings.similarity.upper()}")
+            axes.legend(frameon=False)
+            _curve(panels[-1], training, "idle", None, "tab:red")
+            panels[-1].set(title="Share of idle pairs", ylim=(0, None))
+    return figure
+
+
+def difficulty_figure(image: Volume, difficulty: Volume) -> Figure:
+    top = float(np.percentile(difficulty.array, 99.5)) or 1.0
+
+    def draw(axes: Axes, plane: Plane) -> AxesImage:
+        axes.imshow(sample(image.array, image.grid, plane.points_mm), cmap="gray", vmin=0, vmax=1)
+        values = (sample(difficulty.array, image.grid, plane.points_mm) / top).clip(0, 1)
+        return axes.imshow(values, cmap="plasma", vmin=0, vmax=1, alpha=0.8 * values)
+
+    figure, shown = plane_row(planes_through(image.grid, image.grid.centre_mm), draw)
+    bar = figure.colorbar(shown, figure.add_axes((0.925, 0.1, 0.012, 0.75)))
+    bar.set_ticks([0, 1], labels=["Easy", "Hard"])
+    return figure
+
+
+def labels_figure(by_label: Mapping[int, Doubles]) -> Figure:
+    """Each label has a row for each pair, and a column for each stage."""
+    figure = Figure((WIDTH_INCHES, 3.2), layout="constrained")
+    axes, labels = figure.subplots(), sorted(by_label, key=lambda label: -by_label[label][:, 1].mean())
+    named = len(labels) <= _MOST_NAMED_LABELS
+    for stage, (name, colour) in enumerate(_STAGES.items()):
+        places = np.arange(len(labels)) + 0.25 * (stage - 1) * named
+        axes.scatter(
+            places, [by_label[label][:, stage].mean() for label in labels], 30 if named else 9, colour, label=name
+        )
+        for place, label in zip(places, labels if named else [], strict=False):
+            axes.scatter([place] * len(by_label[label]), by_label[label][:, stage], 5, colour, alpha=0.4, linewidths=0)
+    axes.set_xticks(range(len(labels) * named), labels=[str(label) for label in labels] * named)
+    axes.set(xlabel="Labels, from best to worst", ylabel="Dice", xlim=(-0.7, len(labels) - 0.3))
+    figure.legend(loc="outside right upper", frameon=False)
+    return figure
+
+
+def _panels(count: int) -> tuple[Figure, list[Axes]]:
+    figure = Figure((WIDTH_INCHES, 2.9), layout="constrained")
+    panels = list(figure.subplots(1, count, sharex=True, squeeze=False)[0])
+    for axes in panels:
+        axes.set_xlabel("Epoch")
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+    return figure, panels
+
+
+def _curve(axes: Axes, training: Training, column: str, name: str | None, colour: str) -> None:
+    rows = [row for row in training.history if row.get(column) is not None]
+    axes.plot(
+        [row["epoch"] for row in rows], [row[column] for row in rows], ".-", color=colour, label=name, markersize=4
+    )
