@@ -26,7 +26,7 @@ class NetworkTraining(Settings):
     size: str = choice("small", ["small", "full"], "small trains on a CPU. full is the published size, for a GPU.")
     curriculum: str = text("none", "The parts of the curriculum: all, none, or some of voxel,blur,tolerance.")
     epochs: int | None = optional_number(
-        1, 1_000_000, "Passes over the training images. By default, as many as make about 5,000 pairs."
+        1, 1_000_000, "Passes over the training images. By default, as many as make about 4,000 pairs."
     )
     seed: int = number(0, 0, 2**32 - 1, "Decides the first weights, the pairs and any random split.")
     fold_free: bool = flag(True, "Integrate a velocity, and smooth the result wherever it would still fold.")
@@ -69,7 +69,7 @@ class NetworkTraining(Settings):
         usual_smoothness = 0.6 if self.similarity == "lncc" else 0.02
         return replace(
             self,
-            epochs=self.epochs or max(round(5000 / pairs_per_epoch), 10),
+            epochs=self.epochs or max(round(4000 / pairs_per_epoch), 10),
             smoothness=usual_smoothness if self.smoothness is None else self.smoothness,
             learning_rate=self.learning_rate or (2e-3 if self.size == "small" else 1e-4),
         )

@@ -1,0 +1,164 @@
+"""Registration networks on a labelled cohort: python -m Testing.benchmarks.learning default|ablation|networks."""
+
+import argparse
+import multiprocessing
+import os
+import tempfile
+import time
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import SimpleITK as sitk
+from scipy import stats
+
+import corelib
+from corelib.curriculum import Curriculum, train
+from corelib.jobs.train_registration import train_files
+from corelib.quality.landmark_error import mean_interval
+from corelib.settings.inputs import CohortInputs
+from corelib.settings.networks import NetworkTraining
+from Testing.scenes import data_folder
+
+ARMS = ("none", "voxel", "blur", "tolerance", "all")
+NETWORKS = ("pyramid", "voxelmorph", "transmorph", "hvit")
+
+
+def itk_image(array, grid, **options):
+    image = sitk.GetImageFromArray(array, **options)
+    image.SetSpacing(grid.spacing_mm.tolist())
+    image.SetOrigin(grid.origin_mm.tolist())
+    image.SetDirection(grid.direction.ravel().tolist())
+    return image
+
+
+def itk_dice(field, fixed, moving, interpolator=sitk.sitkNearestNeighbor):
+    """SimpleITK carries the labels and scores them, so none of the product's own scoring is trusted."""
+    transform = sitk.DisplacementFieldTransform(itk_image(field.vectors_mm.astype(float), field.grid, isVector=True))
+    wanted, source = (itk_image(labels.array.astype(np.uint16), labels.grid) for labels in (fixed, moving))
+    overlap = sitk.LabelOverlapMeasuresImageFilter()
+    overlap.Execute(wanted, sitk.Resample(source, wanted, transform, interpolator))
+    shared = np.setdiff1d(np.intersect1d(fixed.array, moving.array), [0])
+    return np.mean([overlap.GetDiceCoefficient(int(label)) for label in shared])
+
+
+def scored(model, rows, *, refine=False):
+    """For each pair of consecutive rows: Dice, Dice with linearly warped labels, % folded, and seconds."""
+    scores = []
+    for fixed, moving in zip(rows[::2], rows[1::2], strict=False):
+        result = corelib.register(fixed.image(), moving.image(), model=model, refine=refine)
+        dice = partial(itk_dice, result.field, fixed.label(), moving.label())
+        folded = 100 * (result.field.jacobian().array <= 0).mean()
+        scores.append((dice(), dice(sitk.sitkLabelLinear), folded, result.seconds))
+    return np.array(scores)
+
+
+@contextmanager
+def curriculum_clock():
+    """The seconds spent in the plug-in. Timing two whole runs would measure the machine's drift instead."""
+    spent = [0.0]
+
+    def timed(method):
+        def call(*arguments):
+            began, result = time.perf_counter(), method(*arguments)
+            spent[0] += time.perf_counter() - began
+            return result
+
+        return call
+
+    with mock.patch.multiple(
+        Curriculum, **{name: timed(getattr(Curriculum, name)) for name in ("step", "blur", "loss")}
+    ):
+        yield spent
+
+
+def split_rows(table, split):
+    return [row for row in corelib.read_cohort(table) if row.split == split]
+
+
+def short_run(table, images, settings):
+    with tempfile.TemporaryDirectory() as out, curriculum_clock() as spent:
+        training = train(split_rows(table, "train")[:images] + split_rows(table, "val"), out, **settings)
+    seconds, test = training.history[-1]["seconds"], scored(training.model, split_rows(table, "test")).mean(axis=0)
+    run = {"val": training.model.description["validation"]["dice"], "test": test[0], "folded": test[2]}
+    run |= {"seconds": seconds, "added": 100 * spent[0] / (seconds - spent[0])}
+    print(settings, {name: round(float(value), 4) for name, value in run.items()}, flush=True)
+    return run
+
+
+def short_runs(options, variants):
+    work = partial(short_run, options.cohort, options.images)
+    if options.workers == 1:
+        return list(map(work, variants))
+    threads = str(max(os.cpu_count() // options.workers, 1))
+    with mock.patch.dict(os.environ, OMP_NUM_THREADS=threads, NUMBA_NUM_THREADS=threads):
+        pool = multiprocessing.get_context("spawn").Pool(options.workers)
+    with pool:
+        return pool.map(work, variants, chunksize=1)
+
+
+def with_interval(values, form=".4f"):
+    reach = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values) if len(values) > 1 else np.nan
+    return f"{np.mean(values):{form}} ± {reach:.4f}"
+
+
+def ablation(options):
+    seeds = range(options.seeds)
+    variants = [{"curriculum": arm, "seed": seed, "epochs": options.epochs} for seed in seeds for arm in options.arms]
+    runs = short_runs(options, variants)
+    print("| Curriculum | Validation Dice | Gain | Test Dice | Gain | Folded, % | Time added, % |\n" + "|---" * 7 + "|")
+    for number, arm in enumerate(options.arms):
+        own, base = (
+            {name: np.array([run[name] for run in runs[first :: len(options.arms)]]) for name in runs[0]}
+            for first in (number, 0)
+        )
+        cells = [arm]
+        for split in ("val", "test"):
+            cells += [with_interval(own[split]), with_interval(own[split] - base[split], "+.4f") if number else ""]
+        print("|", " | ".join([*cells, f"{own['folded'].mean():.3f}", f"{own['added'].mean():.1f}"]), "|")
+
+
+def networks(options):
+    runs = short_runs(options, [{"network": name, "epochs": options.epochs} for name in NETWORKS])
+    print("| Network | Validation Dice | Test Dice | Training, s |\n" + "|---" * 4 + "|")
+    for name, run in zip(NETWORKS, runs, strict=True):
+        print(f"| {name} | {run['val']:.3f} | {run['test']:.3f} | {run['seconds']:.0f} |")
+
+
+def default(options):
+    settings = NetworkTraining(curriculum=options.curriculum, epochs=options.epochs)
+    with tempfile.TemporaryDirectory() as folder, curriculum_clock() as spent:
+        out = options.keep or Path(folder)
+        record = train_files(CohortInputs(cohort=options.cohort), settings, out, overwrite=True)
+        model, seconds = corelib.curriculum.load(out), record["seconds"]
+    print(f"Whole job {seconds['total'] / 60:.1f} min, of which training {seconds['train'] / 60:.1f} min.")
+    print(f"The curriculum ({settings.curriculum}) added {100 * spent[0] / (seconds['train'] - spent[0]):.1f} %.")
+    print(f"Dice after the start: {record['test']['dice']['start']['mean']:.3f}.")
+    print("| | Dice (95 % interval) | With linear labels | Folded, % | Seconds |\n" + "|---" * 5 + "|")
+    for name, refine in (("Network", False), ("Refined", True)):
+        dice, linear, folded, times = scored(model, split_rows(options.cohort, "test"), refine=refine).T
+        interval = "{:.3f} to {:.3f}".format(*mean_interval(dice))
+        print(
+            f"| {name} | {dice.mean():.3f} ({interval}) | {linear.mean():.3f} | {folded.mean():.3f} | {times.mean():.2f} |"
+        )
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=("default", "ablation", "networks"))
+    parser.add_argument("--cohort", type=Path, default=data_folder() / "brain/hippocampus/cohort.csv")
+    parser.add_argument("--epochs", type=int)
+    parser.add_argument("--images", type=int, help="Short runs train on only the first so many.")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--arms", nargs="+", default=ARMS, help="Gains are over the first.")
+    parser.add_argument("--workers", type=int, default=1, help="Short runs at a time.")
+    parser.add_argument("--curriculum", default=NetworkTraining.curriculum, help="For the default run.")
+    parser.add_argument("--keep", type=Path, help="A folder for the default run's model.")
+    options = parser.parse_args(arguments)
+    {"default": default, "ablation": ablation, "networks": networks}[options.part](options)
+
+
+if __name__ == "__main__":
+    main()
