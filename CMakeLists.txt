@@ -4,10 +4,10 @@ project(ChronoReg)
 # The addresses are placeholders until the repository is published: see docs/development.md.
 set(EXTENSION_HOMEPAGE "https://example.org/ChronoReg")
 set(EXTENSION_CONTRIBUTORS "The ChronoReg developers")
-set(EXTENSION_DESCRIPTION "Fast deformable registration for lung CT, tuned for each case with landmarks or without.")
+set(EXTENSION_DESCRIPTION "Fast deformable registration for lung CT, tuned for each case with landmarks or without; and registration networks, trained on your own scans.")
 set(EXTENSION_ICONURL "${EXTENSION_HOMEPAGE}/raw/main/ChronoReg.png")
 set(EXTENSION_SCREENSHOTURLS "${EXTENSION_HOMEPAGE}/raw/main/docs/slicer_panel.png")
-set(EXTENSION_DEPENDS "NA")
+set(EXTENSION_DEPENDS "PyTorch")
 set(EXTENSION_LICENSE_FILE "${CMAKE_CURRENT_SOURCE_DIR}/LICENSE")
 
 find_package(Slicer REQUIRED)
@@ -19,6 +19,7 @@ list(FILTER corelib_resources EXCLUDE REGEX "\\.py$|/__pycache__/")
 slicerMacroBuildScriptedModule(NAME corelib SCRIPTS ${corelib_scripts} RESOURCES ${corelib_resources})
 
 add_subdirectory(OptFlowTuner)
+add_subdirectory(CurriculumReg)
 
 include(${Slicer_EXTENSION_GENERATE_CONFIG})
 include(${Slicer_EXTENSION_CPACK})

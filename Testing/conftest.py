@@ -58,3 +58,17 @@ def awkward():
 @pytest.fixture(scope="session")
 def phantom():
     return breathing_pair(spacing_mm=(4, 4, 5), seed=3)
+
+
+@pytest.fixture(scope="session")
+def trained_organs(tmp_path_factory):
+    """A finished model's folder, beside its cohort."""
+    from corelib.jobs.sample_cohort import write_organ_cohort
+    from corelib.jobs.train_registration import train_files
+    from corelib.settings.inputs import CohortInputs
+    from corelib.settings.networks import NetworkTraining
+
+    table = write_organ_cohort(tmp_path_factory.mktemp("organs"), 10)
+    settings = NetworkTraining(epochs=10, curriculum="all", device="cpu")
+    train_files(CohortInputs(cohort=table), settings, table.parent / "model")
+    return table.parent / "model"

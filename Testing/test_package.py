@@ -40,6 +40,10 @@ print(corelib.register(pair.exhale, pair.inhale, init="affine").init)
     assert python(code, blocked=("SimpleITK", "nibabel", "pydicom", "matplotlib", "typer")).stdout == "affine\n"
 
 
+def test_optical_flow_never_loads_torch():
+    assert python("import corelib.jobs.register, corelib.jobs.tune; print('torch' in sys.modules)").stdout == "False\n"
+
+
 def test_a_kernel_compiles_where_no_cache_can_be_written():
     code = """
 import logging, numpy as np
@@ -88,13 +92,21 @@ def test_the_wheel_holds_every_file_and_its_command_runs_outside_the_checkout(tm
 
 def test_every_public_name_exists_and_is_documented():
     manual = (ROOT / "docs/python.md").read_text(encoding="utf-8")
-    for package in (corelib, corelib.tuning):
+    for package in (corelib, corelib.curriculum, corelib.tuning):
         assert [name for name in package.__all__ if f"`{name}" not in manual or not getattr(package, name)] == []
 
 
 @pytest.mark.parametrize(
     "module",
-    ["geometry.field", "geometry.grid", "geometry.landmarks", "geometry.volume", "settings.space", "tuning.minimising"],
+    [
+        "curriculum.networks",
+        "geometry.field",
+        "geometry.grid",
+        "geometry.landmarks",
+        "geometry.volume",
+        "settings.space",
+        "tuning.minimising",
+    ],
 )
 def test_the_examples_in_docstrings(module):
     results = doctest.testmod(importlib.import_module(f"corelib.{module}"))

@@ -140,9 +140,8 @@ def default(options):
     for name, refine in (("Network", False), ("Refined", True)):
         dice, linear, folded, times = scored(model, split_rows(options.cohort, "test"), refine=refine).T
         interval = "{:.3f} to {:.3f}".format(*mean_interval(dice))
-        print(
-            f"| {name} | {dice.mean():.3f} ({interval}) | {linear.mean():.3f} | {folded.mean():.3f} | {times.mean():.2f} |"
-        )
+        others = f"{linear.mean():.3f} | {folded.mean():.3f} | {times.mean():.2f}"
+        print(f"| {name} | {dice.mean():.3f} ({interval}) | {others} |")
 
 
 def main(arguments=None):

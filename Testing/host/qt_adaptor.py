@@ -12,7 +12,7 @@ _MEMBERS = {
     "QObject": "name objectName className children",
     "QWidget": "enabled toolTip visible layout",
     "QLayout": "addWidget",
-    "QAbstractButton": "text click clicked()",
+    "QAbstractButton": "text checked click clicked() toggled(bool)",
     "QComboBox": "currentText addItems currentTextChanged(QString)",
     "QLabel": "text",
     "QLineEdit": "text textChanged(QString)",

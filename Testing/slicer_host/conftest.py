@@ -9,6 +9,7 @@ from Testing.host.application import Application
 from Testing.scenes import interior_points, moved, rotation, swirl, textured
 
 ROOT = Path(__file__).parents[2]
+MODULES = ("OptFlowTuner", "CurriculumReg")
 TURN, SHIFT = rotation(8, -5, 10), (150, 0, -60)
 
 
@@ -18,7 +19,8 @@ def app(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: qt_adaptor.slot_errors.append(error))
     (tmp_path / "Slicer temp").mkdir()
     application = Application(tmp_path / "Slicer temp")
-    application.load(ROOT / "OptFlowTuner/OptFlowTuner.py")
+    for name in MODULES:
+        application.load(ROOT / name / f"{name}.py")
     yield application
     slicer.mrmlScene.Clear()
     errors, qt_adaptor.slot_errors[:] = qt_adaptor.slot_errors[:], []

@@ -10,9 +10,9 @@ from pathlib import Path
 import cmake
 import pytest
 
-from Testing.slicer_host.conftest import ROOT
+from Testing.slicer_host.conftest import MODULES, ROOT
 
-NOT_IN_SLICER = ("jinja2", "matplotlib", "nibabel", "numba", "psutil", "rich", "typer", "cupy", "torch")
+NOT_IN_SLICER = ("jinja2", "matplotlib", "nibabel", "numba", "psutil", "rich", "typer", "cupy", "torch", "safetensors")
 
 
 def in_slicer(folder, module, code, *, blocked=()):
@@ -33,8 +33,12 @@ module = app.load(pathlib.Path({str(module)!r}))
 def test_a_checkouts_panel_opens_with_none_of_our_dependencies(tmp_path):
     blocked = (*NOT_IN_SLICER, "scipy", "SimpleITK", "pydicom")
     code = "print(app.open('OptFlowTuner').ui.obstacleLabel.text, *app.samples)"
+    code += f"; app.load(pathlib.Path({str(ROOT / 'CurriculumReg/CurriculumReg.py')!r}))"
+    code += "; print(app.open('CurriculumReg').ui.obstacleLabel.text)"
     done = in_slicer(tmp_path, ROOT / "OptFlowTuner/OptFlowTuner.py", code, blocked=blocked)
-    assert done.stdout == "Choose the fixed and the moving volume. BreathingChest\n", done.stderr
+    assert done.stdout == "Choose the fixed and the moving volume. BreathingChest\nChoose the model's folder.\n", (
+        done.stderr
+    )
 
 
 def test_another_corelib_is_reported(tmp_path):
@@ -42,7 +46,7 @@ def test_another_corelib_is_reported(tmp_path):
     assert "another package has the name" in in_slicer(tmp_path, ROOT / "OptFlowTuner/OptFlowTuner.py", "").stderr
 
 
-def test_cmake_installs_a_tree_that_passes_the_self_test(tmp_path):
+def test_cmake_installs_a_tree_that_passes_the_self_tests(tmp_path):
     program, build, prefix = Path(cmake.CMAKE_BIN_DIR) / "cmake", tmp_path / "build", tmp_path / "Slicer Extensions"
     for arguments in (
         ["-S", ROOT, "-B", build, f"-DSlicer_DIR={ROOT / 'Testing/host/cmake'}"],
@@ -55,18 +59,19 @@ def test_cmake_installs_a_tree_that_passes_the_self_test(tmp_path):
     def files(folder):
         return {file.relative_to(folder) for file in folder.rglob("*.*") if "__pycache__" not in file.parts}
 
-    sources = {"corelib" / file for file in files(ROOT / "corelib")} | files(ROOT / "OptFlowTuner")
+    sources = {"corelib" / file for file in files(ROOT / "corelib")}.union(*(files(ROOT / name) for name in MODULES))
     assert files(modules) == sources - {Path("CMakeLists.txt")}
     # Slicer's own process must do without the job's packages, as it does when jobs run elsewhere.
     code = "app.open('OptFlowTuner').logic.python = sys.executable; module.OptFlowTunerTest().runTest()"
     code += "; print(module.OptFlowTunerLogic().lastResult().report.GetText()[-200:])"
+    code += f"; app.load(pathlib.Path({str(modules / 'CurriculumReg.py')!r})).CurriculumRegTest().runTest()"
     template = modules / "corelib/reports/templates/page.html"
     template.write_text(template.read_text().replace("<footer>", "<footer>Installed "))
     done = in_slicer(tmp_path, modules / "OptFlowTuner.py", code, blocked=NOT_IN_SLICER)
-    assert "<footer>Installed" in done.stdout, done.stderr
+    assert (done.returncode, "<footer>Installed" in done.stdout) == (0, True), done.stderr
 
 
-@pytest.mark.parametrize("name", ["OptFlowTuner"])
+@pytest.mark.parametrize("name", MODULES)
 def test_slicer_finds_the_module_in_a_dropped_checkout(name):
     assert [file.name for file in (ROOT / name).glob("*.py")] == [f"{name}.py"]
     assert f"\nclass {name}(ScriptedLoadableModule):" in (ROOT / name / f"{name}.py").read_text()

@@ -9,7 +9,7 @@ import pytest
 import slicer
 
 from corelib import ChronoRegError
-from corelib.settings.packages import CUPY, REQUIREMENTS
+from corelib.settings.packages import CUPY, LEARNING, REQUIREMENTS
 from Testing.slicer_host.conftest import ROOT, scene_content
 
 
@@ -30,6 +30,7 @@ def test_the_requirements_are_the_packages_but_for_the_command_lines():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert [text for text in project["dependencies"] if not text.startswith(("rich", "typer"))] == list(REQUIREMENTS)
     assert {version: project["optional-dependencies"][f"cuda{version}"][0] for version in CUPY} == CUPY
+    assert project["optional-dependencies"]["learn"] == list(LEARNING.values())
 
 
 def test_nothing_is_asked_where_nothing_is_missing(app, installing):

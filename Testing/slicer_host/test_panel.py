@@ -13,7 +13,7 @@ import slicer
 from PySide6 import QtWidgets
 
 from Testing.host.widgets import STAND_INS
-from Testing.slicer_host.conftest import save_and_reopen, scene_content
+from Testing.slicer_host.conftest import MODULES, save_and_reopen, scene_content
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="It uses a shell script and POSIX signals.")
 
@@ -60,7 +60,9 @@ def assert_gone_in_two_seconds(processes, action):
     assert time.monotonic() < deadline
 
 
-def test_it_opens_plain_with_a_tooltip_on_every_control(panel):
+@pytest.mark.parametrize("module", MODULES)
+def test_it_opens_plain_with_a_tooltip_on_every_control(app, module):
+    panel = app.open(module)
     kinds = (QtWidgets.QAbstractButton, QtWidgets.QComboBox, QtWidgets.QLineEdit, QtWidgets.QSpinBox, *STAND_INS[1:])
     named = {name: own.target for name, own in vars(panel.ui).items() if not name.startswith("qt_")}
     controls = {name: widget for name, widget in named.items() if isinstance(widget, kinds)}
@@ -68,7 +70,8 @@ def test_it_opens_plain_with_a_tooltip_on_every_control(panel):
     assert [name for name, widget in controls.items() if not widget.toolTip()] == []
     # A misspelt property in the .ui file would end up here.
     assert [name for own in named.values() for name in own.dynamicPropertyNames() if not name.startsWith(b"_")] == []
-    assert (panel.ui.advancedSection.collapsed, panel.ui.preset.currentText) == (True, "default")
+    assert (panel.ui.advancedSection.collapsed, panel.ui.init.currentText) == (True, "auto")
+    panel.cleanup()
 
 
 def test_it_opens_without_a_parent(app):

@@ -101,7 +101,7 @@ class Curriculum:
         """The number to minimise, from the similarity at each voxel of the fixed images."""
         if not self._keys:
             raise ChronoRegError("Call step(fixed, keys) before loss.")
-        if (len(similarity), *similarity.shape[2:]) != (len(self._keys), *self._shape):
+        if (*similarity.shape[:1], *similarity.shape[2:]) != (len(self._keys), *self._shape):
             raise ChronoRegError(
                 f"loss needs a value for each voxel of the fixed images, not the shape {tuple(similarity.shape)}. "
                 "Do not average the similarity first."

@@ -85,7 +85,7 @@ def rows_under_header(text: str, column: str) -> tuple[Row, list[Row]]:
 
 def column_key(name: str) -> str:
     """Spellings of one column's name have one key."""
-    return re.sub(r"[\W_]+", "", name).casefold()
+    return re.sub(r"[\s_.-]+", "", name).casefold()
 
 
 def parse_numbers(rows: Sequence[Row], columns: Sequence[int]) -> list[list[float]]:

@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from corelib.errors import ChronoRegError
-from corelib.settings.packages import CUPY, REQUIREMENTS
+from corelib.settings.packages import CUPY, LEARNING, REQUIREMENTS
 
 _PYTHON_SETTING = "ChronoReg/Python"
 _ELSEWHERE = "run jobs in another Python environment, under Advanced."
@@ -28,12 +28,13 @@ def set_external_python(path: str) -> None:
     slicer.app.userSettings().setValue(_PYTHON_SETTING, path.strip().strip('"'))
 
 
-def ensure_packages(*, gpu: bool) -> None:
+def ensure_packages(*, gpu: bool, learning: bool = False) -> None:
     """Add what is missing to Slicer's Python, after asking. No package that is there changes its version."""
     if external_python():
         return
     installed = installed_versions()
     wanted = [*REQUIREMENTS, *([_cupy()] if gpu and not any(name.startswith("cupy") for name in installed) else [])]
+    wanted += LEARNING.values() if learning else []
     missing = []
     for text in wanted:
         requirement = Requirement(text)
@@ -41,8 +42,10 @@ def ensure_packages(*, gpu: bool) -> None:
             missing.append(text)
         elif not requirement.specifier.contains(version, prereleases=True):
             raise ChronoRegError(f"ChronoReg needs {text}, but Slicer has {version}. Upgrade it, or {_ELSEWHERE}")
-    if missing:
-        _install(missing, installed)
+    if others := [text for text in missing if text != LEARNING["torch"]]:
+        _install(others, installed)
+    if LEARNING["torch"] in missing:
+        _install_torch()
 
 
 def installed_versions() -> dict[str, str]:
@@ -70,6 +73,23 @@ def _install(missing: list[str], installed: dict[str, str]) -> None:
                 f"Check the network, or {_ELSEWHERE}"
             ) from error
     importlib.invalidate_caches()
+
+
+def _install_torch() -> None:
+    """Slicer's PyTorch extension knows which build suits the driver."""
+    try:
+        import PyTorchUtils
+    except ImportError as error:
+        raise ChronoRegError(
+            f"Networks need torch. Add the PyTorch extension in the Extensions Manager and restart, or {_ELSEWHERE}"
+        ) from error
+    wanted = str(Requirement(LEARNING["torch"]).specifier)
+    try:
+        torch = PyTorchUtils.PyTorchUtilsLogic().installTorch(askConfirmation=True, torchVersionRequirement=wanted)
+    except (subprocess.CalledProcessError, ImportError) as error:
+        raise ChronoRegError(f"torch could not be installed ({error}). Check the network, or {_ELSEWHERE}") from error
+    if torch is None:
+        raise ChronoRegError(f"Networks cannot run without torch. Allow the installation, or {_ELSEWHERE}")
 
 
 def _cupy() -> str:

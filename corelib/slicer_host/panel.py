@@ -11,18 +11,13 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModuleWidget
 from slicer.util import VTKObservationMixin
 
 from corelib.errors import ChronoRegError
-from corelib.settings.declaring import declaration
+from corelib.slicer_host.controls import Control
 from corelib.slicer_host.installing import external_python, set_external_python
 from corelib.slicer_host.job import Job
+from corelib.slicer_host.results import JobResult
 from corelib.slicer_host.state import check_format, store_node, store_value, stored_value
 
 _POLL_MILLISECONDS = 100
-_VALUES = {
-    "QComboBox": ("currentText", "currentTextChanged(QString)"),
-    "QLineEdit": ("text", "textChanged(QString)"),
-    "QSpinBox": ("value", "valueChanged(int)"),
-    "ctkPathLineEdit": ("currentPath", "currentPathChanged(QString)"),
-}
 
 
 class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
@@ -41,6 +36,7 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         VTKObservationMixin.__init__(self)
         self.job: Job[Any] | None = None
         self.state: Any = None
+        self._shown_chart: Any = None
         self._showing, self._starting, self._logged, self._removals = False, False, 0, 0
         ScriptedLoadableModuleWidget.__init__(self, parent)
 
@@ -49,7 +45,8 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         widget = slicer.util.loadUI(self.resourcePath(f"UI/{self.moduleName}.ui"))
         self.layout.addWidget(widget)
         self.ui, self.logic = slicer.util.childWidgetVariables(widget), type(self).LOGIC()
-        self._defaults = {name: self._bind_value(name, settings) for name, settings in self.VALUES.items()}
+        self.prepare()
+        self._controls = {name: self._bind_value(name, settings) for name, settings in self.VALUES.items()}
         for name in self.SELECTORS:
             self._bind_selector(name)
         self.ui.python.filters = ctk.ctkPathLineEdit.Files
@@ -83,14 +80,18 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         ScriptedLoadableModuleWidget.onReload(self)
 
     def value(self, name: str) -> Any:
-        return stored_value(self.state, name, self._defaults[name])
+        return stored_value(self.state, name, self._controls[name].default)
+
+    def setting(self, name: str) -> Any:
+        """The value as its settings class takes it."""
+        return self._controls[name].as_setting(self.value(name))
 
     def start(self, begin: Callable[[], Job[Any]]) -> None:
         # Installing packages keeps the event loop running, so the buttons must be off already.
         self._starting, self._logged = True, 0
         self.ui.logView.clear()
         self.ui.progressBar.value, self.ui.statusLabel.text = 0, "Starting"
-        self._show_state()
+        self.show_state()
         try:
             self.job = begin()
             self._timer.start()
@@ -98,7 +99,7 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
             self.show_error(str(error))
         finally:
             self._starting = False
-            self._show_state()
+            self.show_state()
 
     def show_error(self, message: str) -> None:
         self.ui.statusLabel.text = message
@@ -108,29 +109,46 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         """A button is off for as long as there is an obstacle, and its tooltip names it."""
         button.enabled, button.toolTip = not obstacle, obstacle or purpose
 
+    def offer_report(self, button: Any, result: JobResult | None, absent: str) -> None:
+        deleted = "The report's node was deleted." if result and not result.report else ""
+        self.offer(button, "Open the report in a web browser.", deleted if result else absent)
+
+    def open_report(self, result: JobResult) -> None:
+        try:
+            path = self.logic.writeReport(result)
+            if not qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(str(path))):
+                raise ChronoRegError(f"No web browser opened. The report is {path}")
+        except (ChronoRegError, OSError) as error:
+            self.show_error(str(error))
+
+    def show_chart(self, chart: Any) -> None:
+        """Only once, so that the user may change the layout."""
+        if chart and chart is not self._shown_chart and chart.GetScene():
+            self._shown_chart = chart
+            slicer.modules.plots.logic().ShowChartInLayout(chart)
+
+    def pair_obstacle(self) -> str:
+        """Why the selectors fixed, moving, fixedLandmarks and movingLandmarks do not make a pair."""
+        node = self.state.GetNodeReference
+        if absent := [role for role in ("fixed", "moving") if not node(role)]:
+            return f"Choose the {' and the '.join(absent)} volume."
+        if node("fixed") is node("moving"):
+            return "Choose two different volumes."
+        if len(absent := [role for role in ("fixed", "moving") if not node(f"{role}Landmarks")]) == 1:
+            return f"Choose the {absent[0]} landmarks too, or neither."
+        return ""
+
+    def prepare(self) -> None:
+        """Connect the module's own buttons. What a control shows afterwards is its default."""
+
     def refresh(self, obstacle: str) -> None:
         """Update the module's own buttons and labels. `obstacle` is why no job can start, whatever the inputs."""
-
-    def show_progress(self) -> None:
-        """Called on each poll of a job."""
 
     def show_result(self, result: Any) -> None:
         """Called when a job has succeeded."""
 
-    def _bind_value(self, name: str, settings: type | None) -> Any:
-        """Returns the default."""
-        control = getattr(self.ui, name)
-        attribute, signal = _VALUES[control.className()]
-        if settings:
-            declared = declaration(settings, name)
-            control.toolTip = declared.metadata["help"]
-            if "choices" in declared.metadata:
-                control.addItems(list(declared.metadata["choices"]))
-            else:
-                control.setRange(*(min(bound, 2**31 - 1) for bound in declared.metadata["range"]))
-            setattr(control, attribute, declared.default)
-        control.connect(signal, lambda value: self._store(store_value, name, value))
-        return getattr(control, attribute)
+    def _bind_value(self, name: str, settings: type | None) -> Control:
+        return Control(getattr(self.ui, name), name, settings, lambda value: self._store(store_value, name, value))
 
     def _bind_selector(self, name: str) -> None:
         selector = getattr(self.ui, name)
@@ -151,21 +169,21 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def _end_removal(self, *_: Any) -> None:
         self._removals -= 1
-        self._show_state()
+        self.show_state()
 
     def _release_state(self, *_: Any) -> None:
         if self.state:
-            self.removeObserver(self.state, "ModifiedEvent", self._show_state)
+            self.removeObserver(self.state, "ModifiedEvent", self.show_state)
         self.state = None
 
     def _adopt_state(self, *_: Any) -> None:
         if not (slicer.mrmlScene.IsClosing() or slicer.mrmlScene.IsImporting()):
             self._release_state()
             self.state = self.logic.getParameterNode()
-            self.addObserver(self.state, "ModifiedEvent", self._show_state)
-            self._show_state()
+            self.addObserver(self.state, "ModifiedEvent", self.show_state)
+            self.show_state()
 
-    def _show_state(self, *_: Any) -> None:
+    def show_state(self, *_: Any) -> None:
         if not self._is_settled():
             return
         busy = "A job is running." if self._starting or self.job else ""
@@ -176,12 +194,8 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
             check_format(self.state)
             for name in self.SELECTORS:
                 getattr(self.ui, name).setCurrentNode(self.state.GetNodeReference(name))
-            for name in self.VALUES:
-                control = getattr(self.ui, name)
-                attribute, _signal = _VALUES[control.className()]
-                # Setting the same text again would move the cursor.
-                if getattr(control, attribute) != self.value(name):
-                    setattr(control, attribute, self.value(name))
+            for name, control in self._controls.items():
+                control.show(self.value(name))
         except ChronoRegError as error:
             busy = str(error)
         finally:
@@ -202,12 +216,12 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._logged = len(job.log)
         if job.running:
             self.ui.progressBar.value, self.ui.statusLabel.text = round(100 * job.fraction), job.activity
-            self.show_progress()
+            self.show_chart(self.logic._liveChart())
             return
         self._timer.stop()
         self.job = None
         self.ui.statusLabel.text = "Finished." if job.result else "Cancelled."
-        self._show_state()
+        self.show_state()
         if job.error:
             self.show_error(job.error)
         elif job.result:

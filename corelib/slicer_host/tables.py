@@ -11,6 +11,8 @@ import vtk
 from corelib.io.tables import unescaped
 from corelib.slicer_host.additions import Additions
 
+_ORANGE, _BLUE = (0.85, 0.35, 0.0), (0.12, 0.47, 0.71)
+
 
 def fill_table_node(node: Any, path: Path, text_columns: Sequence[str] = ()) -> None:
     """From one of a result's CSV files."""
@@ -48,7 +50,7 @@ class LivePlot:
             series.SetPlotType(series.PlotTypeScatter)
             series.SetLineStyle(series.LineStyleSolid if name in lines else series.LineStyleNone)
             series.SetMarkerStyle(series.MarkerStyleNone if name in lines else series.MarkerStyleCircle)
-            series.SetColor((0.85, 0.35, 0.0) if name in lines else (0.12, 0.47, 0.71))
+            series.SetColor(_ORANGE if name in list(lines)[-1:] else _BLUE)
             self.chart.AddAndObservePlotSeriesNodeID(series.GetID())
 
     def extend(self, points: Sequence[Mapping[str, float]]) -> None:

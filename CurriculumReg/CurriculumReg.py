@@ -1,0 +1,43 @@
+"""The CurriculumReg module of 3D Slicer."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from slicer.ScriptedLoadableModule import ScriptedLoadableModule
+
+# Installed, corelib lies beside this file. In a checkout it is one folder up, which Slicer does not search.
+_HERE = Path(__file__).resolve().parent
+_ROOT = _HERE if (_HERE / "corelib").is_dir() else _HERE.parent
+if str(_ROOT) not in sys.path:
+    sys.path.append(str(_ROOT))
+
+import corelib
+
+if Path(corelib.__path__[0] if hasattr(corelib, "__path__") else corelib.__file__).resolve() != _ROOT / "corelib":
+    raise ImportError(f"ChronoReg cannot load, because another package has the name of its own: {corelib}. Remove it.")
+
+from corelib.slicer_host.interpolation import restore_after_loading
+from CurriculumRegLib.Logic import CurriculumRegLogic
+from CurriculumRegLib.SelfTest import CurriculumRegTest
+from CurriculumRegLib.Widget import CurriculumRegWidget
+
+__all__ = ["CurriculumReg", "CurriculumRegLogic", "CurriculumRegTest", "CurriculumRegWidget"]
+
+
+class CurriculumReg(ScriptedLoadableModule):
+    def __init__(self, parent: Any) -> None:
+        ScriptedLoadableModule.__init__(self, parent)
+        parent.title = "CurriculumReg"
+        parent.categories = ["Registration"]
+        parent.dependencies = []
+        parent.contributors = ["The ChronoReg developers"]
+        parent.helpText = (
+            "<b>Train</b> a registration network on a cohort of scans, with or without a curriculum. Then "
+            "<b>Register</b> scans like them with it. For research; not a medical device."
+        )
+        parent.acknowledgementText = (
+            'The curriculum follows "A plug-in curriculum scheduler for improved deformable medical image '
+            'registration" (anonymous).'
+        )
+        restore_after_loading()

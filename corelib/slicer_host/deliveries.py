@@ -1,0 +1,121 @@
+"""Bringing a job's folder into the scene."""
+
+import math
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import slicer
+
+from corelib.files import remove_staging
+from corelib.io import read_field, read_volume
+from corelib.jobs import outputs
+from corelib.records import REPORT_FILE, TEST_FILE
+from corelib.slicer_host.additions import Additions
+from corelib.slicer_host.results import PairResult, TrainingResult
+from corelib.slicer_host.tables import LivePlot, fill_table_node
+from corelib.slicer_host.transforms import fill_transform_node, to_world
+from corelib.slicer_host.volumes import fill_volume_node
+
+_DIVERGING = "vtkMRMLColorTableNodeFileDivergingBlueRed.txt"
+_UTF8 = 106  # VTK_ENCODING_UTF_8
+
+
+class FolderDelivery:
+    """Its nodes' names begin with `name`. `plot` is the one to show while the job runs."""
+
+    def __init__(self, name: str, folder: Path, state: Callable[[], Any]) -> None:
+        self._name, self._folder, self._state, self._additions = name, folder, state, Additions()
+        self.plot: LivePlot | None = None
+
+    def withdraw(self) -> None:
+        self._additions.withdraw()
+        remove_staging(self._folder)
+
+    def _add(self, node_class: str, role: str) -> Any:
+        return self._additions.add(node_class, f"{self._name} {role}")
+
+    def _report(self) -> Any:
+        """As a node, the report is saved with the scene."""
+        report = self._add("vtkMRMLTextNode", "report")
+        report.SetForceCreateStorageNode(report.CreateStorageNodeAlways)
+        report.SetText((self._folder / REPORT_FILE).read_text(encoding="utf-8"), _UTF8)
+        return report
+
+    def _table(self, file: str, role: str, text_columns: Sequence[str] = ("label",)) -> Any:
+        if not (self._folder / file).exists():
+            return None
+        node = self._add("vtkMRMLTableNode", role)
+        fill_table_node(node, self._folder / file, text_columns)
+        return node
+
+
+class PairDelivery(FolderDelivery):
+    """It takes what it needs from the moving volume at once, because that may be changed or deleted meanwhile."""
+
+    def __init__(self, moving: Any, folder: Path, state: Callable[[], Any], *, temporary: bool) -> None:
+        super().__init__(moving.GetName(), folder, state)
+        self._to_world, self._temporary, display = to_world(moving), temporary, moving.GetDisplayNode()
+        shown = display and display.IsA("vtkMRMLScalarVolumeDisplayNode") and display.GetWindow() > 0
+        self._window = (display.GetWindowLevelMin(), display.GetWindowLevelMax()) if shown else None
+
+    def add_points(self, points: list[dict[str, float]]) -> None:
+        if not self.plot:
+            lines, dots = {"best_mm": "Best so far"}, {"error_mm": "Trials"}
+            self.plot = LivePlot(self._additions, f"{self._name} convergence", "trial", "Mean error (mm)", lines, dots)
+        self.plot.extend(points)
+
+    def deliver(self, record: dict[str, Any]) -> PairResult:
+        transform = self._add("vtkMRMLGridTransformNode", "transform")
+        fill_transform_node(transform, read_field(self._folder), self._to_world)
+        jacobian = self._volume(outputs.JACOBIAN_FILE, "Jacobian", (0.5, 1.5))
+        if slicer.mrmlScene.GetNodeByID(_DIVERGING):
+            jacobian.GetDisplayNode().SetAndObserveColorNodeID(_DIVERGING)
+        result = PairResult(
+            record=record,
+            transform=transform,
+            warped=self._volume(outputs.WARPED_FILE, "warped", self._window),
+            jacobian=jacobian,
+            landmarkErrors=self._table(outputs.ERRORS_FILE, "landmark errors"),
+            trials=self._table(outputs.TRIALS_FILE, "trials") if "tuning" in record else None,
+            convergence=self.plot and self.plot.chart,
+            report=self._report(),
+        )
+        result.store(self._state())
+        if self._temporary:
+            shutil.rmtree(self._folder, ignore_errors=True)
+        return result
+
+    def _volume(self, file: str, role: str, window: tuple[float, float] | None) -> Any:
+        node = self._add("vtkMRMLScalarVolumeNode", role)
+        fill_volume_node(node, read_volume(self._folder / file))
+        if window:
+            node.GetDisplayNode().AutoWindowLevelOff()
+            node.GetDisplayNode().SetWindowLevelMinMax(*window)
+        return node
+
+
+class TrainingDelivery(FolderDelivery):
+    _loss: LivePlot | None = None
+
+    def add_points(self, points: list[dict[str, float]]) -> None:
+        if not (self.plot and self._loss):
+            score = "Match" if points[0].get("val_dice") is None else "Dice"
+            self.plot = LivePlot(self._additions, f"{self._name} validation", "epoch", score, {"val_score": score}, {})
+            losses = {"loss": "Training", "val_loss": "Validation"}
+            self._loss = LivePlot(self._additions, f"{self._name} loss", "epoch", "Loss", losses, {})
+        self.plot.extend(points)
+        self._loss.extend([{"loss": math.nan, **point} for point in points])
+
+    def deliver(self, record: dict[str, Any]) -> TrainingResult:
+        result = TrainingResult(
+            record=record,
+            modelFolder=str(self._folder),
+            validation=self.plot and self.plot.chart,
+            loss=self._loss and self._loss.chart,
+            test=self._table(TEST_FILE, "test results", ("fixed", "moving", "label")),
+            report=self._report(),
+        )
+        result.store(self._state())
+        return result

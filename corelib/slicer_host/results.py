@@ -1,0 +1,60 @@
+"""The nodes of a finished job, and their place in the parameter node."""
+
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self
+
+import slicer
+
+from corelib.jobs.summaries import summary_lines
+from corelib.slicer_host.state import store_node, store_value, stored_value
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobResult:
+    """`record` is the content of result.json. A node is None where there is none, or where it was deleted."""
+
+    _PREFIX: ClassVar[str]
+    _VALUES: ClassVar[tuple[str, ...]] = ("record",)
+
+    record: dict[str, Any]
+    report: Any
+
+    @property
+    def summary(self) -> str:
+        return "\n".join([*summary_lines(self.record), *(f"Warning: {text}" for text in self.record["warnings"])])
+
+    def store(self, state: Any) -> None:
+        with slicer.util.NodeModify(state):
+            for name, value in vars(self).items():
+                (store_value if name in self._VALUES else store_node)(state, f"{self._PREFIX}.{name}", value)
+
+    @classmethod
+    def stored(cls, state: Any) -> Self | None:
+        def content(name: str) -> Any:
+            key = f"{cls._PREFIX}.{name}"
+            return stored_value(state, key, None) if name in cls._VALUES else state.GetNodeReference(key)
+
+        return cls(**{field.name: content(field.name) for field in fields(cls)}) if content("record") else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairResult(JobResult):
+    _PREFIX = "result"
+
+    transform: Any
+    warped: Any
+    jacobian: Any
+    landmarkErrors: Any  # noqa: N815
+    trials: Any
+    convergence: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingResult(JobResult):
+    _PREFIX = "training"
+    _VALUES = ("record", "modelFolder")
+
+    modelFolder: str  # noqa: N815
+    validation: Any
+    loss: Any
+    test: Any
