@@ -2,7 +2,7 @@
 
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -53,10 +53,14 @@ def staging(parent: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def remove_staging(parent: Path) -> None:
+def remove_staging(parent: Path, *, but: Iterable[Path] = ()) -> None:
     """What a killed process left."""
-    for folder in parent.glob(f"{_STAGING_PREFIX}*"):
+    for folder in staging_folders(parent) - set(but):
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def staging_folders(parent: Path) -> set[Path]:
+    return set(parent.glob(f"{_STAGING_PREFIX}*"))
 
 
 @contextmanager

@@ -47,7 +47,7 @@ class CurriculumRegWidget(JobPanel):
         finished = self._holds(RESULT_FILE)
         if finished and not self.ui.overwrite.checked:
             training = training or "This folder holds a finished result. To train, choose another, or Overwrite."
-        resumes = self._holds(CHECKPOINT_FILE) and not finished and not self.job
+        resumes = self._holds(CHECKPOINT_FILE) and not (finished or self.job or self.ui.overwrite.checked)
         self.ui.trainButton.text = "Resume" if resumes else "Train"
         self.offer(self.ui.trainButton, "Train a network, or go on from the folder's checkpoint.", training)
         untrained = "" if self._holds(MODEL_FILE) else "This folder holds no model yet."

@@ -5,7 +5,7 @@ import pytest
 
 import corelib
 from corelib.geometry.grid import centred_grid
-from Testing.benchmarks import methods, pairs, registration
+from Testing.benchmarks import full_size_step, learning, methods, pairs, registration
 from Testing.scenes import CENTRE_MM, interior_points, mean_distance, moved, rotation, textured
 
 
@@ -37,3 +37,18 @@ def test_a_dirlab_folder_is_found_and_scored(tmp_path, capsys):
     (tmp_path / "Case1Pack/Images/case1_T00_s.img").unlink()
     with pytest.raises(corelib.ChronoRegError, match="case1 needs"):
         pairs.dirlab_cases(tmp_path)
+
+
+def test_the_ablation_pairs_each_arm_with_the_first_by_seed(monkeypatch, capsys):
+    def run(table, images, settings):
+        dice = 0.5 + 0.1 * settings["seed"] + 0.02 * (settings["curriculum"] == "blur")
+        return {"val": dice, "test": dice, "folded": 0, "seconds": 1, "added": 3}
+
+    monkeypatch.setattr(learning, "short_run", run)
+    learning.main(["ablation", "--arms", "none", "blur"])
+    assert "| blur | 0.6200 ± 0.2484 | +0.0200 ± 0.0000 |" in capsys.readouterr().out
+
+
+def test_the_full_size_step_runs_on_a_cpu_too(capsys):
+    full_size_step.main(["--device", "cpu", "--networks", "voxelmorph", "--shape", "16", "16", "16"])
+    assert capsys.readouterr().out.count("not measured") == 2

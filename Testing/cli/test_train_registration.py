@@ -59,6 +59,7 @@ def test_register_with_a_model_gives_the_usual_folder(trained_organs, tmp_path):
     fixed, moving = (trained_organs.parent / f"images/{name}.nrrd" for name in ("009", "010"))
     done = run("register", fixed, moving, "--model", trained_organs, "--refine", "--out", tmp_path)
     assert (done.exit_code, done.stderr) == (0, "")
+    assert "It holds a model" in run("register", fixed, moving, "--out", trained_organs, "--overwrite").stderr
     names = {"displacement.nrrd", "warped.nrrd", "jacobian.nrrd", "report.html", "result.json"}
     assert {file.name for file in tmp_path.iterdir()} == names
     record = json.loads((tmp_path / "result.json").read_text())

@@ -146,6 +146,7 @@ def test_a_probe_leaves_the_network_alone():
     [
         (lambda own: own.step(IMAGE.flip(2), "a"), "before any augmentation"),
         (lambda own: own.step(IMAGE, ["a", "b"]), "a key for each image"),
+        (lambda own: Curriculum(Scaling(), steps=5, predict=lambda *pair: pair).step(IMAGE, 1), "Give a predict"),
         (lambda own: own.loss(IMAGE.mean()), "Do not average"),
         (lambda own: Curriculum(Scaling(), steps=5).loss(IMAGE), "Call step"),
         (lambda own: Curriculum(Scaling(), steps=5, parts="blur,voxle"), "some of voxel,blur,tolerance"),

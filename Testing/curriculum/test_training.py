@@ -3,6 +3,8 @@ import os
 import weakref
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,10 +14,10 @@ from hypothesis import strategies as st
 
 import corelib
 from corelib import ChronoRegError, CohortRow, Grid, Volume
-from corelib.curriculum import lesson, load, preprocessing, train
+from corelib.curriculum import lesson, load, pairing, preprocessing, train, trainer
 from corelib.curriculum.store import Store
 from corelib.samples import organ_cohort
-from corelib.training import devices
+from corelib.training import devices, folder
 from corelib.training.splits import assign_splits
 from corelib.training.tensor_files import read_tensors
 from Testing.benchmarks.learning import itk_dice
@@ -111,6 +113,45 @@ def test_an_atlas_is_the_moving_image_of_every_pair(tmp_path, monkeypatch, caplo
     assert "validation figures are optimistic" in caplog.text
 
 
+def test_no_subject_is_paired_with_itself(caplog):
+    def pairs(subjects, splits):
+        store = Store.__new__(Store)
+        store.members = [
+            SimpleNamespace(row=SimpleNamespace(subject=subject), split=split, facts=SimpleNamespace(labels=[]))
+            for subject, split in zip(subjects, splits, strict=True)
+        ]
+        taught = pairing.training_pairs(store, store.numbers("train") * 9, np.random.default_rng(0))
+        found = taught, pairing.validation_pairs(store), pairing.evaluation_pairs(store)
+        return [{subjects[fixed] + subjects[moving] for fixed, moving in own} for own in found]
+
+    assert pairs("aabccddeefff", ["train"] * 3 + ["val"] * 4 + ["test"] * 5) == [
+        {"ab", "ba"},
+        {"cd", "dc"},
+        {"ef", "fe"},
+    ]
+    assert caplog.text == ""
+    assert pairs("abcdee", ["train"] * 2 + ["val"] * 2 + ["test"] * 2)[2] == {"ea"}
+    assert "test split has one subject" in caplog.text
+
+
+def test_a_test_pair_that_fails_is_reported_and_costs_nothing_else(few, tmp_path, monkeypatch, caplog):
+    def refuse(*arguments):
+        raise ChronoRegError("Too large.")
+
+    monkeypatch.setattr(trainer, "score_pair", refuse)
+    assert train([*few[:2], *(replace(row, split="test") for row in few[2:])], tmp_path, epochs=1, **QUICK).test == []
+    assert "The test pair 003 and 004 is left out of the figures. Too large." in caplog.text
+
+
+def test_a_second_run_in_the_folder_is_refused_and_the_first_goes_on(few, tmp_path):
+    def intrude(fraction, activity):
+        if activity.startswith("Epoch"):
+            with pytest.raises(ChronoRegError, match="is training in it"):
+                train(few, tmp_path, overwrite=True)
+
+    assert train(few, tmp_path, epochs=1, progress=intrude, **QUICK).history[-1]["epoch"] == 1
+
+
 def test_only_a_few_scans_are_in_memory_at_once(tmp_path, monkeypatch):
     alive, counts, read = weakref.WeakValueDictionary(), [], Store.read
 
@@ -142,14 +183,19 @@ def test_every_bad_row_is_listed_before_anything_is_written(few, tmp_path):
         "Networks register 3D volumes": {
             "image": Volume(image.array[9], Grid(shape=image.grid.shape[1:], spacing_mm=(1, 1)))
         },
+        "another spacing or position": {"label": moved(label, shift_mm=(5, 0, 0))},
+        "Check the units": {
+            "image": Volume(image.array, Grid(shape=image.grid.shape, spacing_mm=[99] * 3)),
+            "label": None,
+        },
         "not ndarray": {"image": image.array},
         "split is 'tarin'": {"split": "tarin"},
         "in two splits, val and train": {"subject": few[2].subject},
     }
     rows = [replace(few[0], line=line, **change) for line, change in enumerate(bad.values())]
-    with pytest.raises(ChronoRegError, match="8 of the cohort's 12 rows") as raised:
+    with pytest.raises(ChronoRegError, match="10 of the cohort's 14 rows") as raised:
         train([*few, *rows], tmp_path / "model")
-    assert [text in line for text, line in zip(bad, str(raised.value).splitlines()[1:], strict=True)] == [True] * 8
+    assert [text in line for text, line in zip(bad, str(raised.value).splitlines()[1:], strict=True)] == [True] * 10
     assert not (tmp_path / "model").exists()
 
 
@@ -194,8 +240,11 @@ def test_another_training_in_the_folder_is_refused_and_kept_until_it_is_replaced
         train(
             [*few[:3], replace(few[3], image=organ_cohort(1, seed=5)[0].image, label=None)], tmp_path, epochs=1, **QUICK
         )
-    with pytest.raises(StopError):
-        train(few, tmp_path, epochs=2, overwrite=True, progress=stop_in(1), **QUICK)
+    with pytest.raises(ChronoRegError, match="the cohort's images"):
+        train([replace(few[0], subject=few[1].subject), *few[1:]], tmp_path, epochs=1, **QUICK)
+    full_disk = mock.patch.object(folder, "write_tensors", side_effect=OSError(28, "No space left"))
+    with full_disk, pytest.raises(ChronoRegError, match="No space left"):
+        train(few, tmp_path, epochs=2, overwrite=True, **QUICK)
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
     (tmp_path / "checkpoint.safetensors").write_bytes(b"\x80\x04 a pickle")
     with pytest.raises(ChronoRegError, match="not a safetensors file"):

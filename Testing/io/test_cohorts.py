@@ -46,10 +46,21 @@ def test_other_column_names_and_a_lone_column(read):
     assert read("image\nscans/d,é.v2.nii.gz") == [("line 2", 3, None, None)]
 
 
+def test_what_is_left_out_is_reported(read, caplog):
+    assert (read("# " + CLEAN), caplog.text) == (read(CLEAN), "")
+    assert read(CLEAN.replace("007", "#007")) == [("NA", 2, None, "test")]
+    read(CLEAN.replace("subject", "Subject ID").replace("split", "set"))
+    assert "left out: 2." in caplog.messages[0]
+    assert "not used: Subject ID, set. If one is meant, name it with --subject-column or --split-column" in caplog.text
+
+
 def test_a_folder_of_scans(read, tmp_path):
     (tmp_path / "scans/notes.txt").touch()
     rows = read_cohort(tmp_path / "scans")
     assert [(row.subject, row.image().array.max()) for row in rows] == [("a", 1), ("b c", 2), ("d,é.v2", 3)]
+    (tmp_path / "scans/a_Seg.nrrd").touch()
+    with pytest.raises(ChronoRegError, match="seems to be a label map"):
+        read_cohort(tmp_path / "scans")
 
 
 def test_a_folder_of_dicom_series_shows_no_names(awkward, tmp_path):
@@ -67,6 +78,8 @@ def test_a_folder_of_dicom_series_shows_no_names(awkward, tmp_path):
         ("image\nscans/d,é.v2.nii.gz", {"encoding": "cp1252"}, "Save the table as CSV UTF-8"),
         (CLEAN, {"label_column": "mask"}, "no column 'mask'. Line 1 has subject, image, label, split"),
         ("image,Image\na,b", {}, "2 columns named"),
+        (CLEAN.replace("train", '"train'), {}, "A quote near line 2 is not closed"),
+        ("image\n~nobody.nrrd", {}, "no such file"),
         ("subject,image\n", {}, "no rows"),
         ("subject,image\n1,", {}, "names no image"),
         ("subject,image\n1,scans/d,é.v2.nii.gz", {}, "more cells than the header"),

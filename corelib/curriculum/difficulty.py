@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from corelib.errors import ChronoRegError
+
 Predict = Callable[[Tensor, Tensor], Tensor]
 
 # Larger images are averaged over cubes, so that the moments of a whole cohort stay small.
@@ -27,7 +29,12 @@ def sensitivity(network: nn.Module, predict: Predict, fixed: Tensor) -> Tensor:
     """
     with _evaluating(network), torch.enable_grad():
         image = fixed.detach().requires_grad_()
-        (gradient,) = torch.autograd.grad(predict(image.detach().roll((1, 1, 1), (2, 3, 4)), image).sum(), image)
+        field = predict(image.detach().roll((1, 1, 1), (2, 3, 4)), image)
+        if not isinstance(field, Tensor):
+            raise ChronoRegError(
+                f"The network returns a {type(field).__name__}. Give a predict that returns its field."
+            )
+        (gradient,) = torch.autograd.grad(field.sum(), image)
     cell = [min(cell_side(fixed.shape[2:]), side) for side in fixed.shape[2:]]
     return functional.avg_pool3d(gradient.float().abs().mean(1), cell, ceil_mode=True)[0].cpu()
 

@@ -9,12 +9,10 @@ import torch
 from corelib.curriculum.inference import Prediction, room_for
 from corelib.curriculum.model import Model
 from corelib.geometry import DisplacementField
-from corelib.geometry.arrays import apply_affine
 from corelib.geometry.cohort import CohortRow, loaded
-from corelib.geometry.grid import voxel_centres_mm
 from corelib.geometry.preparing import prepared
 from corelib.progress import silent
-from corelib.quality.overlap import dice_by_label, labels_at, shared_labels
+from corelib.quality.overlap import carried_labels, dice_by_label, shared_labels
 
 STAGES = ("start", "network", "refined")
 
@@ -39,7 +37,7 @@ def score_pair(model: Model, fixed: CohortRow, moving: CohortRow, device: torch.
     with room_for(model, images[0].grid, images[1].grid, device):
         began = time.perf_counter()
         scans = [prepared(image, None, "test", raw=False) for image in images]
-        prediction = Prediction(model, scans[0], scans[1], model.settings.init, device)
+        prediction = Prediction(model, scans[0], scans[1], "auto", device)
         fields, seconds = {"network": prediction.field()}, {"network": time.perf_counter() - began}
         fields["refined"], seconds["refined"] = prediction.refined_field(silent), time.perf_counter() - began
     folded = {stage: 100 * float((field.jacobian().array <= 0).mean()) for stage, field in fields.items()}
@@ -55,13 +53,9 @@ def score_pair(model: Model, fixed: CohortRow, moving: CohortRow, device: torch.
 def _dice(fixed: CohortRow, moving: CohortRow, fields: dict[str, DisplacementField]) -> dict[str, dict[int, float]]:
     if fixed.label is None or moving.label is None:
         return {stage: {} for stage in STAGES}
-    points, source = voxel_centres_mm(fields["network"].grid), loaded(moving.label)
-    wanted = labels_at(loaded(fixed.label), points)
-    labels = shared_labels(wanted, source.array)
-
-    def scored(stage: str) -> dict[int, float]:
-        start = fields["network"].initial_matrix
-        moved = apply_affine(start, points) if stage == "start" else points + fields[stage].vectors_mm
-        return dice_by_label(wanted, labels_at(source, moved), labels)
-
-    return {stage: scored(stage) for stage in STAGES}
+    grid, source = fields["network"].grid, loaded(moving.label)
+    wanted = carried_labels(loaded(fixed.label), grid, np.eye(4))
+    labels, start = shared_labels(wanted, source.array), fields["network"].initial_matrix
+    return {
+        stage: dice_by_label(wanted, carried_labels(source, grid, fields.get(stage, start)), labels) for stage in STAGES
+    }

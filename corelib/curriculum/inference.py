@@ -1,5 +1,6 @@
 """Registering one pair with a model."""
 
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 
@@ -19,9 +20,12 @@ from corelib.flow.folding import linearly_unfolded
 from corelib.geometry import DisplacementField, Grid
 from corelib.geometry.scan import Scan
 from corelib.kernels import cpu_kernels
+from corelib.memory import free_host_bytes, require_memory
 from corelib.progress import Progress
 from corelib.training.devices import needing_memory
 
+# For each voxel of the fixed image: its scan, the field, and what is made of that.
+_HOST_BYTES = 64
 _UNUSUAL_MATCH = 0.7
 _UNUSUAL_EXTENT_RATIO = 2
 
@@ -35,7 +39,9 @@ def room_for(model: Model, fixed: Grid, moving: Grid, device: torch.device) -> A
             seen.append(preprocessing.network_grid(grid, model.spacing_mm))
         except ChronoRegError as error:
             raise ChronoRegError(f"The {role} image does not suit the model. {error}") from error
-    needed = registering_bytes(model.settings, seen[0]) + 24 * np.prod(seen[1].shape, dtype=float)
+    on_host = _HOST_BYTES * (math.prod(fixed.shape) + (math.prod(moving.shape) + math.prod(seen[1].shape)) / 4)
+    require_memory(on_host, free_host_bytes(), "This registration")
+    needed = registering_bytes(model.settings, seen[0]) + on_host
     return needing_memory(device, needed, "This registration", "Crop the images to what the model was trained on.")
 
 
@@ -44,6 +50,8 @@ class Prediction:
 
     def __init__(self, model: Model, fixed: Scan, moving: Scan, init: str, device: torch.device) -> None:
         self._model, self._stored = model, fixed.grid
+        # Scans that were aligned for the training need not be so now.
+        init = model.settings.init if init == "auto" and model.settings.init != "none" else init
         fixed, moving = (preprocessing.standardised(scan, model.spacing_mm) for scan in (fixed, moving))
         self._seen, self.start = fixed.grid, preprocessing.network_start(fixed, moving, init)
         self._pair = preprocessing.Pair.of(fixed, moving, self.start.matrix, device)

@@ -17,7 +17,6 @@ from corelib.errors import ChronoRegError
 from corelib.settings.networks import NetworkTraining, curriculum_parts
 
 _FORMAT_VERSION = 1
-# More checkpoints for each image would cost more than a tenth of a short run.
 _CHECKPOINTS = 4
 _RECENT_PAIRS = 100
 
@@ -56,7 +55,7 @@ class Curriculum:
         self._keys: list[str] = []
         self._shape: tuple[int, ...] = ()
         self._moments: dict[str, Moments] = {}
-        # For each key: the checkpoint of its latest probe, and a checksum of its image.
+        # For each key: the checkpoint of its latest probe, a checksum of its image, and its visits.
         self._probes: dict[str, Tensor] = {}
         self._recent: deque[tuple[float, bool]] = deque(maxlen=_RECENT_PAIRS)
         self._warned: set[str] = set()
@@ -143,7 +142,10 @@ class Curriculum:
 
     def _probe(self, key: str, image: Tensor) -> None:
         checkpoint, earlier = int(_CHECKPOINTS * self.fraction / schedules.PROBING_ENDS), self._probes.get(key)
-        if earlier is not None and earlier[0] == checkpoint:
+        visits = 1 if earlier is None else int(earlier[2]) + 1
+        # A probe costs two thirds of a step, so after the second, every other visit goes without.
+        if earlier is not None and (earlier[0] == checkpoint or visits % 2):
+            self._probes[key] = earlier + torch.tensor([0, 0, 1])
             return
         values = image.detach().flatten().float()
         checksum = float((values.abs() * torch.arange(len(values), device=values.device).sqrt()).mean())
@@ -154,7 +156,7 @@ class Curriculum:
             )
         found = sensitivity(self._network, self._predict, image)
         self._moments[key] = Moments.of(found) if earlier is None else self._moments[key].including(found)
-        self._probes[key] = torch.tensor([checkpoint, checksum], dtype=torch.float64)
+        self._probes[key] = torch.tensor([checkpoint, checksum, visits], dtype=torch.float64)
 
     def _weights(self, key: str, exponent: float, device: torch.device) -> Tensor:
         if (difficulty := self.difficulty(key)) is None:

@@ -13,14 +13,11 @@ from corelib.errors import ChronoRegError
 from corelib.files import naming
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.cohort import loaded
-from corelib.geometry.grid import voxel_centres_mm
 from corelib.geometry.preparing import prepared
 from corelib.geometry.scan import Scan
 from corelib.progress import Progress
-from corelib.quality.overlap import labels_at
+from corelib.quality.overlap import carried_labels
 from corelib.training.team import Team
-
-_MOST_EXTENT_RATIO = 10
 
 
 @dataclass(frozen=True)
@@ -79,8 +76,6 @@ class Store:
         return StoredScan(number, Scan(network_grid(facts.grid, self.spacing_mm), values, known), labels)
 
     def _standardised(self, number: int) -> Scan:
-        if (ratio := self._extents[number].max() / self.extent_mm.max()) > _MOST_EXTENT_RATIO:
-            raise ChronoRegError(f"Its image is {ratio:.0f} times as long as the others. Check its spacing's units.")
         return standardised(prepared(loaded(self.members[number].row.image), None, "row's", raw=False), self.spacing_mm)
 
     def _write(self, number: int, scan: Scan) -> None:
@@ -89,7 +84,7 @@ class Store:
             return
         codes = None
         if member.row.label is not None:
-            values = labels_at(loaded(member.row.label), voxel_centres_mm(scan.grid))
+            values = carried_labels(loaded(member.row.label), scan.grid, np.eye(4))
             codes = np.where(values == 0, 0, np.searchsorted(self.labels, values) + 1)
         with naming(self._folder, "written"):
             np.save(self._folder / f"{number}.npy", scan.known_intensities().astype(np.float16))

@@ -2,12 +2,13 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
+import statistics
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from corelib.curriculum.preprocessing import require_volume
+from corelib.curriculum.preprocessing import require_volume, upright
 from corelib.errors import ChronoRegError
 from corelib.geometry import Grid, Volume
 from corelib.geometry.cohort import CohortRow, loaded
@@ -19,6 +20,7 @@ from corelib.training.team import Team
 
 ATLAS = "atlas"
 _MOST_LABELS = 2000
+_MOST_LENGTH_RATIO = 10
 
 _log = logging.getLogger(__name__)
 
@@ -50,6 +52,7 @@ def survey(
     found = team.map(_facts_or_problems, everyone, progress, "Checking the images")
     problems = [*split_problems(rows)]
     problems += [(number, text) for number, own in enumerate(found) if isinstance(own, list) for text in own]
+    problems += _odd_sizes({number: own.grid for number, own in enumerate(found) if isinstance(own, Facts)})
     refuse(everyone, problems)
     splits = [*assign_splits(rows, seed), ATLAS]
     members = [Member(*parts) for parts in zip(everyone, found, splits, strict=False)]  # type: ignore[arg-type]
@@ -71,8 +74,25 @@ def refuse(rows: Sequence[CohortRow], problems: Sequence[tuple[int, str]]) -> No
 
 
 def cohort_digest(members: Sequence[Member]) -> str:
-    parts = [(member.split, member.facts.image_digest, member.facts.label_digest) for member in members]
+    """Subjects may be renamed, but not regrouped."""
+    groups: dict[str, int] = {}
+    parts = [
+        (
+            groups.setdefault(member.row.subject, len(groups)),
+            member.split,
+            member.facts.image_digest,
+            member.facts.label_digest,
+        )
+        for member in members
+    ]
     return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _odd_sizes(grids: dict[int, Grid]) -> Iterator[tuple[int, str]]:
+    usual = statistics.median_low([grid.extent_mm.max() for grid in grids.values()] or [1])
+    for number, grid in grids.items():
+        if not 1 / _MOST_LENGTH_RATIO < (length := grid.extent_mm.max()) / usual < _MOST_LENGTH_RATIO:
+            yield number, f"Its image is {length:.3g} mm long and the others {usual:.3g} mm. Check the units."
 
 
 def _without_the_atlas(members: list[Member]) -> list[Member]:
@@ -112,6 +132,11 @@ def _label_values(label: Volume, image: Grid) -> list[int]:
         label.grid.ndim != 3 or not image.contains(label.grid.to_world(np.argwhere(label.array)[:, ::-1])).any()
     ):
         raise ChronoRegError("Its labels lie outside its image. Check that they were drawn on that image.")
+    apart_mm = abs(corners_mm(upright(label.grid)) - corners_mm(upright(image))).max()
+    if label.grid.shape == image.shape and apart_mm > image.spacing_mm.max() / 2:
+        raise ChronoRegError(
+            "Its label map has the image's shape, but another spacing or position. Save it with the image's header."
+        )
     return [int(value) for value in values if value]
 
 

@@ -90,12 +90,7 @@ def train(
                 lesson = _lesson(store, chosen, team)
                 history = Run(lesson, lesson.plan, folder, team).fit(checkpoint, portion(progress, 0.06, 0.95))
             model = Model(network=lesson.network, description=lesson.description(best_row(history)))
-            test = team.map(
-                lambda pair: score_pair(model, members[pair[0]].row, members[pair[1]].row, team.device),
-                evaluation_pairs(store),
-                portion(progress, 0.95, 1),
-                "Testing",
-            )
+        test = _tested(model, store, team, portion(progress, 0.95, 1))
         if best_row(history)["val_score"] <= history[0]["val_score"]:
             _log.warning("On the validation pairs, the network is no better than the start alone. Train for longer.")
     example = adopt_volume(lesson.example.intensities, lesson.example.grid)
@@ -136,6 +131,22 @@ def _lesson(store: Store, settings: NetworkTraining, team: Team) -> Registration
         sizes(store.spacing_mm),
     )
     return RegistrationLesson(network.to(team.device), store, settings, team)
+
+
+def _tested(model: Model, store: Store, team: Team, progress: Progress) -> list[PairScore]:
+    """A pair that cannot be registered must not cost the whole training its report."""
+
+    def score(pair: tuple[int, int]) -> PairScore | str:
+        fixed, moving = (store.members[number].row for number in pair)
+        try:
+            return score_pair(model, fixed, moving, team.device)
+        except ChronoRegError as error:
+            return f"The test pair {fixed.subject} and {moving.subject} is left out of the figures. {error}"
+
+    scores = team.map(score, evaluation_pairs(store), progress, "Testing")
+    for failure in (own for own in scores if isinstance(own, str)):
+        _log.warning("%s", failure)
+    return [own for own in scores if isinstance(own, PairScore)]
 
 
 def _difficulty(lesson: RegistrationLesson) -> Volume | None:

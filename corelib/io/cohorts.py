@@ -1,5 +1,7 @@
 """Tables that list a cohort's scans."""
 
+import logging
+import os
 import re
 from functools import partial
 from pathlib import Path
@@ -15,6 +17,9 @@ from corelib.records import read_text
 from corelib.settings.inputs import CohortColumns
 
 _SUFFIXES = (*itk_images.READ_SUFFIXES, *nifti.SUFFIXES)
+_LABEL_NAME = re.compile(r"(?<![a-z])(seg|segmentation|labels?|mask)(?![a-z])", re.IGNORECASE)
+
+_log = logging.getLogger(__name__)
 
 
 def read_cohort(
@@ -39,6 +44,8 @@ def read_cohort(
         columns = {role: _column(header, name or role, required=bool(name)) for role, name in named.items()}
         if not rows:
             raise ChronoRegError("It has a header, but no rows.")
+    _report_unused(header, columns)
+    rows = _without_comments(rows)
     return [_cohort_row(row, columns, len(header.cells), source.absolute().parent) for row in rows]
 
 
@@ -49,6 +56,8 @@ def _scans_in(folder: Path) -> list[CohortRow]:
     series = [entry for entry in entries if entry.is_dir()]
     if not (files or series):
         raise ChronoRegError("It holds no scans. Give a folder of images or of DICOM series, or a table.")
+    if labels := [file.name for file in files if _LABEL_NAME.search(file.name)]:
+        raise ChronoRegError(f"{labels[0]} seems to be a label map. List the scans and their labels in a table.")
     # A DICOM folder is often named after the patient, and subjects appear in the report.
     subjects = [re.sub(r"(?i)\.\w+(\.gz)?$", "", file.name) for file in files]
     subjects = subjects or [f"series {number + 1}" for number in range(len(series))]
@@ -67,6 +76,27 @@ def _column(header: Row, name: str, *, required: bool) -> int | None:
     return found[0] if found else None
 
 
+def _report_unused(header: Row, columns: dict[str, int | None]) -> None:
+    """A subject or a split under another name would let one patient into two splits."""
+    absent = [role for role, column in columns.items() if column is None]
+    unused = [name for column, name in enumerate(header.cells) if name and column not in columns.values()]
+    if absent and unused:
+        _log.warning(
+            "The table has no column named %s, and these are not used: %s. If one is meant, name it with %s.",
+            " or ".join(absent),
+            ", ".join(unused),
+            " or ".join(f"--{role}-column" for role in absent),
+        )
+
+
+def _without_comments(rows: list[Row]) -> list[Row]:
+    """Where every row starts with #, that is how the subjects are numbered."""
+    kept = [row for row in rows if not row.is_comment]
+    if kept and (lines := [str(row.line) for row in rows if row.is_comment]):
+        _log.warning("These lines of the table start with # and are left out: %s.", ", ".join(lines))
+    return kept or rows
+
+
 def _cohort_row(row: Row, columns: dict[str, int | None], width: int, folder: Path) -> CohortRow:
     """A row's faults come out when its image is loaded, so that a trainer can list them with all others."""
     cells = {role: "" if column is None else row.cell(column) for role, column in columns.items()}
@@ -78,7 +108,7 @@ def _cohort_row(row: Row, columns: dict[str, int | None], width: int, folder: Pa
             raise ChronoRegError(f"It names no {role}.")
         if "\N{REPLACEMENT CHARACTER}" in cells[role]:
             raise ChronoRegError(f"The letters of {cells[role]!r} are not UTF-8. Save the table as CSV UTF-8.")
-        return read_volume(folder / Path(cells[role].replace("\\", "/")).expanduser())
+        return read_volume(folder / os.path.expanduser(cells[role].replace("\\", "/")))  # noqa: PTH111
 
     return CohortRow(
         subject=f"line {row.line}" if columns["subject"] is None else cells["subject"],

@@ -59,7 +59,7 @@ def split_rows(text: str) -> list[Row]:
     def numbers(separator: str) -> int:
         return sum(is_number(cell) for row in _split(sample, separator) for cell in row.cells)
 
-    return _split(text, max(_SEPARATORS, key=numbers))
+    return _split_whole(text, max(_SEPARATORS, key=numbers))
 
 
 def rows_under_header(text: str, column: str) -> tuple[Row, list[Row]]:
@@ -79,13 +79,13 @@ def rows_under_header(text: str, column: str) -> tuple[Row, list[Row]]:
         )
     # A title may hold the word too, but has fewer cells. With one column, commas are most likely part of a path.
     header, separator = max(headers, key=lambda found: (sum(map(bool, found[0].cells)), -found[0].line))
-    rows = [row for row in _split(text, separator) if row.line > header.line]
+    rows = [row for row in _split_whole(text, separator) if row.line > header.line]
     return header, [row for row in rows if row.cells != header.cells]
 
 
 def column_key(name: str) -> str:
     """Spellings of one column's name have one key."""
-    return re.sub(r"[\s_.-]+", "", name).casefold()
+    return re.sub(r"[\s_.#-]+", "", name).casefold()
 
 
 def parse_numbers(rows: Sequence[Row], columns: Sequence[int]) -> list[list[float]]:
@@ -130,10 +130,24 @@ def unescaped(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
 
 
-def _split(text: str, separator: str) -> list[Row]:
+def _split_whole(text: str, separator: str) -> list[Row]:
+    """A quote that is never closed would swallow the rows below it."""
+    rows = _split(text, separator)
+    for row in rows:
+        if breaks := sum(cell.count("\n") for cell in row.cells):
+            try:
+                return _split(text, separator, strict=True)
+            except ChronoRegError as error:
+                raise ChronoRegError(
+                    f"A quote near line {row.line - breaks} is not closed. Close or remove it."
+                ) from error
+    return rows
+
+
+def _split(text: str, separator: str, *, strict: bool = False) -> list[Row]:
     if separator == " ":
         text = re.sub(r"(?m)^ +| +$", "", text.replace("\t", " "))
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
     try:
         rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:

@@ -8,7 +8,7 @@ from corelib.errors import ChronoRegError
 from corelib.files import checked_path, naming, staging
 from corelib.io.fields import is_our_field
 from corelib.jobs.outputs import OUTPUTS
-from corelib.records import RESULT_FILE, RESULT_FORMAT_VERSION, read_record
+from corelib.records import CHECKPOINT_FILE, MODEL_FILE, RESULT_FILE, RESULT_FORMAT_VERSION, read_record
 
 
 def check_result_folder(folder: Path, task: str, inputs: Iterable[Path], *, overwrite: bool) -> None:
@@ -16,6 +16,8 @@ def check_result_folder(folder: Path, task: str, inputs: Iterable[Path], *, over
     with naming(checked_path(folder), "written"):
         if folder.exists() and not folder.is_dir():
             raise ChronoRegError("It is a file. Give a folder for the result.")
+        if any((folder / name).exists() for name in (MODEL_FILE, CHECKPOINT_FILE)):
+            raise ChronoRegError("It holds a model. Choose another folder for the result.")
         present = [name for name in OUTPUTS[task] if (folder / name).exists()]
         if any(name.endswith(RESULT_FILE) for name in present) and not overwrite:
             raise ChronoRegError("It already holds a finished result. Choose another folder, or pass --overwrite.")

@@ -31,7 +31,7 @@ def _training_lines(record: Record) -> Iterator[str]:
         f"the model is that of epoch {record['best_epoch']} of {record['settings']['epochs']}."
     )
     if not (test := record["test"]):
-        yield "There is no test split, so the model was not tested."
+        yield "There are no test pairs, so the model was not tested."
         return
     if dice := test["dice"]:
         yield (

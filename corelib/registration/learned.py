@@ -11,7 +11,7 @@ from corelib.geometry import Volume
 from corelib.kernels import cpu_kernels
 from corelib.progress import Progress, portion
 from corelib.registration.prepared_pair import prepared_scans
-from corelib.registration.requirements import check_grids, check_host_memory, check_volumes
+from corelib.registration.requirements import check_grids, check_volumes
 from corelib.registration.result import Registration
 from corelib.settings.networks import ModelUse
 
@@ -46,16 +46,13 @@ def register_with_model(
         )
     trained, device = model if isinstance(model, Model) else load(model), select_device(use.device)
     settings = trained.settings
-    # Scans that were aligned for the training need not be so now.
-    init = settings.init if use.init == "auto" and settings.init != "none" else use.init
-    check_host_memory(fixed.grid, moving.grid)
     cpu_kernels()
 
     with room_for(trained, fixed.grid, moving.grid, device):
         began = time.perf_counter()
         progress(0.3, "Registering")
         prediction = Prediction(
-            trained, *prepared_scans(fixed, moving, fixed_mask, moving_mask, raw=False), init, device
+            trained, *prepared_scans(fixed, moving, fixed_mask, moving_mask, raw=False), use.init, device
         )
         field = prediction.refined_field(portion(progress, 0.5, 0.95)) if use.refine else prediction.field()
         seconds = time.perf_counter() - began

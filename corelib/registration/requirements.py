@@ -57,10 +57,4 @@ def check_memory(kernels: Kernels, fixed: Grid, moving: Grid, parameters: FlowPa
         require_memory(needed, kernels.free_bytes(), "This registration")
     else:
         require_memory(needed, kernels.free_bytes(), "This registration", "GPU memory")
-        check_host_memory(fixed, moving)
-
-
-def check_host_memory(fixed: Grid, moving: Grid) -> None:
-    """For the scans and the result, without a solver."""
-    needed = (_SCAN_BYTES + _RESULT_BYTES) * math.prod(fixed.shape) + _SCAN_BYTES * math.prod(moving.shape)
-    require_memory(needed, free_host_bytes(), "This registration")
+        require_memory(scans + result, free_host_bytes(), "This registration")

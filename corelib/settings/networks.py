@@ -24,7 +24,7 @@ def curriculum_parts(parts: str | Iterable[str]) -> tuple[str, ...]:
 class NetworkTraining(Settings):
     network: str = choice("pyramid", ["pyramid", "voxelmorph", "transmorph", "hvit"], "The architecture.")
     size: str = choice("small", ["small", "full"], "small trains on a CPU. full is the published size, for a GPU.")
-    curriculum: str = text("none", "The parts of the curriculum: all, none, or some of voxel,blur,tolerance.")
+    curriculum: str = text("blur", "The parts of the curriculum: all, none, or some of voxel,blur,tolerance.")
     epochs: int | None = optional_number(
         1, 1_000_000, "Passes over the training images. By default, as many as make about 4,000 pairs."
     )

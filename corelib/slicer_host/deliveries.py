@@ -8,7 +8,7 @@ from typing import Any
 
 import slicer
 
-from corelib.files import remove_staging
+from corelib.files import remove_staging, staging_folders
 from corelib.io import read_field, read_volume
 from corelib.jobs import outputs
 from corelib.records import REPORT_FILE, TEST_FILE
@@ -28,10 +28,12 @@ class FolderDelivery:
     def __init__(self, name: str, folder: Path, state: Callable[[], Any]) -> None:
         self._name, self._folder, self._state, self._additions = name, folder, state, Additions()
         self.plot: LivePlot | None = None
+        # They may belong to another process that is still at work there.
+        self._others = staging_folders(folder)
 
     def withdraw(self) -> None:
         self._additions.withdraw()
-        remove_staging(self._folder)
+        remove_staging(self._folder, but=self._others)
 
     def _add(self, node_class: str, role: str) -> Any:
         return self._additions.add(node_class, f"{self._name} {role}")

@@ -1,14 +1,18 @@
 """A model's folder: its description, its best weights, and the last checkpoint."""
 
 import json
+import logging
+import platform
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from corelib.errors import ChronoRegError
-from corelib.files import AnyPath, checked_path, naming, reading, remove_staging, staging
+from corelib.files import AnyPath, checked_path, naming, reading, remove_staging, staging, staging_folders, writing
 from corelib.records import (
     CHECKPOINT_FILE,
     HISTORY_FILE,
@@ -27,6 +31,10 @@ FILES = (RESULT_FILE, REPORT_FILE, TEST_FILE, HISTORY_FILE, MODEL_FILE, WEIGHTS_
 
 _FORMAT_VERSION = 1
 _ELSEWHERE = "Choose another folder, or pass --overwrite."
+
+_OWNER_FILE = "owner.json"
+
+_log = logging.getLogger(__name__)
 
 History = list[dict[str, Any]]
 
@@ -47,6 +55,7 @@ class ModelFolder:
         with naming(self.path, "written"):
             if self.path.exists() and not self.path.is_dir():
                 raise ChronoRegError("It is a file. Give a folder for the model.")
+            self._require_idle()
             present = [name for name in FILES if (self.path / name).exists()]
             if RESULT_FILE in present and not overwrite:
                 raise ChronoRegError(f"It already holds a finished result. {_ELSEWHERE}")
@@ -62,20 +71,21 @@ class ModelFolder:
             return None
         try:
             checkpoint = self._read_checkpoint()
-        except ChronoRegError:
-            if self._overwrite:
-                return None
-            raise
+        except ChronoRegError as error:
+            if not self._overwrite:
+                raise
+            _log.info("Starting anew. %s", str(error).removesuffix(f" {_ELSEWHERE}"))
+            return None
         self._afresh = False
         return checkpoint
 
     def save(self, checkpoint: Checkpoint) -> None:
-        with naming(self.path, "written"):
-            for name in FILES if self._afresh else ():
+        notes = {"format_version": _FORMAT_VERSION, "identity": self._identity, "history": checkpoint.history}
+        with writing(self.path / CHECKPOINT_FILE) as draft:
+            write_tensors(checkpoint.tensors, draft, notes)
+            for name in FILES[:-1] if self._afresh else ():
                 (self.path / name).unlink(missing_ok=True)
         self._afresh = False
-        notes = {"format_version": _FORMAT_VERSION, "identity": self._identity, "history": checkpoint.history}
-        write_tensors(checkpoint.tensors, self.path / CHECKPOINT_FILE, notes)
 
     def publish(self, weights: Tensors, description: Mapping[str, Any]) -> None:
         write_tensors(weights, self.path / WEIGHTS_FILE)
@@ -92,13 +102,23 @@ class ModelFolder:
                 if not self.path.exists():
                     stack.callback(self._remove_if_empty)
                 with naming(self.path, "written"):
+                    self._require_idle()
                     remove_staging(self.path)
                     own = stack.enter_context(staging(self.path)).name
+                    (self.path / own / _OWNER_FILE).write_text(json.dumps(_process_mark(psutil.Process())))
             shared = self.path / str(team.gathered(own)[0])
             if not all(team.gathered(shared.is_dir())):
                 raise ChronoRegError(f"{self.path}: Not every machine sees this folder. Choose one that they share.")
             yield shared
             team.gathered(None)
+
+    def _require_idle(self) -> None:
+        """Not a file lock, which a killed run can leave behind on a cluster's file system."""
+        for folder in staging_folders(self.path):
+            with suppress(OSError, json.JSONDecodeError, psutil.Error):
+                mark = json.loads((folder / _OWNER_FILE).read_text())
+                if mark == _process_mark(psutil.Process(mark[1])):
+                    raise ChronoRegError(f"Process {mark[1]} is training in it. Wait, or choose another folder.")
 
     def _remove_if_empty(self) -> None:
         with suppress(OSError):
@@ -113,7 +133,7 @@ class ModelFolder:
                 raise ChronoRegError("Its checkpoint was written by a newer ChronoReg. Upgrade ChronoReg.")
             # A setting that is newer than the checkpoint is not held against it.
             changes = [
-                "the cohort's images, labels or splits" if name == "cohort" else f"{name} was {value}"
+                "the cohort's images, labels, subjects or splits" if name == "cohort" else f"{name} was {value}"
                 for name, value in notes["identity"].items()
                 if self._identity.get(name) != value
             ]
@@ -122,6 +142,10 @@ class ModelFolder:
                     f"It holds a training that differs from this one: {'; '.join(changes)}. {_ELSEWHERE}"
                 )
         return Checkpoint(tensors, notes["history"])
+
+
+def _process_mark(process: psutil.Process) -> list[Any]:
+    return [platform.node(), process.pid, round(process.create_time()), process.status() == psutil.STATUS_ZOMBIE]
 
 
 def read_model(path: AnyPath, kind: str) -> tuple[dict[str, Any], Tensors]:

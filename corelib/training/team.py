@@ -74,5 +74,6 @@ def joined(device_name: str) -> Iterator[Team]:
         yield team
     finally:
         logger.setLevel(level)
-        if ours:
-            distributed.destroy_process_group()
+    # Not after a failure: it would wait for the others, and torchrun stops them only once this process has ended.
+    if ours:
+        distributed.destroy_process_group()
