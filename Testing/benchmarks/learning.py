@@ -1,4 +1,4 @@
-"""Registration networks on a labelled cohort: python -m Testing.benchmarks.learning default|ablation|networks."""
+"""Registration networks on a labelled cohort: python -m Testing.benchmarks.learning default|score|ablation|networks."""
 
 import argparse
 import multiprocessing
@@ -121,7 +121,7 @@ def ablation(options):
 
 
 def networks(options):
-    runs = short_runs(options, [{"network": name, "epochs": options.epochs} for name in NETWORKS])
+    runs = short_runs(options, [{"network": name, "curriculum": "none", "epochs": options.epochs} for name in NETWORKS])
     print("| Network | Validation Dice | Test Dice | Training, s |\n" + "|---" * 4 + "|")
     for name, run in zip(NETWORKS, runs, strict=True):
         print(f"| {name} | {run['val']:.3f} | {run['test']:.3f} | {run['seconds']:.0f} |")
@@ -130,15 +130,20 @@ def networks(options):
 def default(options):
     settings = NetworkTraining(curriculum=options.curriculum, epochs=options.epochs)
     with tempfile.TemporaryDirectory() as folder, curriculum_clock() as spent:
-        out = options.keep or Path(folder)
+        out = options.model or Path(folder)
         record = train_files(CohortInputs(cohort=options.cohort), settings, out, overwrite=True)
         model, seconds = corelib.curriculum.load(out), record["seconds"]
     print(f"Whole job {seconds['total'] / 60:.1f} min, of which training {seconds['train'] / 60:.1f} min.")
     print(f"The curriculum ({settings.curriculum}) added {100 * spent[0] / (seconds['train'] - spent[0]):.1f} %.")
     print(f"Dice after the start: {record['test']['dice']['start']['mean']:.3f}.")
+    score(options, model)
+
+
+def score(options, model=None):
+    rows = split_rows(options.cohort, "test")[: options.pairs and 2 * options.pairs]
     print("| | Dice (95 % interval) | With linear labels | Folded, % | Seconds |\n" + "|---" * 5 + "|")
     for name, refine in (("Network", False), ("Refined", True)):
-        dice, linear, folded, times = scored(model, split_rows(options.cohort, "test"), refine=refine).T
+        dice, linear, folded, times = scored(model or options.model, rows, refine=refine).T
         interval = "{:.3f} to {:.3f}".format(*mean_interval(dice))
         others = f"{linear.mean():.3f} | {folded.mean():.3f} | {times.mean():.2f}"
         print(f"| {name} | {dice.mean():.3f} ({interval}) | {others} |")
@@ -146,7 +151,7 @@ def default(options):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=("default", "ablation", "networks"))
+    parser.add_argument("part", choices=("default", "score", "ablation", "networks"))
     parser.add_argument("--cohort", type=Path, default=data_folder() / "brain/hippocampus/cohort.csv")
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--images", type=int, help="Short runs train on only the first so many.")
@@ -154,9 +159,10 @@ def main(arguments=None):
     parser.add_argument("--arms", nargs="+", default=ARMS, help="Gains are over the first.")
     parser.add_argument("--workers", type=int, default=1, help="Short runs at a time.")
     parser.add_argument("--curriculum", default=NetworkTraining.curriculum, help="For the default run.")
-    parser.add_argument("--keep", type=Path, help="A folder for the default run's model.")
+    parser.add_argument("--model", type=Path, help="Where default keeps its model, and score finds it.")
+    parser.add_argument("--pairs", type=int, help="Score only the first so many test pairs.")
     options = parser.parse_args(arguments)
-    {"default": default, "ablation": ablation, "networks": networks}[options.part](options)
+    {"default": default, "score": score, "ablation": ablation, "networks": networks}[options.part](options)
 
 
 if __name__ == "__main__":

@@ -37,7 +37,8 @@ def test_a_voxel_field_becomes_the_right_millimetres_on_an_awkward_grid(model, a
     shift = answering(model, lambda fixed: torch.tensor([1.0, 2, 3]).view(1, 3, 1, 1, 1) + 0 * fixed)
     for stored in (awkward, stored_otherwise(awkward, (2, 0, 1), (True, False, True))):
         result = corelib.register(stored, moved(awkward, shift_mm=(50, 0, 0)), model=shift, init="centre")
-        wanted = rotation(17, -24, 33) @ (3 * 3, 2 * 2, 1 * 4) + (50, 0, 0)
+        # The second pass adds half as much again.
+        wanted = 1.5 * rotation(17, -24, 33) @ (3 * 3, 2 * 2, 1 * 4) + (50, 0, 0)
         assert result.field.grid == stored.grid
         assert_allclose(result.field.vectors_mm, np.broadcast_to(wanted, (*stored.grid.shape, 3)), atol=1e-3)
 
@@ -104,7 +105,7 @@ def test_wrong_options_and_images_are_refused(model, pair):
         (image, {"refine": True}, "Give a model too"),
         (image, {"model": model, "preset": "fast"}, "belong to optical flow"),
         (image, {"model": model.network}, "not Pyramid"),
-        (image, {"model": answering(model, lambda fixed: fixed / 0)}, "not finite"),
+        (image, {"model": answering(model, lambda fixed: fixed.expand(-1, 3, -1, -1, -1) / 0)}, "not finite"),
         (flat, {"model": model}, "fixed image does not suit the model.* 3D volumes"),
         (vast, {"model": model, "device": "cpu"}, "GiB of memory"),
     ):

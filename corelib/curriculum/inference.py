@@ -6,14 +6,14 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from corelib.curriculum import preprocessing
 from corelib.curriculum.footprint import registering_bytes
 from corelib.curriculum.losses import detail_match
 from corelib.curriculum.model import Model
 from corelib.curriculum.refinement import refined
-from corelib.curriculum.warping import warp
+from corelib.curriculum.warping import composed, warp
 from corelib.errors import ChronoRegError
 from corelib.flow import Flow, dense_field
 from corelib.flow.folding import linearly_unfolded
@@ -45,6 +45,14 @@ def room_for(model: Model, fixed: Grid, moving: Grid, device: torch.device) -> A
     return needing_memory(device, needed, "This registration", "Crop the images to what the model was trained on.")
 
 
+def _in_two_passes(network: nn.Module, pair: preprocessing.Pair) -> Tensor:
+    """The second pass corrects the first. Its input is moved by a voxel, so that its strides fall elsewhere."""
+    first = network(pair.moving, pair.fixed)
+    images = (nn.functional.pad(image, [1, 0] * 3, "replicate") for image in (pair.warped(first)[0], pair.fixed))
+    # In full, it would undo much of the regulariser's restraint.
+    return composed(first, network(*images)[..., 1:, 1:, 1:] / 2)
+
+
 class Prediction:
     """The network's answer for two scans with intensities in [0, 1]."""
 
@@ -56,7 +64,7 @@ class Prediction:
         self._seen, self.start = fixed.grid, preprocessing.network_start(fixed, moving, init)
         self._pair = preprocessing.Pair.of(fixed, moving, self.start.matrix, device)
         with torch.no_grad():
-            self._field = model.network.to(device).eval()(self._pair.moving, self._pair.fixed)
+            self._field = _in_two_passes(model.network.to(device).eval(), self._pair)
         if not self._field.isfinite().all():
             raise ChronoRegError("The model's field is not finite, so its weights are damaged. Train it again.")
 
