@@ -1,6 +1,7 @@
 """What users stored with a release must open in every later one. Never regenerate these examples."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -39,3 +40,18 @@ def test_a_tuned_folder_of_format_1_opens_whole():
     fixed, moving = (corelib.read_landmarks(EXAMPLE / name).points_mm for name in ("fixed.csv", "moving.csv"))
     assert np.linalg.norm(field.to_moving(fixed) - moving, axis=1).mean() == pytest.approx(record["tre_mm"]["mean"])
     assert read_params(result / "params.json", "default").items() >= record["tuning"]["best"]["params"].items()
+
+
+def test_a_model_of_format_1_gives_the_same_field_and_its_checkpoint_resumes(tmp_path, caplog):
+    """Its tensors were rounded coarsely, so that they compress."""
+    shutil.unpack_archive(EXAMPLE.parent / "model-1.tar.xz", tmp_path, filter="data")
+    fixed, moving = (corelib.read_volume(tmp_path / name) for name in ("003.nrrd", "004.nrrd"))
+    points, wanted = np.hsplit(np.loadtxt(tmp_path / "points.txt"), 2)
+    field = corelib.register(fixed, moving, model=tmp_path / "model", device="cpu").field
+    assert_allclose(field.to_moving(points), wanted, atol=0.1)
+    settings = corelib.curriculum.load(tmp_path / "model").description["settings"]
+    with caplog.at_level("INFO", "corelib"):
+        training = corelib.curriculum.train(
+            corelib.read_cohort(tmp_path / "cohort.csv"), tmp_path / "model", **settings
+        )
+    assert ("Resuming after epoch 18" in caplog.text, training.history[-1]["epoch"]) == (True, 20)

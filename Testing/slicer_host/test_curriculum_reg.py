@@ -12,7 +12,7 @@ import slicer
 import corelib
 from corelib.samples import organ_cohort
 from Testing.scenes import interior_points, moved, rotation
-from Testing.slicer_host.conftest import markups_node, save_and_reopen, scene_content, volume_node, world_points
+from Testing.slicer_host.conftest import ROOT, markups_node, save_and_reopen, scene_content, volume_node, world_points
 from Testing.slicer_host.test_panel import assert_gone_in_two_seconds, finish
 
 
@@ -120,3 +120,13 @@ def test_torch_comes_from_slicers_pytorch_extension(app, monkeypatch):
     with pytest.raises(corelib.ChronoRegError, match="Allow the installation"):
         installing.ensure_packages(gpu=False, learning=True)
     assert calls == [{"askConfirmation": True, "torchVersionRequirement": ">=2.5"}]
+
+
+def test_a_scene_of_format_1_opens_whole(panel):
+    assert slicer.mrmlScene.ReadFromMRB(str(ROOT / "Testing/stored/scene-curriculum-1.mrb"), True)
+    ui, training = panel.ui, panel.logic.lastTraining()
+    assert (ui.cohort.currentPath, ui.epochs.value) == ("organs/cohort.csv", 20)
+    assert (ui.moving.currentNode().GetName(), training.modelFolder) == ("Organ 010", "organs/model")
+    assert ("Test Dice" in ui.trainingLabel.text, len(curve(training.validation))) == (True, 11)
+    assert "Training report" in training.report.GetText()
+    assert panel.logic.lastResult().transform.IsA("vtkMRMLGridTransformNode")
