@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -153,8 +154,14 @@ torch.save(training.model.network.state_dict(), {str(tmp_path)!r} + f"/{{torch.d
         "--master-addr=127.0.0.1",
         "--standalone",
     ]
+    environment = {**os.environ, "NUMBA_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
     done = subprocess.run(
-        [*launcher, tmp_path / "job.py", *command], cwd=ROOT, capture_output=True, text=True, timeout=300
+        [*launcher, tmp_path / "job.py", *command],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        timeout=300,
+        env=environment,
     )
     assert done.returncode == 0, done.stderr
     assert (done.stdout.count("Test Dice"), done.stderr.count("Resuming after epoch 3")) == (1, 1)

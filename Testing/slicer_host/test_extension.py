@@ -10,6 +10,7 @@ from pathlib import Path
 import cmake
 import pytest
 
+from corelib.kernels import cpu_kernels
 from Testing.slicer_host.conftest import MODULES, ROOT
 
 NOT_IN_SLICER = ("jinja2", "matplotlib", "nibabel", "numba", "psutil", "rich", "typer", "cupy", "torch", "safetensors")
@@ -61,6 +62,15 @@ def test_cmake_installs_a_tree_that_passes_the_self_tests(tmp_path):
 
     sources = {"corelib" / file for file in files(ROOT / "corelib")}.union(*(files(ROOT / name) for name in MODULES))
     assert files(modules) == sources - {Path("CMakeLists.txt")}
+    # With equal sources under equal dates, the compiled kernels serve here too, which saves a minute.
+    for source in (ROOT / "corelib/kernels/cpu").glob("*.py"):
+        installed = modules / source.relative_to(ROOT)
+        assert installed.read_bytes() == source.read_bytes()
+        shutil.copystat(source, installed)
+    cpu_kernels()
+    cache = "corelib/kernels/cpu/__pycache__"
+    if (ROOT / cache).is_dir():
+        shutil.copytree(ROOT / cache, modules / cache, ignore=shutil.ignore_patterns("*.pyc"))
     # Slicer's own process must do without the job's packages, as it does when jobs run elsewhere.
     code = "app.open('OptFlowTuner').logic.python = sys.executable; module.OptFlowTunerTest().runTest()"
     code += "; print(module.OptFlowTunerLogic().lastResult().report.GetText()[-200:])"
