@@ -53,6 +53,12 @@ def staging(parent: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def require_writable(folder: Path) -> None:
+    """Raises OSError where the folder cannot be made or written. It leaves nothing behind."""
+    with staging(next(parent for parent in (folder, *folder.absolute().parents) if parent.exists())):
+        pass
+
+
 def remove_staging(parent: Path, *, but: Iterable[Path] = ()) -> None:
     """What a killed process left."""
     for folder in staging_folders(parent) - set(but):

@@ -1,6 +1,5 @@
 """From scans as users have them to the pair of tensors that a network sees."""
 
-import itertools
 import math
 from dataclasses import dataclass
 
@@ -13,7 +12,7 @@ from corelib.curriculum.warping import sampled, voxel_indices
 from corelib.errors import ChronoRegError
 from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles
-from corelib.geometry.grid import centred_grid, respaced
+from corelib.geometry.grid import axes_along_lps, centred_grid, respaced
 from corelib.geometry.scan import Scan
 from corelib.kernels import Stack, cpu_kernels
 
@@ -32,7 +31,7 @@ def require_volume(grid: Grid) -> None:
 
 def upright(grid: Grid) -> Grid:
     """The same voxels, with the axes reordered and reversed to come nearest to L, P and S."""
-    order = list(max(itertools.permutations(range(3)), key=lambda axes: abs(grid.direction[range(3), axes]).sum()))
+    order = axes_along_lps(grid)
     direction = grid.direction[:, order]
     direction = direction * np.where(direction.diagonal() < 0, -1, 1)
     return centred_grid(grid.centre_mm, grid.extent_mm[order], grid.spacing_mm[order], direction)

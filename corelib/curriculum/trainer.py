@@ -19,7 +19,7 @@ from corelib.curriculum.networks import build_network
 from corelib.curriculum.pairing import evaluation_pairs
 from corelib.curriculum.preprocessing import network_grid, sizes, usual_spacing
 from corelib.curriculum.store import Store
-from corelib.curriculum.survey import Member, cohort_digest, survey
+from corelib.curriculum.survey import ATLAS, Member, cohort_digest, survey
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath
 from corelib.geometry import Volume
@@ -107,7 +107,7 @@ def train(
 
 def _count_trainable(members: Sequence[Member], settings: NetworkTraining) -> int:
     training = [member for member in members if member.split == "train"]
-    partners = [member for member in members if member.split == "atlas"]
+    partners = [member for member in members if member.split == ATLAS]
     if len(training) + len(partners) < 2 or not training:
         raise ChronoRegError(
             f"The cohort has {len(training)} training images. It needs at least two, or one and an atlas."

@@ -151,6 +151,11 @@ def voxel_centres_mm(grid: Grid) -> Doubles:
     return grid.to_world(np.moveaxis(np.indices(grid.shape)[::-1], 0, -1))
 
 
+def axes_along_lps(grid: Grid) -> list[int]:
+    """Which of a 3D grid's axes come nearest to the world's x, y and z."""
+    return list(max(itertools.permutations(range(3)), key=lambda axes: abs(grid.direction[range(3), axes]).sum()))
+
+
 def is_sheared(grid: Grid) -> bool:
     return bool(abs(grid.direction.T @ grid.direction - np.eye(grid.ndim)).max() > 1e-3)
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from corelib.errors import ChronoRegError
-from corelib.files import checked_path, naming, staging
+from corelib.files import checked_path, naming, require_writable, staging
 from corelib.io.fields import is_our_field
 from corelib.jobs.outputs import OUTPUTS
 from corelib.records import CHECKPOINT_FILE, MODEL_FILE, RESULT_FILE, RESULT_FORMAT_VERSION, read_record
@@ -33,8 +33,7 @@ def check_result_folder(folder: Path, task: str, inputs: Iterable[Path], *, over
         for name in OUTPUTS[task]:
             if (folder / name).parent.is_file():
                 raise ChronoRegError(f"Its file {Path(name).parent} is in the result's way. Choose another folder.")
-        with staging(next(parent for parent in (folder, *folder.absolute().parents) if parent.exists())):
-            pass
+        require_writable(folder)
 
 
 @contextmanager

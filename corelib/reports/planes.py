@@ -1,6 +1,5 @@
 """Slices of the fixed grid, turned the way a radiologist looks at them."""
 
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +7,7 @@ from scipy import ndimage
 
 from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles
+from corelib.geometry.grid import axes_along_lps
 from corelib.geometry.regridding import long_axes
 
 # By the world axis that is cut: the name, then the LPS directions that point right and down on the page.
@@ -39,7 +39,7 @@ def sample(array: np.ndarray, grid: Grid, points_mm: Doubles, *, order: int = 1)
 
 def planes_through(grid: Grid, point_mm: Doubles) -> list[Plane]:
     """The grid's own planes that are nearest to axial, coronal and sagittal; only one for a single slice."""
-    axis_along = max(itertools.permutations(range(3)), key=lambda axes: abs(grid.direction[range(3), axes]).sum())
+    axis_along = axes_along_lps(grid)
     index = np.round(grid.to_index(point_mm))
     planes = []
     for cut, (name, *page) in _VIEWS.items():

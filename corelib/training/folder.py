@@ -12,7 +12,17 @@ from typing import Any
 import psutil
 
 from corelib.errors import ChronoRegError
-from corelib.files import AnyPath, checked_path, naming, reading, remove_staging, staging, staging_folders, writing
+from corelib.files import (
+    AnyPath,
+    checked_path,
+    naming,
+    reading,
+    remove_staging,
+    require_writable,
+    staging,
+    staging_folders,
+    writing,
+)
 from corelib.records import (
     CHECKPOINT_FILE,
     HISTORY_FILE,
@@ -61,8 +71,7 @@ class ModelFolder:
                 raise ChronoRegError(f"It already holds a finished result. {_ELSEWHERE}")
             if present and CHECKPOINT_FILE not in present and not overwrite:
                 raise ChronoRegError(f"The model would replace its {present[0]}. {_ELSEWHERE}")
-            with staging(next(parent for parent in (self.path, *self.path.absolute().parents) if parent.exists())):
-                pass
+            require_writable(self.path)
 
     def resume(self, identity: Mapping[str, Any]) -> Checkpoint | None:
         """The checkpoint of an interrupted run with this identity: all that decides its course."""
