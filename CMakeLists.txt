@@ -4,7 +4,7 @@ project(ChronoReg)
 # The addresses are placeholders until the repository is published: see docs/development.md.
 set(EXTENSION_HOMEPAGE "https://example.org/ChronoReg")
 set(EXTENSION_CONTRIBUTORS "The ChronoReg developers")
-set(EXTENSION_DESCRIPTION "Fast deformable registration for lung CT, tuned for each case with landmarks or without; and registration networks, trained on your own scans.")
+set(EXTENSION_DESCRIPTION "Fast deformable registration for lung CT, tuned for each case with landmarks or without; registration networks, trained on your own scans; and a network that measures and locates change over time.")
 set(EXTENSION_ICONURL "${EXTENSION_HOMEPAGE}/raw/main/ChronoReg.png")
 set(EXTENSION_SCREENSHOTURLS "${EXTENSION_HOMEPAGE}/raw/main/docs/slicer_panel.png")
 set(EXTENSION_DEPENDS "PyTorch")
@@ -20,6 +20,7 @@ slicerMacroBuildScriptedModule(NAME corelib SCRIPTS ${corelib_scripts} RESOURCES
 
 add_subdirectory(OptFlowTuner)
 add_subdirectory(CurriculumReg)
+add_subdirectory(LongitudinalCompare)
 
 include(${Slicer_EXTENSION_GENERATE_CONFIG})
 include(${Slicer_EXTENSION_CPACK})

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from corelib.io import (
         read_cohort,
         read_field,
+        read_image,
         read_landmarks,
+        read_visits,
         read_volume,
         write_field,
         write_landmarks,
@@ -41,7 +43,9 @@ __all__ = [
     "__version__",
     "read_cohort",
     "read_field",
+    "read_image",
     "read_landmarks",
+    "read_visits",
     "read_volume",
     "register",
     "tune",
@@ -56,7 +60,9 @@ _PACKAGES = {
     "io": (
         "read_cohort",
         "read_field",
+        "read_image",
         "read_landmarks",
+        "read_visits",
         "read_volume",
         "write_field",
         "write_landmarks",
@@ -70,7 +76,7 @@ def __getattr__(name: str) -> Any:
     for package, names in _PACKAGES.items():
         if name in names:
             return getattr(importlib.import_module(f"corelib.{package}"), name)
-    if name in ("curriculum", "tuning"):
+    if name in ("curriculum", "longitudinal", "tuning"):
         return importlib.import_module(f"corelib.{name}")
     raise AttributeError(f"module 'corelib' has no attribute {name!r}")
 

@@ -7,11 +7,11 @@ from corelib.errors import ChronoRegError
 from corelib.settings.registration import RegistrationSettings
 from corelib.settings.tuning import TuningSettings, Vary, check_lung
 from corelib.slicer_host.job import Job
-from corelib.slicer_host.logic import JobLogic
+from corelib.slicer_host.pair_logic import PairLogic
 from corelib.slicer_host.results import PairResult
 
 
-class OptFlowTunerLogic(JobLogic):
+class OptFlowTunerLogic(PairLogic):
     """Each job runs in a child process and adds new nodes. The inputs are never changed.
 
     from OptFlowTuner import OptFlowTunerLogic

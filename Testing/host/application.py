@@ -18,6 +18,7 @@ _LOGICS = {
     "Markups": "vtkSlicerMarkupsLogic",
     "Plots": "vtkSlicerPlotsLogic",
     "Segmentations": "vtkSlicerSegmentationsModuleLogic",
+    "Sequences": "vtkSlicerSequencesLogic",
     "Volumes": "vtkSlicerVolumesLogic",
 }
 

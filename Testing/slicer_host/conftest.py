@@ -9,7 +9,7 @@ from Testing.host.application import Application
 from Testing.scenes import interior_points, moved, rotation, swirl, textured
 
 ROOT = Path(__file__).parents[2]
-MODULES = ("OptFlowTuner", "CurriculumReg")
+MODULES = ("OptFlowTuner", "CurriculumReg", "LongitudinalCompare")
 TURN, SHIFT = rotation(8, -5, 10), (150, 0, -60)
 
 

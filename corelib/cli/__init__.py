@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from corelib.cli.comparing import compare, generate_tumours, train_comparison
 from corelib.cli.registering import demo, register
 from corelib.cli.training import train_registration
 from corelib.cli.tuning import tune
@@ -14,6 +15,9 @@ app.command()(demo)
 app.command()(register)
 app.command()(tune)
 app.command()(train_registration)
+app.command()(train_comparison)
+app.command()(compare)
+app.command()(generate_tumours)
 
 
 def _show_version(wanted: bool) -> None:
@@ -28,7 +32,7 @@ def _chronoreg(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Align medical images. For research; not a medical device."""
+    """Align medical images, and measure how they change. For research; not a medical device."""
 
 
 def main() -> None:

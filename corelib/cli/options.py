@@ -29,6 +29,7 @@ def filled(settings: type[Filled], arguments: Mapping[str, Any]) -> Filled:
 Fixed = Annotated[Path, typer.Argument(help="The image that stays: a file or a DICOM folder.", metavar="FIXED")]
 Moving = Annotated[Path, typer.Argument(help="The image that is warped onto it.", metavar="MOVING")]
 Out = Annotated[Path, typer.Option(help="The folder for the result.", metavar="DIR")]
+ModelOut = Annotated[Path, typer.Option(help="The folder for the model.", metavar="MODEL_DIR")]
 Preset = Annotated[str, declared(RegistrationSettings, "preset")]
 Params = Annotated[
     Path | None, typer.Option(help="Values that replace the preset's, as in a result's params.json.", metavar="FILE")

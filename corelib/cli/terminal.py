@@ -13,6 +13,7 @@ from corelib.jobs.summaries import Record, summary_lines
 from corelib.progress import Progress
 from corelib.records import REPORT_FILE
 
+RESUMES = "Any checkpoint is kept. Run the same command to resume."
 _USER_ERROR = 2
 _INTERRUPTED = 130
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from corelib.cli import options
-from corelib.cli.terminal import running, summarise
+from corelib.cli.terminal import RESUMES, running, summarise
 from corelib.settings.inputs import CohortColumns, CohortInputs
 from corelib.settings.networks import NetworkTraining
 
@@ -21,7 +21,7 @@ def _column(name: str) -> Any:
 
 def train_registration(
     cohort: Annotated[Path, typer.Argument(help="A table of scans, or a folder of them.", metavar="COHORT")],
-    out: Annotated[Path, typer.Option(help="The folder for the model.", metavar="MODEL_DIR")],
+    out: options.ModelOut,
     network: Annotated[str, _training("network")] = NetworkTraining.network,
     size: Annotated[str, _training("size")] = NetworkTraining.size,
     curriculum: Annotated[str, _training("curriculum", "PARTS")] = NetworkTraining.curriculum,
@@ -55,7 +55,7 @@ def train_registration(
     After Ctrl-C, the same command resumes.
     """
     given = dict(locals())
-    with running(after_interrupt="Any checkpoint is kept. Run the same command to resume.") as progress:
+    with running(after_interrupt=RESUMES) as progress:
         columns = options.filled(CohortColumns, given)
         inputs = CohortInputs(cohort=cohort, columns=columns, atlas=atlas, atlas_label=atlas_label)
         settings = options.filled(NetworkTraining, given)

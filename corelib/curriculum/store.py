@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from corelib.curriculum.preprocessing import network_grid, network_start, standardised, upright
-from corelib.curriculum.survey import ATLAS, Member, refuse
+from corelib.curriculum.survey import ATLAS, Member
 from corelib.errors import ChronoRegError
 from corelib.files import naming
 from corelib.geometry.arrays import Doubles
@@ -17,6 +17,7 @@ from corelib.geometry.preparing import prepared
 from corelib.geometry.scan import Scan
 from corelib.progress import Progress
 from corelib.quality.overlap import carried_labels
+from corelib.training.rows import refuse
 from corelib.training.team import Team
 
 

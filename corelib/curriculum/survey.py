@@ -15,6 +15,7 @@ from corelib.geometry.cohort import CohortRow, loaded
 from corelib.geometry.grid import corners_mm
 from corelib.geometry.preparing import intensity_window
 from corelib.progress import Progress
+from corelib.training.rows import refuse, refuse_leaks, require_rows, voxel_digest
 from corelib.training.splits import assign_splits, split_problems
 from corelib.training.team import Team
 
@@ -47,8 +48,7 @@ def survey(
 ) -> list[Member]:
     """Any atlas comes last, in a split of its own."""
     everyone = [*rows, atlas] if atlas else list(rows)
-    if not all(isinstance(row, CohortRow) for row in everyone):
-        raise ChronoRegError("A cohort is a list of corelib.CohortRow. read_cohort makes one from a table.")
+    require_rows(everyone)
     found = team.map(_facts_or_problems, everyone, progress, "Checking the images")
     problems = [*split_problems(rows)]
     problems += [(number, text) for number, own in enumerate(found) if isinstance(own, list) for text in own]
@@ -58,19 +58,8 @@ def survey(
     members = [Member(*parts) for parts in zip(everyone, found, splits, strict=False)]  # type: ignore[arg-type]
     if atlas:
         members = _without_the_atlas(members)
-    first: dict[str, Member] = {}
-    for number, member in enumerate(members):
-        if (earlier := first.setdefault(member.facts.image_digest, member)).split != member.split:
-            problems.append((number, f"It has the same image as another split's row: {earlier.row}. Remove one."))
-    refuse([member.row for member in members], problems)
+    refuse_leaks([(member.row, member.facts.image_digest, member.split) for member in members])
     return members
-
-
-def refuse(rows: Sequence[CohortRow], problems: Sequence[tuple[int, str]]) -> None:
-    """Raises if there are any. Each problem comes with the number of its row."""
-    if problems:
-        lines = "".join(f"\n  {rows[number]}: {text}" for number, text in sorted(problems))
-        raise ChronoRegError(f"{len(dict(problems))} of the cohort's {len(rows)} rows cannot be used:{lines}")
 
 
 def cohort_digest(members: Sequence[Member]) -> str:
@@ -110,13 +99,15 @@ def _facts_or_problems(row: CohortRow) -> Facts | list[str]:
         image = loaded(row.image)
         require_volume(image.grid)
         intensity_window(image, "row's")
-        facts = Facts(image.grid, [], _digest(image), "")
+        facts = Facts(image.grid, [], voxel_digest(image.array, image.grid), "")
     except ChronoRegError as error:
         problems.append(str(error))
     try:
         if row.label is not None:
             label = loaded(row.label)
-            facts = facts and replace(facts, labels=_label_values(label, facts.grid), label_digest=_digest(label))
+            facts = facts and replace(
+                facts, labels=_label_values(label, facts.grid), label_digest=voxel_digest(label.array, label.grid)
+            )
     except ChronoRegError as error:
         problems.append(str(error))
     return problems if problems or not facts else facts
@@ -138,9 +129,3 @@ def _label_values(label: Volume, image: Grid) -> list[int]:
             "Its label map has the image's shape, but another spacing or position. Save it with the image's header."
         )
     return [int(value) for value in values if value]
-
-
-def _digest(volume: Volume) -> str:
-    digest = hashlib.sha256(np.ascontiguousarray(volume.array).data)
-    digest.update((corners_mm(volume.grid).round(2) + 0.0).tobytes())
-    return digest.hexdigest()

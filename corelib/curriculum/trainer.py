@@ -30,6 +30,7 @@ from corelib.settings.networks import NetworkTraining
 from corelib.training.devices import needing_memory
 from corelib.training.folder import History, ModelFolder
 from corelib.training.loop import Run, best_row, seeded
+from corelib.training.rows import require_rows
 from corelib.training.team import Team, joined
 
 _MOST_VOXELS = {"small": 2**20, "full": 160 * 192 * 224}
@@ -69,8 +70,7 @@ def train(
         training = corelib.curriculum.train(corelib.read_cohort("cohort.csv"), "model", epochs=20)
     """
     chosen, progress = NetworkTraining(**settings), progress or silent
-    if not isinstance(cohort, Sequence) or isinstance(cohort, str):
-        raise ChronoRegError("A cohort is a list of corelib.CohortRow. read_cohort makes one from a table.")
+    require_rows(cohort)
     folder = ModelFolder(out, KIND, overwrite=overwrite)
     with joined(chosen.device) as team:
         members = survey(cohort, atlas, chosen.seed, team, portion(progress, 0, 0.02))

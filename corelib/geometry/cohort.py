@@ -2,18 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
 
 from corelib.errors import ChronoRegError
 from corelib.geometry.volume import Volume
 
-Source = Volume | Callable[[], Volume]
+Image = Volume | NDArray[Any]
+"""An array is a picture, without a place or a scale: (y, x), (y, x, colour) or (z, y, x)."""
+Source = Image | Callable[[], Image]
 
 
 @dataclass(frozen=True, kw_only=True)
 class CohortRow:
     """`image` and `label` are volumes, or functions that load them, so that a cohort need not fit in memory.
 
-    `split` is train, val or test. `line` is the row's place in its table, for messages.
+    `split` is train, val or test. Subjects of one `group` stay in one split. `line` is the row's place in its table,
+    for messages. `time`, `target` and `measure` serve `corelib.longitudinal`, where an image may be an array too.
 
         rows = [CohortRow(subject=path.stem, image=partial(corelib.read_volume, path)) for path in paths]
     """
@@ -22,6 +28,10 @@ class CohortRow:
     image: Source
     label: Source | None = None
     split: str | None = None
+    group: str | None = None
+    time: float | None = None
+    target: float | None = None
+    measure: float | None = None
     line: int | None = None
 
     def __str__(self) -> str:

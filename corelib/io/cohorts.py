@@ -1,7 +1,5 @@
 """Tables that list a cohort's scans."""
 
-import logging
-import os
 import re
 from functools import partial
 from pathlib import Path
@@ -11,15 +9,13 @@ from corelib.files import AnyPath, reading
 from corelib.geometry import Volume
 from corelib.geometry.cohort import CohortRow
 from corelib.io import itk_images, nifti
-from corelib.io.tables import Row, column_key, rows_under_header
+from corelib.io.listings import find_column, listed_path, read_listing, report_unused, require_width
+from corelib.io.tables import Row
 from corelib.io.volumes import read_volume
-from corelib.records import read_text
 from corelib.settings.inputs import CohortColumns
 
 _SUFFIXES = (*itk_images.READ_SUFFIXES, *nifti.SUFFIXES)
 _LABEL_NAME = re.compile(r"(?<![a-z])(seg|segmentation|labels?|mask)(?![a-z])", re.IGNORECASE)
-
-_log = logging.getLogger(__name__)
 
 
 def read_cohort(
@@ -39,14 +35,11 @@ def read_cohort(
     with reading(path) as source:
         if source.is_dir():
             return _scans_in(source)
-        header, rows = rows_under_header(read_text(source), image_column)
+        header, rows = read_listing(source, image_column)
         named = {"subject": subject_column, "image": image_column, "label": label_column, "split": split_column}
-        columns = {role: _column(header, name or role, required=bool(name)) for role, name in named.items()}
-        if not rows:
-            raise ChronoRegError("It has a header, but no rows.")
-    _report_unused(header, columns)
-    rows = _without_comments(rows)
-    return [_cohort_row(row, columns, len(header.cells), source.absolute().parent) for row in rows]
+        columns = {role: find_column(header, name or role, required=bool(name)) for role, name in named.items()}
+    report_unused(header, columns)
+    return [_cohort_row(row, header, columns, source.absolute().parent) for row in rows]
 
 
 def _scans_in(folder: Path) -> list[CohortRow]:
@@ -67,48 +60,16 @@ def _scans_in(folder: Path) -> list[CohortRow]:
     ]
 
 
-def _column(header: Row, name: str, *, required: bool) -> int | None:
-    found = [number for number, cell in enumerate(header.cells) if column_key(cell) == column_key(name)]
-    if len(found) > 1:
-        raise ChronoRegError(f"Line {header.line} has {len(found)} columns named {name!r}. Rename all but one.")
-    if required and not found:
-        raise ChronoRegError(f"It has no column {name!r}. Line {header.line} has {', '.join(header.cells)}.")
-    return found[0] if found else None
-
-
-def _report_unused(header: Row, columns: dict[str, int | None]) -> None:
-    """A subject or a split under another name would let one patient into two splits."""
-    absent = [role for role, column in columns.items() if column is None]
-    unused = [name for column, name in enumerate(header.cells) if name and column not in columns.values()]
-    if absent and unused:
-        _log.warning(
-            "The table has no column named %s, and these are not used: %s. If one is meant, name it with %s.",
-            " or ".join(absent),
-            ", ".join(unused),
-            " or ".join(f"--{role}-column" for role in absent),
-        )
-
-
-def _without_comments(rows: list[Row]) -> list[Row]:
-    """Where every row starts with #, that is how the subjects are numbered."""
-    kept = [row for row in rows if not row.is_comment]
-    if kept and (lines := [str(row.line) for row in rows if row.is_comment]):
-        _log.warning("These lines of the table start with # and are left out: %s.", ", ".join(lines))
-    return kept or rows
-
-
-def _cohort_row(row: Row, columns: dict[str, int | None], width: int, folder: Path) -> CohortRow:
+def _cohort_row(row: Row, header: Row, columns: dict[str, int | None], folder: Path) -> CohortRow:
     """A row's faults come out when its image is loaded, so that a trainer can list them with all others."""
     cells = {role: "" if column is None else row.cell(column) for role, column in columns.items()}
 
     def read(role: str) -> Volume:
-        if role == "image" and any(row.cells[width:]):
-            raise ChronoRegError("It has more cells than the header. Put quotes round text that holds the separator.")
+        if role == "image":
+            require_width(row, header)
         if not cells[role]:
             raise ChronoRegError(f"It names no {role}.")
-        if "\N{REPLACEMENT CHARACTER}" in cells[role]:
-            raise ChronoRegError(f"The letters of {cells[role]!r} are not UTF-8. Save the table as CSV UTF-8.")
-        return read_volume(folder / os.path.expanduser(cells[role].replace("\\", "/")))  # noqa: PTH111
+        return read_volume(listed_path(cells[role], folder))
 
     return CohortRow(
         subject=f"line {row.line}" if columns["subject"] is None else cells["subject"],

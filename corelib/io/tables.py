@@ -67,20 +67,18 @@ def rows_under_header(text: str, column: str) -> tuple[Row, list[Row]]:
     lines = text.split("\n")
     check_row_count(sum(1 for line in lines if line.strip()) - 1)
     sample = "\n".join(lines[:_SAMPLE_LINES])
-    headers = [
-        (row, separator)
-        for separator in _SEPARATORS[:-1]
-        for row in _split(sample, separator)
-        if column_key(column) in map(column_key, row.cells)
-    ]
-    if not headers:
-        raise ChronoRegError(
-            f"It has no column {column!r}. It must be CSV or TSV in UTF-8, with a header. Options name other columns."
-        )
-    # A title may hold the word too, but has fewer cells. With one column, commas are most likely part of a path.
-    header, separator = max(headers, key=lambda found: (sum(map(bool, found[0].cells)), -found[0].line))
-    rows = [row for row in _split_whole(text, separator) if row.line > header.line]
-    return header, [row for row in rows if row.cells != header.cells]
+    header, number = _header([_split(sample, separator) for separator in _SEPARATORS[:-1]], column)
+    return header, _below(header, _split_whole(text, _SEPARATORS[number]))
+
+
+def sheet_under_header(sheets: Sequence[Sequence[list[str]]], column: str) -> tuple[Row, list[Row]]:
+    """As `rows_under_header`, in the one sheet that names `column`."""
+    tables = [[Row(line, cells) for line, cells in enumerate(sheet, 1) if any(cells)] for sheet in sheets]
+    header, number = _header([rows[:_SAMPLE_LINES] for rows in tables], column)
+    if sum(any(row.cells == header.cells for row in rows[:_SAMPLE_LINES]) for rows in tables) > 1:
+        raise ChronoRegError("Several of its sheets have the same header. Put all rows on one, or hide the others.")
+    check_row_count(len(tables[number]) - 1)
+    return header, _below(header, tables[number])
 
 
 def column_key(name: str) -> str:
@@ -90,6 +88,26 @@ def column_key(name: str) -> str:
 
 def parse_numbers(rows: Sequence[Row], columns: Sequence[int]) -> list[list[float]]:
     """The cells as numbers, all read with one decimal mark."""
+    values = _readings(rows, columns)[0]
+    return [values[first : first + len(columns)] for first in range(0, len(values), len(columns))]
+
+
+def parse_column(rows: Sequence[Row], column: int) -> list[float]:
+    """Numbers whose order matters. Beside 457, it would depend on whether 1,234 holds a decimal mark."""
+    values, *others = _readings(rows, [column])
+    for other in others:
+        ranked = [value for _, value in sorted(zip(values, other, strict=True))]
+        if ranked != sorted(ranked):
+            row = next(row for row, a, b in zip(rows, values, other, strict=True) if a != b)
+            raise ChronoRegError(
+                f"The mark in {row.cell(column)!r}, in line {row.line}, may part thousands or decimals. "
+                "Save the file without thousands separators or, for decimals, add a 0 to that number."
+            )
+    return values
+
+
+def _readings(rows: Sequence[Row], columns: Sequence[int]) -> list[list[float]]:
+    """Under each decimal mark that fits, with the one that occurs first."""
     cells = [(row.line, row.cell(column).translate(_PLAIN_SIGNS)) for row in rows for column in columns]
     misfits = {
         mark: next(((line, cell) for line, cell in cells if not pattern.fullmatch(cell)), None)
@@ -108,10 +126,8 @@ def parse_numbers(rows: Sequence[Row], columns: Sequence[int]) -> list[list[floa
             f"Line {comma[0]} has {comma[1]!r} and line {point[0]} has {point[1]!r}, so the decimal mark is unclear. "
             "Save the file without thousands separators."
         )
-    mark = "," if comma and "," in marks else marks[0]
-    to_plain = str.maketrans(mark, ".", ".,' ".replace(mark, ""))
-    values = [float(cell.translate(to_plain)) for _, cell in cells]
-    return [values[first : first + len(columns)] for first in range(0, len(values), len(columns))]
+    tables = [str.maketrans(mark, ".", ".,' ".replace(mark, "")) for mark in (marks[::-1] if comma else marks)]
+    return [[float(cell.translate(to_plain)) for _, cell in cells] for to_plain in tables]
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -128,6 +144,26 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
 def unescaped(cell: str) -> str:
     """The text that `write_table` was given."""
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
+
+
+def _header(tables: Sequence[Sequence[Row]], column: str) -> tuple[Row, int]:
+    """Also the number of its table. A title may hold the word too, but has fewer cells."""
+    rows = [(row, number) for number, table in enumerate(tables) for row in table]
+    # With one column, the first separator wins: commas are then most likely part of a path.
+    rows.sort(key=lambda found: (-sum(map(bool, found[0].cells)), found[0].line))
+    for row, number in rows:
+        if column_key(column) in map(column_key, row.cells):
+            return row, number
+    names = ", ".join(rows[0][0].cells) if rows else ""
+    seen = f"Line {rows[0][0].line} has {names[:300]}" if names.isprintable() and names else ""
+    raise ChronoRegError(
+        f"It has no column {column!r}. {seen or 'It must be xlsx, or CSV or TSV in UTF-8, with a header'}. "
+        "Options name other columns."
+    )
+
+
+def _below(header: Row, rows: Sequence[Row]) -> list[Row]:
+    return [row for row in rows if row.line > header.line and row.cells != header.cells]
 
 
 def _split_whole(text: str, separator: str) -> list[Row]:

@@ -10,6 +10,7 @@ PARAMS_FILE = "params.json"
 ERRORS_FILE = "landmark_errors.csv"
 TRIALS_FILE = "trials.csv"
 LUNG_FILE = "lung.nrrd"
+SCORES_FILE = "scores.csv"
 
 _REGISTRATION = (FIELD_FILE, WARPED_FILE, JACOBIAN_FILE, PARAMS_FILE, ERRORS_FILE, REPORT_FILE, RESULT_FILE)
 _TUNING = (FIELD_FILE, TRIALS_FILE, *_REGISTRATION[1:])
@@ -19,5 +20,10 @@ OUTPUTS = {
     "register": _REGISTRATION,
     "tune": _TUNING,
     LUNGS_TASK: (*(f"{lung}/{name}" for lung in LUNGS for name in _ONE_LUNG), REPORT_FILE, RESULT_FILE),
+    "compare": (SCORES_FILE, "change_#.nrrd", REPORT_FILE, RESULT_FILE),
 }
-"""By the `task` of result.json, which comes last. A field comes first."""
+"""By the `task` of result.json, which comes last. A field comes first. # stands for any number."""
+
+
+def change_file(number: int) -> str:
+    return f"change_{number}.nrrd"

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from corelib.jobs.pair import input_paths, load_pair
-from corelib.jobs.registration_files import asked_for, described, write_registration, write_summaries
-from corelib.jobs.result_folder import check_result_folder, filling
+from corelib.jobs.registration_files import asked_for, described, write_registration
+from corelib.jobs.result_folder import check_result_folder, filling, write_summaries
 from corelib.jobs.warning_log import collecting_warnings
 from corelib.kernels import select_kernels
 from corelib.progress import Progress, portion, silent

@@ -14,7 +14,6 @@ from corelib.io.params import write_params
 from corelib.io.tables import write_table
 from corelib.jobs.outputs import ERRORS_FILE, JACOBIAN_FILE, PARAMS_FILE, WARPED_FILE
 from corelib.jobs.pair import LoadedPair
-from corelib.records import REPORT_FILE, RESULT_FILE, RESULT_FORMAT_VERSION, write_record
 from corelib.registration import Registration
 from corelib.registration.assessing import Assessment
 from corelib.registration.learned import NETWORK_METHOD
@@ -67,9 +66,3 @@ def write_registration(
         }
         rows = zip(errors.pairs.labels, *(column.round(4).tolist() for column in columns.values()), strict=True)
         write_table(folder / ERRORS_FILE, ["label", *columns], rows)
-
-
-def write_summaries(folder: Path, record: dict[str, Any], report: str, seconds: float) -> None:
-    (folder / REPORT_FILE).write_text(report, encoding="utf-8")
-    record["seconds"]["total"] = seconds
-    write_record(record, folder / RESULT_FILE, RESULT_FORMAT_VERSION)

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from corelib.errors import ChronoRegError
-from corelib.settings.inputs import CohortColumns, CohortInputs, ImageFiles, PairInputs
+from corelib.settings.comparison import ComparisonTraining, ComparisonUse
+from corelib.settings.inputs import CohortColumns, CohortInputs, ImageFiles, PairInputs, VisitColumns
 from corelib.settings.networks import NetworkTraining
 from corelib.settings.registration import RegistrationSettings
 from corelib.settings.space import Choice, Range
@@ -17,8 +18,8 @@ from corelib.settings.tuning import TuningSettings
 EVENTS_FILE = "events.jsonl"
 CANCEL_FILE = "cancel"
 _REQUEST_FILE = "request.json"
-_INPUTS = (CohortColumns, CohortInputs, ImageFiles, PairInputs)
-_SETTINGS = (Choice, NetworkTraining, Range, RegistrationSettings, TuningSettings)
+_INPUTS = (CohortColumns, CohortInputs, ImageFiles, PairInputs, VisitColumns)
+_SETTINGS = (Choice, ComparisonTraining, ComparisonUse, NetworkTraining, Range, RegistrationSettings, TuningSettings)
 _TYPES = {kind.__name__: kind for kind in (*_INPUTS, *_SETTINGS)}
 
 

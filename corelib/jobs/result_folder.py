@@ -1,14 +1,24 @@
 """A folder that is finished only once its result.json is there."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from corelib.errors import ChronoRegError
 from corelib.files import checked_path, naming, require_writable, staging
 from corelib.io.fields import is_our_field
 from corelib.jobs.outputs import OUTPUTS
-from corelib.records import CHECKPOINT_FILE, MODEL_FILE, RESULT_FILE, RESULT_FORMAT_VERSION, read_record
+from corelib.records import (
+    CHECKPOINT_FILE,
+    MODEL_FILE,
+    REPORT_FILE,
+    RESULT_FILE,
+    RESULT_FORMAT_VERSION,
+    read_record,
+    write_record,
+)
 
 
 def check_result_folder(folder: Path, task: str, inputs: Iterable[Path], *, overwrite: bool) -> None:
@@ -18,7 +28,7 @@ def check_result_folder(folder: Path, task: str, inputs: Iterable[Path], *, over
             raise ChronoRegError("It is a file. Give a folder for the result.")
         if any((folder / name).exists() for name in (MODEL_FILE, CHECKPOINT_FILE)):
             raise ChronoRegError("It holds a model. Choose another folder for the result.")
-        present = [name for name in OUTPUTS[task] if (folder / name).exists()]
+        present = _present(folder, OUTPUTS[task])
         if any(name.endswith(RESULT_FILE) for name in present) and not overwrite:
             raise ChronoRegError("It already holds a finished result. Choose another folder, or pass --overwrite.")
         # An interrupted run leaves its field first; without that, these files are somebody else's.
@@ -26,7 +36,7 @@ def check_result_folder(folder: Path, task: str, inputs: Iterable[Path], *, over
             raise ChronoRegError(
                 f"The result would replace its {present[0]}. Choose another folder, or pass --overwrite."
             )
-        targets = {(folder / name).resolve() for name in (*OUTPUTS[task], *_earlier_outputs(folder))}
+        targets = {(folder / name).resolve() for name in _present(folder, (*OUTPUTS[task], *_earlier_outputs(folder)))}
         for source in inputs:
             if source.resolve() in targets:
                 raise ChronoRegError(f"The result would replace its own input, {source.name}. Choose another folder.")
@@ -41,15 +51,30 @@ def filling(folder: Path, task: str) -> Iterator[Path]:
     """A place to write a whole result. An earlier one stays as it is until the new one is complete."""
     with naming(folder, "written"), staging(folder) as draft:
         yield draft
-        for name in reversed((*OUTPUTS[task], *_earlier_outputs(folder))):
+        for name in reversed(_present(folder, (*OUTPUTS[task], *_earlier_outputs(folder)))):
             (folder / name).unlink(missing_ok=True)
             if (parent := (folder / name).parent) != folder:
                 with suppress(OSError):
                     parent.rmdir()
-        for name in OUTPUTS[task]:
-            if (draft / name).exists():
-                (folder / name).parent.mkdir(exist_ok=True)
-                (draft / name).replace(folder / name)
+        for name in _present(draft, OUTPUTS[task]):
+            (folder / name).parent.mkdir(exist_ok=True)
+            (draft / name).replace(folder / name)
+
+
+def write_summaries(folder: Path, record: dict[str, Any], report: str, seconds: float) -> None:
+    (folder / REPORT_FILE).write_text(report, encoding="utf-8")
+    record["seconds"]["total"] = seconds
+    write_record(record, folder / RESULT_FILE, RESULT_FORMAT_VERSION)
+
+
+def _present(folder: Path, names: Iterable[str]) -> list[str]:
+    """Those that are there, with each # filled in."""
+    return [
+        found
+        for name in names
+        for path in sorted(folder.glob(name.replace("#", "*")))
+        if re.sub(r"\d+", "#", found := path.relative_to(folder).as_posix()) == name or "#" not in name
+    ]
 
 
 def _earlier_outputs(folder: Path) -> tuple[str, ...]:

@@ -17,6 +17,11 @@ def summary_lines(record: Record) -> Iterator[str]:
             )
     elif record["task"] == "train-registration":
         yield from _training_lines(record)
+    elif record["task"] == "train-comparison":
+        yield from _comparison_training_lines(record)
+    elif record["task"] == "compare":
+        for image, score in zip(record["inputs"]["images"], record["scores"], strict=True):
+            yield f"{score:+10.4g}  {image['name']}"
     else:
         yield f"Tuned in {record['seconds']['tune']:.0f} s on {record['device']}."
         for lung, tuning in (record.get("lungs") or {record["lung"]: record["tuning"]}).items():
@@ -39,6 +44,19 @@ def _training_lines(record: Record) -> Iterator[str]:
             f"after the start alone {dice['start']['mean']:.3f}."
         )
     yield f"Folded voxels: {test['folded_percent']['network']:.3f} %. Test pairs: {test['pairs']}."
+
+
+def _comparison_training_lines(record: Record) -> Iterator[str]:
+    folds = f", cross-validated in {len(record['folds'])} folds" if len(record["folds"]) > 1 else ""
+    yield f"Trained in {record['seconds']['train'] / 60:.1f} min on {record['device']}{folds}."
+    if test := record["test"]:
+        yield f"In order: {_figure(test['accuracy'], '.1%')} of {test['pairs']} pairs of held-out subjects."
+        yield f"AUC {_figure(test['auc'], '.3f')}; r {_figure(test['r'], '.3f')}."
+
+
+def _figure(figure: Record, form: str) -> str:
+    interval = " (95 %: {:{form}} to {:{form}})".format(*figure["interval"], form=form) if figure["interval"] else ""
+    return "not measured" if figure["value"] is None else f"{figure['value']:{form}}{interval}"
 
 
 def _tuning_lines(tuning: Record) -> Iterator[str]:

@@ -11,19 +11,18 @@ import numpy as np
 
 from corelib.curriculum import PairScore, Training, train
 from corelib.curriculum.evaluation import STAGES
-from corelib.errors import ChronoRegError
 from corelib.files import writing
 from corelib.geometry import CohortRow
 from corelib.io import read_cohort, read_volume
 from corelib.io.tables import write_table
+from corelib.jobs.training_files import refuse_own_input, write_ending, write_history
 from corelib.jobs.warning_log import collecting_warnings
 from corelib.progress import Progress, portion, silent
 from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval
-from corelib.records import HISTORY_FILE, REPORT_FILE, RESULT_FILE, RESULT_FORMAT_VERSION, TEST_FILE, write_record
+from corelib.records import TEST_FILE
 from corelib.reports.training import training_report
 from corelib.settings.inputs import CohortInputs
 from corelib.settings.networks import NetworkTraining
-from corelib.training.folder import FILES
 from corelib.training.splits import SPLITS
 
 
@@ -32,10 +31,7 @@ def train_files(
 ) -> dict[str, Any] | None:
     """Returns the content of result.json. Under torchrun, the other processes than the first return None."""
     began = time.perf_counter()
-    if inputs.cohort.resolve() in {(out / name).resolve() for name in FILES}:
-        raise ChronoRegError(
-            f"{out}: The result would replace its own input, {inputs.cohort.name}. Choose another folder."
-        )
+    refuse_own_input(inputs.cohort, out)
     with collecting_warnings() as warnings:
         rows, atlas = read_cohort(inputs.cohort, **vars(inputs.columns)), _atlas(inputs)
         training = train(
@@ -60,10 +56,9 @@ def train_files(
         "seconds": {"train": training.history[-1]["seconds"], "total": time.perf_counter() - began},
         "warnings": warnings,
     }
-    _write_tables(out, training)
-    with writing(out / REPORT_FILE) as target:
-        target.write_text(training_report(record, training), encoding="utf-8")
-    write_record(record, out / RESULT_FILE, RESULT_FORMAT_VERSION)
+    write_history(out, training.history)
+    _write_test(out, training)
+    write_ending(out, record, training_report(record, training))
     progress(1, "Finished")
     return record
 
@@ -94,10 +89,7 @@ def _test_summary(scores: Sequence[PairScore]) -> dict[str, Any]:
     }
 
 
-def _write_tables(out: Path, training: Training) -> None:
-    with writing(out / HISTORY_FILE) as target:
-        columns = list(training.history[-1])
-        write_table(target, columns, ([row.get(name) for name in columns] for row in training.history))
+def _write_test(out: Path, training: Training) -> None:
     if not training.test:
         return
     header = ["fixed", "moving", "label", *(f"dice_{stage}" for stage in STAGES)]

@@ -11,8 +11,8 @@ from corelib.io import write_volume
 from corelib.io.fields import LUNGS_TASK
 from corelib.jobs.outputs import LUNG_FILE
 from corelib.jobs.pair import input_paths, load_pair
-from corelib.jobs.registration_files import asked_for, described, write_summaries
-from corelib.jobs.result_folder import check_result_folder, filling
+from corelib.jobs.registration_files import asked_for, described
+from corelib.jobs.result_folder import check_result_folder, filling, write_summaries
 from corelib.jobs.tuning_files import tuning_summary, write_tuning
 from corelib.jobs.warning_log import collecting_warnings
 from corelib.kernels import select_kernels

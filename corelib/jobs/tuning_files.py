@@ -11,7 +11,8 @@ from corelib.geometry import DisplacementField
 from corelib.geometry.arrays import Doubles
 from corelib.io.tables import write_table
 from corelib.jobs.outputs import TRIALS_FILE
-from corelib.jobs.registration_files import write_registration, write_summaries
+from corelib.jobs.registration_files import write_registration
+from corelib.jobs.result_folder import write_summaries
 from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval
 from corelib.registration import Tuning, TuningTrial
 from corelib.registration.assessing import Assessment

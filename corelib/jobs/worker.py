@@ -18,6 +18,8 @@ _TASKS = {
     "register": "corelib.jobs.register:register_files",
     "tune": "corelib.jobs.tune:tune_files",
     "train-registration": "corelib.jobs.train_registration:train_files",
+    "train-comparison": "corelib.jobs.train_comparison:train_comparison_files",
+    "compare": "corelib.jobs.compare:compare_files",
 }
 _INTERVAL_SECONDS = 0.05
 

@@ -2,10 +2,11 @@
 
 import base64
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from matplotlib import colors
+from matplotlib import colors, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
@@ -129,3 +130,19 @@ def plane_row(planes: list[Plane], draw: Callable[[Axes, Plane], AxesImage]) -> 
         for position, letter in zip((0.03, 0.97), plane.side_letters, strict=True):
             axes.text(position, 0.5, letter, transform=axes.transAxes, ha="center", color="darkorange", weight="bold")
     return figure, image
+
+
+def epoch_panels(count: int) -> tuple[Figure, list[Axes]]:
+    figure = Figure((WIDTH_INCHES, 2.9), layout="constrained")
+    panels = list(figure.subplots(1, count, sharex=True, squeeze=False)[0])
+    for axes in panels:
+        axes.set_xlabel("Epoch")
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+    return figure, panels
+
+
+def curve(axes: Axes, history: Sequence[Mapping[str, Any]], column: str, name: str | None, colour: str) -> None:
+    rows = [row for row in history if row.get(column) is not None]
+    axes.plot(
+        [row["epoch"] for row in rows], [row[column] for row in rows], ".-", color=colour, label=name, markersize=4
+    )

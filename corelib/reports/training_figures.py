@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import numpy as np
-from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
@@ -11,7 +10,7 @@ from matplotlib.image import AxesImage
 from corelib.curriculum import Training, schedules
 from corelib.geometry import Volume
 from corelib.geometry.arrays import Doubles
-from corelib.reports.figures import WIDTH_INCHES, plane_row
+from corelib.reports.figures import WIDTH_INCHES, curve, epoch_panels, plane_row
 from corelib.reports.planes import Plane, planes_through, sample
 from corelib.settings.networks import curriculum_parts
 
@@ -20,14 +19,14 @@ _MOST_NAMED_LABELS = 40
 
 
 def curves_figure(training: Training) -> Figure:
-    figure, (loss, score, folding) = _panels(3)
-    _curve(loss, training, "loss", "Training", "tab:blue")
-    _curve(loss, training, "val_loss", "Validation", "tab:orange")
+    figure, (loss, score, folding) = epoch_panels(3)
+    curve(loss, training.history, "loss", "Training", "tab:blue")
+    curve(loss, training.history, "val_loss", "Validation", "tab:orange")
     loss.set_title("Loss")
-    _curve(score, training, "val_score", None, "tab:orange")
+    curve(score, training.history, "val_score", None, "tab:orange")
     score.set_title("Validation match" if training.history[0]["val_dice"] is None else "Validation Dice")
     score.axvline(training.model.description["epoch"], color="0.4", linestyle=":", label="The model")
-    _curve(folding, training, "val_folded_percent", None, "tab:orange")
+    curve(folding, training.history, "val_folded_percent", None, "tab:orange")
     folding.set(title="Folded voxels in validation (%)", ylim=(0, max(folding.get_ylim()[1], 0.01)))
     for axes in (loss, score):
         axes.legend(frameon=False)
@@ -36,7 +35,7 @@ def curves_figure(training: Training) -> Figure:
 
 def schedules_figure(training: Training) -> Figure:
     parts, epochs = curriculum_parts(training.model.settings.curriculum), training.history[-1]["epoch"]
-    figure, panels = _panels(len(parts) + ("tolerance" in parts))
+    figure, panels = epoch_panels(len(parts) + ("tolerance" in parts))
     fractions = np.linspace(0, 1, 501)
     for part, axes in zip(parts, panels, strict=False):
         if part == "voxel":
@@ -48,11 +47,11 @@ def schedules_figure(training: Training) -> Figure:
             axes.plot(fractions * epochs, [*map(schedules.blur_sigma, fractions)])
             axes.set_title("Blur (sigma in voxels)")
         else:
-            _curve(axes, training, "similarity", "Reached", "tab:blue")
-            _curve(axes, training, "tolerance", "Tolerance", "tab:red")
+            curve(axes, training.history, "similarity", "Reached", "tab:blue")
+            curve(axes, training.history, "tolerance", "Tolerance", "tab:red")
             axes.set_title(f"Mean {training.model.settings.similarity.upper()}")
             axes.legend(frameon=False)
-            _curve(panels[-1], training, "idle", None, "tab:red")
+            curve(panels[-1], training.history, "idle", None, "tab:red")
             panels[-1].set(title="Share of idle pairs", ylim=(0, None))
     return figure
 
@@ -87,19 +86,3 @@ def labels_figure(by_label: Mapping[int, Doubles]) -> Figure:
     axes.set(xlabel="Labels, from best to worst", ylabel="Dice", xlim=(-0.7, len(labels) - 0.3))
     figure.legend(loc="outside right upper", frameon=False)
     return figure
-
-
-def _panels(count: int) -> tuple[Figure, list[Axes]]:
-    figure = Figure((WIDTH_INCHES, 2.9), layout="constrained")
-    panels = list(figure.subplots(1, count, sharex=True, squeeze=False)[0])
-    for axes in panels:
-        axes.set_xlabel("Epoch")
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
-    return figure, panels
-
-
-def _curve(axes: Axes, training: Training, column: str, name: str | None, colour: str) -> None:
-    rows = [row for row in training.history if row.get(column) is not None]
-    axes.plot(
-        [row["epoch"] for row in rows], [row[column] for row in rows], ".-", color=colour, label=name, markersize=4
-    )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from corelib.errors import ChronoRegError
-from corelib.settings.declaring import Settings, choice, text
+from corelib.settings.declaring import Settings, choice, like, text
 
 LANDMARK_COORDINATES = {
     "lps": "LPS millimetres",
@@ -13,6 +13,7 @@ LANDMARK_COORDINATES = {
     "index1": "voxel indices from 1",
     "image-mm": "millimetres from the first voxel",
 }
+DATE_ORDERS = ("dmy", "mdy", "ymd")
 
 
 @dataclass(frozen=True)
@@ -67,3 +68,16 @@ class CohortInputs:
     def __post_init__(self) -> None:
         if self.atlas_label and not self.atlas:
             raise ChronoRegError("The atlas's labels were given without an atlas. Give its image too.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class VisitColumns(Settings):
+    target: str | None = text(None, "A column of numbers whose change is learned. Without it, the order in time is.")
+    measure: str | None = text(None, "A column of numbers that the model's scores are compared with, but not taught.")
+    subject_column: str = text("subject", "The column that names the subject.")
+    time_column: str | None = text(None, "The column with each visit's time, a number or a date. By default time.")
+    image_column: str = like(CohortColumns, "image_column")
+    image_pattern: str | None = text(None, "Make each image's path from columns, as in images/{MRI ID}.nii.gz.")
+    split_column: str | None = like(CohortColumns, "split_column")
+    group_column: str | None = text(None, "A column, such as the animal, whose subjects always share a split.")
+    date_order: str | None = choice(None, DATE_ORDERS, "The order of day, month and year, where dates do not tell it.")

@@ -8,8 +8,11 @@ REQUIREMENTS = (
     "nibabel>=5.3",
     "numba>=0.61",
     "numpy>=2.0.2",
+    "openpyxl>=3.1",
+    "pillow>=10.1",
     "psutil>=5.9",
     "pydicom>=2.4.4",
+    "python-dateutil>=2.8.2",
     "scipy>=1.13.1",
     "simpleitk>=2.5.2",
 )

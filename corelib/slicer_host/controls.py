@@ -28,7 +28,8 @@ class Control:
         if declared:
             widget.toolTip, default = declared.metadata["help"], declared.default
             if self._property == "currentText":
-                widget.addItems(list(declared.metadata["choices"]))
+                widget.addItems(["automatic"] * (default is None) + list(declared.metadata["choices"]))
+                default = default or "automatic"
             elif self._property == "value":
                 low, high = declared.metadata["range"]
                 widget.setRange(low - (default is None), min(high, 2**31 - 1))

@@ -1,6 +1,5 @@
 """Bringing a job's folder into the scene."""
 
-import math
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -99,16 +98,25 @@ class PairDelivery(FolderDelivery):
 
 
 class TrainingDelivery(FolderDelivery):
+    """Folds and learning rates follow each other along one axis of epochs."""
+
     _loss: LivePlot | None = None
+    _epochs_before = _epoch = 0.0
 
     def add_points(self, points: list[dict[str, float]]) -> None:
         if not (self.plot and self._loss):
-            score = "Match" if points[0].get("val_dice") is None else "Dice"
-            self.plot = LivePlot(self._additions, f"{self._name} validation", "epoch", score, {"val_score": score}, {})
+            score = {"val_score": "Match" if points[0].get("val_dice") is None else "Dice"}
+            score = {"val_accuracy": "Pairs in order"} if "val_accuracy" in points[0] else score
+            self.plot = LivePlot(
+                self._additions, f"{self._name} validation", "epoch", "".join(score.values()), score, {}
+            )
             losses = {"loss": "Training", "val_loss": "Validation"}
             self._loss = LivePlot(self._additions, f"{self._name} loss", "epoch", "Loss", losses, {})
+        for point in points:
+            self._epochs_before = self._epochs_before if point["epoch"] else self._epoch
+            self._epoch = point["epoch"] = self._epochs_before + point["epoch"]
         self.plot.extend(points)
-        self._loss.extend([{"loss": math.nan, **point} for point in points])
+        self._loss.extend(points)
 
     def deliver(self, record: dict[str, Any]) -> TrainingResult:
         result = TrainingResult(
@@ -116,7 +124,7 @@ class TrainingDelivery(FolderDelivery):
             modelFolder=str(self._folder),
             validation=self.plot and self.plot.chart,
             loss=self._loss and self._loss.chart,
-            test=self._table(TEST_FILE, "test results", ("fixed", "moving", "label")),
+            test=self._table(TEST_FILE, "test results", ("fixed", "moving", "label", "subject")),
             report=self._report(),
         )
         result.store(self._state())

@@ -3,8 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from corelib.geometry import Grid
 from corelib.io import write_landmarks, write_volume
-from corelib.slicer_host.volumes import landmarks_from_node, volume_from_node
+from corelib.slicer_host.volumes import landmarks_from_node, volume_from_node, voxels_and_grid
 
 
 class Exports:
@@ -18,6 +21,14 @@ class Exports:
         volume = volume_from_node(node)
         write_volume(volume, path := self._path(node, f"{role}.nrrd"))
         return path
+
+    def picture(self, node: Any, role: str) -> tuple[Path, Grid]:
+        """A volume, or one slice in colour."""
+        voxels, grid = voxels_and_grid(node)
+        if voxels.shape[3:] not in ((3,), (4,)) or len(voxels) > 1:
+            return self.volume(node, role), grid
+        np.save(path := self._path(node, f"{role}.npy"), voxels[0])
+        return path, grid
 
     def landmarks(self, node: Any, role: str) -> Path:
         landmarks = landmarks_from_node(node)

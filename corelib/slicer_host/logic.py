@@ -1,35 +1,33 @@
 """What the modules' logic classes share. Its public names follow Slicer's camelCase."""
 
+import inspect
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath
-from corelib.settings.inputs import ImageFiles, PairInputs
-from corelib.settings.registration import RegistrationSettings
 from corelib.slicer_host.installing import ensure_packages, external_python, set_external_python
 from corelib.slicer_host.job import Job, temporary_folder
-from corelib.slicer_host.results import JobResult, PairResult
+from corelib.slicer_host.results import JobResult, TrainingResult
 
 if TYPE_CHECKING:
     from corelib.slicer_host.deliveries import FolderDelivery
 
 # The command line's remedy does not exist here.
-_HINTS = {", or pass --overwrite": ""}
+NO_OVERWRITING = {", or pass --overwrite": ""}
+_OVERWRITING = {"pass --overwrite": "choose to overwrite it"}
+
+Columns = TypeVar("Columns")
 
 
 class JobLogic(ScriptedLoadableModuleLogic):
     _delivery: "FolderDelivery | None" = None
-
-    def lastResult(self) -> PairResult | None:
-        """The scene's latest registration, also after it was saved and opened again."""
-        return PairResult.stored(self.getParameterNode())
 
     def writeReport(self, result: JobResult, path: AnyPath | None = None) -> Path:
         """Returns the HTML file: by default a temporary one."""
@@ -62,44 +60,33 @@ class JobLogic(ScriptedLoadableModuleLogic):
             shutil.rmtree(folder, ignore_errors=True)
             raise
 
-    def _startPair(
-        self,
-        task: str,
-        arguments: Mapping[str, Any],
-        settings: RegistrationSettings,
-        fixed: Any,
-        moving: Any,
-        *,
-        fixedLandmarks: Any = None,
-        movingLandmarks: Any = None,
-        fixedMask: Any = None,
-        movingMask: Any = None,
-        outputFolder: AnyPath | None = None,
-    ) -> Job[PairResult]:
-        if (fixedLandmarks is None) != (movingLandmarks is None):
-            raise ChronoRegError("Landmarks come in pairs. Give both the fixed and the moving ones.")
-        if fixedLandmarks is not None and fixedLandmarks is movingLandmarks:
-            raise ChronoRegError("The fixed and the moving landmarks are the same list. Choose each scan's own.")
-        learned = "model" in arguments
-        ensure_packages(gpu=settings.device == "cuda" and not learned, learning=learned)
-        from corelib.slicer_host.deliveries import PairDelivery
-        from corelib.slicer_host.exporting import Exports
+
+class TrainingLogic(JobLogic):
+    _training: Job[TrainingResult] | None = None
+
+    def lastTraining(self) -> TrainingResult | None:
+        """The scene's latest training, also after it was saved and opened again."""
+        return TrainingResult.stored(self.getParameterNode())
+
+    def _startTraining(self, task: str, request: Mapping[str, Any], modelFolder: AnyPath) -> Job[TrainingResult]:
+        out = given_path(modelFolder, "model's folder")
+        if self._training and self._training.running:
+            raise ChronoRegError(f"{self.moduleName} is already training. Wait for that job, or cancel it.")
+        ensure_packages(gpu=False, learning=True)
+        from corelib.slicer_host.deliveries import TrainingDelivery
 
         with self._newFolder() as folder:
-            exports = Exports(folder)
+            self._delivery = delivery = TrainingDelivery(out.name, out, self.getParameterNode)
+            job = type(self)._training = Job(folder, task, {**request, "out": out}, _OVERWRITING, delivery)
+        return job
 
-            def files(role: str, image: Any, mask: Any, landmarks: Any) -> ImageFiles:
-                return ImageFiles(
-                    exports.volume(image, role),
-                    mask=None if mask is None else exports.volume(mask, f"{role}_mask"),
-                    landmarks=None if landmarks is None else exports.landmarks(landmarks, role),
-                )
 
-            # A search's checkpoint outlives its job, so that it can be resumed.
-            out = Path(outputFolder or (temporary_folder() if task == "tune" else folder) / "result").expanduser()
-            inputs = PairInputs(
-                files("fixed", fixed, fixedMask, fixedLandmarks), files("moving", moving, movingMask, movingLandmarks)
-            )
-            self._delivery = delivery = PairDelivery(moving, out, self.getParameterNode, temporary=not outputFolder)
-            request = {**arguments, "inputs": inputs, "settings": settings, "out": out, "overwrite": not outputFolder}
-            return Job(folder, task, request, exports.names | _HINTS, delivery)
+def given_path(path: AnyPath, role: str) -> Path:
+    if not str(path or "").strip():
+        raise ChronoRegError(f"Give the path of the {role}.")
+    return Path(path).expanduser().absolute()
+
+
+def taken(kind: type[Columns], options: dict[str, Any]) -> Columns:
+    """Made of the options that it has, which are removed."""
+    return kind(**{name: options.pop(name) for name in inspect.signature(kind).parameters if name in options})

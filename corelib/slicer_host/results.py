@@ -58,3 +58,16 @@ class TrainingResult(JobResult):
     validation: Any
     loss: Any
     test: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparisonResult(JobResult):
+    """`change` is the map of `image`: the last volume, or the one that shows the sequence. `maps` is a sequence."""
+
+    _PREFIX = "comparison"
+
+    image: Any
+    change: Any
+    maps: Any
+    scores: Any
+    trajectory: Any

@@ -57,7 +57,7 @@ class LivePlot:
         table = self._table.GetTable()
         for column in map(table.GetColumn, range(table.GetNumberOfColumns())):
             for point in points:
-                value = point[column.GetName()]
-                column.InsertNextValue(value if math.isfinite(value) else math.nan)
+                value = point.get(column.GetName())
+                column.InsertNextValue(value if value is not None and math.isfinite(value) else math.nan)
             column.Modified()
         table.Modified()

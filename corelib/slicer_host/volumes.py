@@ -15,6 +15,16 @@ from corelib.slicer_host.transforms import FLIP, to_world
 
 def volume_from_node(node: Any) -> Volume:
     """A volume, label map or segmentation as it is seen: under its transforms, and with only its visible segments."""
+    voxels, grid = voxels_and_grid(node)
+    if voxels.shape != grid.shape:
+        raise ChronoRegError(
+            f"'{node.GetName()}' has several values per voxel. Convert it with Vector to Scalar Volume."
+        )
+    return Volume(voxels, grid)
+
+
+def voxels_and_grid(node: Any) -> tuple[np.ndarray, Grid]:
+    """The voxels have a last axis if each has several values."""
     _check_type(node, ("vtkMRMLScalarVolumeNode", "vtkMRMLSegmentationNode"), "volume or segmentation")
     name, transform = node.GetName(), to_world(node)
     if node.IsA("vtkMRMLSegmentationNode"):
@@ -22,8 +32,6 @@ def volume_from_node(node: Any) -> Volume:
     image = node.GetImageData()
     if not image or not image.GetPointData().GetScalars() or not image.GetNumberOfPoints():
         raise ChronoRegError(f"'{name}' is empty. Choose a volume that holds an image.")
-    if image.GetNumberOfScalarComponents() != 1:
-        raise ChronoRegError(f"'{name}' has several values per voxel. Convert it with Vector to Scalar Volume.")
     linear = vtk.vtkTransform()
     if transform and not slicer.vtkMRMLTransformNode.IsGeneralTransformLinear(transform, linear):
         bent = type(node)()
@@ -36,14 +44,16 @@ def volume_from_node(node: Any) -> Volume:
     node.GetIJKToRASMatrix(index_to_ras)
     matrix = slicer.util.arrayFromVTKMatrix(linear.GetMatrix()) @ slicer.util.arrayFromVTKMatrix(index_to_ras)
     image = node.GetImageData()
-    voxels = numpy_support.vtk_to_numpy(image.GetPointData().GetScalars()).reshape(image.GetDimensions()[::-1])
-    return Volume(voxels, _grid(FLIP[:, None] * matrix[:3], image))
+    voxels = numpy_support.vtk_to_numpy(image.GetPointData().GetScalars())
+    grid = _grid(FLIP[:, None] * matrix[:3], image)
+    return voxels.reshape(*grid.shape, *voxels.shape[1:]), grid
 
 
 def fill_volume_node(node: Any, volume: Volume) -> None:
     slicer.util.updateVolumeFromArray(node, volume.array)
     node.SetIJKToRASMatrix(slicer.util.vtkMatrixFromArray(np.diag([*FLIP, 1]) @ volume.grid.index_to_world))
-    node.CreateDefaultDisplayNodes()
+    if node.GetScene():
+        node.CreateDefaultDisplayNodes()
 
 
 def landmarks_from_node(node: Any) -> Landmarks:

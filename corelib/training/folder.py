@@ -142,7 +142,7 @@ class ModelFolder:
                 raise ChronoRegError("Its checkpoint was written by a newer ChronoReg. Upgrade ChronoReg.")
             # A setting that is newer than the checkpoint is not held against it.
             changes = [
-                "the cohort's images, labels, subjects or splits" if name == "cohort" else f"{name} was {value}"
+                "the cohort's images or table" if name == "cohort" else f"{name} was {value}"
                 for name, value in notes["identity"].items()
                 if self._identity.get(name) != value
             ]

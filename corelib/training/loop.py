@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 
 from corelib.errors import ChronoRegError
 from corelib.progress import Progress
-from corelib.training.folder import Checkpoint, History, ModelFolder
+from corelib.training.folder import Checkpoint, History
 from corelib.training.team import Team
 from corelib.training.tensor_files import Tensors, copied, prefixed, under
 
@@ -52,15 +53,36 @@ class Lesson(Protocol):
     def load_state_dict(self, state: Tensors) -> None: ...
 
 
+class Keeper(Protocol):
+    """Where a run leaves its checkpoints and its best weights."""
+
+    @property
+    def path(self) -> Path: ...
+
+    def save(self, checkpoint: Checkpoint) -> None: ...
+
+    def publish(self, weights: Tensors, description: Mapping[str, Any]) -> None: ...
+
+
+class DivergedError(ChronoRegError):
+    """The learning rate was too high."""
+
+
 @dataclass(frozen=True)
 class Plan:
-    """A loss above `loss_limit` has diverged."""
+    """A loss above `loss_limit` has diverged.
+
+    The run stops after `patience` validations without a better score. What is validated and kept is the moving
+    average of the weights over `averaged_steps`.
+    """
 
     epochs: int
     steps_per_epoch: int
     learning_rate: float
     seed: int
     loss_limit: float
+    patience: int | None = None
+    averaged_steps: int | None = None
 
     @property
     def steps(self) -> int:
@@ -94,11 +116,13 @@ def seeded(device: torch.device, *seed: int) -> Iterator[np.random.Generator]:
 class Run:
     """Each epoch draws its randomness from the seed and its own number, so a checkpoint needs no random state."""
 
-    def __init__(self, lesson: Lesson, plan: Plan, folder: ModelFolder, team: Team) -> None:
+    def __init__(self, lesson: Lesson, plan: Plan, folder: Keeper, team: Team) -> None:
         self._lesson, self._plan, self._folder, self._team = lesson, plan, folder, team
         self._optimiser = torch.optim.Adam(lesson.network.parameters(), betas=(0.9, 0.99), fused=True)
         self._best: Tensors = {}
         self._history: History = []
+        weights = lesson.network.state_dict() if plan.averaged_steps else {}
+        self._average = {name: value.clone() for name, value in weights.items() if value.is_floating_point()}
 
     def fit(self, checkpoint: Checkpoint | None, progress: Progress) -> History:
         """It leaves the best weights in the network and in the folder."""
@@ -112,6 +136,9 @@ class Run:
         network, began = self._team.synchronised(self._lesson.network), time.perf_counter()
         values: dict[str, list[float]] = defaultdict(list)
         for epoch in range(self._history[-1]["epoch"] + 1, self._plan.epochs + 1):
+            if self._has_stalled():
+                _log.info("Stopping early: no gain since epoch %d.", best_row(self._history)["epoch"])
+                break
             self._train_epoch(network, epoch, values, progress)
             if self._plan.is_checked(epoch):
                 self._check(epoch, values, began)
@@ -122,7 +149,7 @@ class Run:
         return self._history
 
     def _train_epoch(self, network: nn.Module, epoch: int, values: dict[str, list[float]], progress: Progress) -> None:
-        plan = self._plan
+        plan, weights = self._plan, self._lesson.network.state_dict()
         network.train()
         with seeded(self._team.device, plan.seed, epoch, self._team.rank) as random:
             for step, batch in enumerate(self._lesson.batches(random), (epoch - 1) * plan.steps_per_epoch):
@@ -134,12 +161,17 @@ class Run:
                 self._require_sane(self._team.mean(loss), epoch)
                 loss.backward()
                 self._optimiser.step()
+                for name, average in self._average.items():
+                    # The window starts short, so that the random first weights are soon forgotten.
+                    average.lerp_(weights[name], 1 / min(plan.averaged_steps or 1, 1 + step / 10))
                 for name, value in others.items():
                     values[name] += [] if value is None else [value]
 
     def _check(self, epoch: int, values: dict[str, list[float]], began: float) -> None:
         finite = all(parameter.isfinite().all() for parameter in self._lesson.network.parameters())
-        validation = self._validation() if finite else {"val_loss": math.nan}
+        with self._averaged():
+            validation = self._validation() if finite else {"val_loss": math.nan}
+            validated = copied(self._lesson.network.state_dict())
         self._require_sane(validation["val_loss"], epoch)
         shares = self._team.gathered(values)
         pooled = {name: [value for share in shares for value in share[name]] for name in values}
@@ -147,12 +179,27 @@ class Run:
         seconds = self._history[-1]["seconds"] + time.perf_counter() - began
         self._history.append(row := {"epoch": epoch, "seconds": seconds, **means, **validation})
         if improved := best_row(self._history) is row:
-            self._best = copied(self._lesson.network.state_dict())
+            self._best = validated
         self._save()
         if improved:
             self._publish()
         _log.debug("Epoch %d", epoch, extra={"point": row})
         _log.info("Epoch %d of %d: %s", epoch, self._plan.epochs, self._lesson.summary(row))
+
+    def _has_stalled(self) -> bool:
+        if self._plan.patience is None or len(self._history) < 2:
+            return False
+        return len(self._history) - 1 - self._history.index(best_row(self._history)) >= self._plan.patience
+
+    @contextmanager
+    def _averaged(self) -> Iterator[None]:
+        network = self._lesson.network
+        latest = {name: value.clone() for name, value in network.state_dict().items() if name in self._average}
+        # Each process has its own batch statistics.
+        self._team.take_from_leader(self._average.values())
+        network.load_state_dict(self._average, strict=False)
+        yield
+        network.load_state_dict(latest, strict=False)
 
     def _validation(self) -> dict[str, Any]:
         self._lesson.network.eval()
@@ -168,7 +215,7 @@ class Run:
                 f"{self._folder.path} keeps the checkpoint of epoch {self._history[-1]['epoch']}, "
                 f"and the model of epoch {best_row(self._history)['epoch']}."
             )
-        raise ChronoRegError(
+        raise DivergedError(
             f"The loss diverged in epoch {epoch}: it is {loss:.3g}. {kept} "
             f"Train anew with a learning rate below {self._plan.learning_rate:g}."
         )
@@ -182,6 +229,7 @@ class Run:
         if not self._team.leads:
             return
         tensors = prefixed("last", self._lesson.network.state_dict()) | prefixed("best", self._best)
+        tensors |= prefixed("average", self._average)
         for name, parameter in self._lesson.network.named_parameters():
             tensors |= prefixed(f"adam/{name}", self._optimiser.state[parameter])
         for rank, state in enumerate(lessons):
@@ -194,6 +242,8 @@ class Run:
         state = {number: under(f"adam/{name}", tensors) for number, (name, _) in enumerate(network.named_parameters())}
         self._optimiser.load_state_dict({**self._optimiser.state_dict(), "state": state})
         self._lesson.load_state_dict(under(f"process/{self._team.rank}", tensors))
+        for name, average in self._average.items():
+            average.copy_(tensors[f"average/{name}"])
         self._best, self._history = under("best", tensors), checkpoint.history
         # The run may have been stopped between its checkpoint and its model.
         self._publish()

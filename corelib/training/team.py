@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -51,6 +51,12 @@ class Team:
         if self.size > 1:
             distributed.all_reduce(total)
         return float(total) / self.size
+
+    def take_from_leader(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors if self.size > 1 else ():
+            shared = tensor.contiguous()
+            distributed.broadcast(shared, 0)
+            tensor.copy_(shared)
 
     def synchronised(self, network: nn.Module) -> nn.Module:
         """The network, with its gradients averaged over the team."""

@@ -7,6 +7,7 @@ from corelib.errors import ChronoRegError
 from corelib.files import AnyPath, checked_path
 from corelib.geometry import Grid, Volume
 from corelib.geometry.arrays import affine
+from corelib.geometry.cohort import Image
 from corelib.geometry.grid import grid_from_affine
 from corelib.geometry.volume import adopt_volume
 from corelib.io.dicom.slices import Slice, find_series
@@ -39,6 +40,22 @@ def read_series(path: AnyPath, series: str | None) -> tuple[Volume, dict[str, st
         voxels[index] = sitk.GetArrayViewFromImage(image)[0]
     uids = {"series_uid": slices[0].text("SeriesInstanceUID"), "frame_uid": slices[0].text("FrameOfReferenceUID")}
     return adopt_volume(voxels.astype(np.int16) if holds_int16(voxels) else voxels, grid), uids
+
+
+def read_projection(path: AnyPath) -> Image | None:
+    """A lone radiograph or photograph, which has no place in the patient. None for anything else."""
+    first, *others = find_series(checked_path(path), None)
+    is_colour = first.header.get("SamplesPerPixel", 1) != 1
+    if others or int(first.header.get("NumberOfFrames") or 1) > 1:
+        return None
+    if not is_colour and all(map(first.text, ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"))):
+        return None
+    with itk_reading():
+        pixels = sitk.GetArrayFromImage(sitk.ReadImage(str(checked_path(first.path)), imageIO="GDCMImageIO"))[0]
+    spacing = next((name for name in ("PixelSpacing", "ImagerPixelSpacing") if first.text(name)), None)
+    if pixels.ndim == 3 or not spacing:
+        return pixels
+    return adopt_volume(pixels, Grid(shape=pixels.shape, spacing_mm=first.numbers(spacing, 2)[::-1]))
 
 
 def _check_alike(slices: list[Slice]) -> None:

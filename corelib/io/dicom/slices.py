@@ -18,6 +18,7 @@ from corelib.geometry.arrays import Doubles, finite_array
 # Only named tags are read: real files hold private ones that pydicom cannot parse.
 _TAGS = (
     "BitsAllocated", "Columns", "FrameOfReferenceUID", "ImageOrientationPatient", "ImagePositionPatient", "ImageType",
+    "ImagerPixelSpacing",
     "Modality", "NumberOfFrames", "PixelData", "PixelSpacing", "Rows", "SamplesPerPixel", "SeriesDescription",
     "RescaleIntercept", "SeriesInstanceUID", "SeriesNumber", "SOPClassUID",
 )  # fmt: skip

@@ -1,0 +1,38 @@
+"""The LongitudinalCompare module of 3D Slicer."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from slicer.ScriptedLoadableModule import ScriptedLoadableModule
+
+# Installed, corelib lies beside this file. In a checkout it is one folder up, which Slicer does not search.
+_HERE = Path(__file__).resolve().parent
+_ROOT = _HERE if (_HERE / "corelib").is_dir() else _HERE.parent
+if str(_ROOT) not in sys.path:
+    sys.path.append(str(_ROOT))
+
+import corelib
+
+if Path(corelib.__path__[0] if hasattr(corelib, "__path__") else corelib.__file__).resolve() != _ROOT / "corelib":
+    raise ImportError(f"ChronoReg cannot load, because another package has the name of its own: {corelib}. Remove it.")
+
+from LongitudinalCompareLib.Logic import LongitudinalCompareLogic
+from LongitudinalCompareLib.SelfTest import LongitudinalCompareTest
+from LongitudinalCompareLib.Widget import LongitudinalCompareWidget
+
+__all__ = ["LongitudinalCompare", "LongitudinalCompareLogic", "LongitudinalCompareTest", "LongitudinalCompareWidget"]
+
+
+class LongitudinalCompare(ScriptedLoadableModule):
+    def __init__(self, parent: Any) -> None:
+        ScriptedLoadableModule.__init__(self, parent)
+        parent.title = "LongitudinalCompare"
+        parent.categories = ["Quantification"]
+        parent.dependencies = []
+        parent.contributors = ["The ChronoReg developers"]
+        parent.helpText = (
+            "<b>Train</b> a network on a table of subjects, times and images. Then <b>Compare</b> any subject's "
+            "visits with it, to see how much has changed, and where. For research; not a medical device."
+        )
+        parent.acknowledgementText = "The network is PaIRNet, by Heejong Kim and Mert R. Sabuncu (MIDL 2023)."

@@ -1,0 +1,72 @@
+"""Training PaIRNet and comparing nodes with it, without the panel."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from corelib.errors import ChronoRegError
+from corelib.files import AnyPath
+from corelib.settings.comparison import ComparisonTraining, ComparisonUse
+from corelib.settings.inputs import VisitColumns
+from corelib.slicer_host.installing import ensure_packages
+from corelib.slicer_host.job import Job
+from corelib.slicer_host.logic import NO_OVERWRITING, TrainingLogic, given_path, taken
+from corelib.slicer_host.results import ComparisonResult, TrainingResult
+
+
+class LongitudinalCompareLogic(TrainingLogic):
+    """Each job runs in a child process and adds new nodes.
+
+    from LongitudinalCompare import LongitudinalCompareLogic
+
+    logic = LongitudinalCompareLogic()
+    training = logic.train("visits.csv", "model")
+    result = logic.compare([baselineNode, followUpNode], model=training.modelFolder)
+    """
+
+    def train(self, cohort: AnyPath, modelFolder: AnyPath, **options: Any) -> TrainingResult:
+        """Takes the options of `startTrain`, and waits."""
+        return self.startTrain(cohort, modelFolder, **options).wait()
+
+    def compare(self, images: Any, **options: Any) -> ComparisonResult:
+        """Takes the options of `startCompare`, and waits."""
+        return self.startCompare(images, **options).wait()
+
+    def startTrain(
+        self, cohort: AnyPath, modelFolder: AnyPath, *, overwrite: bool = False, **settings: Any
+    ) -> Job[TrainingResult]:
+        """`settings` are those of `longitudinal.train` and `read_visits`. After a cancel, the same call resumes."""
+        request = {"cohort": given_path(cohort, "cohort"), "columns": taken(VisitColumns, settings)}
+        request |= {"settings": ComparisonTraining(**settings), "overwrite": overwrite}
+        return self._startTraining("train-comparison", request, modelFolder)
+
+    def startCompare(
+        self,
+        images: Any,
+        *,
+        model: AnyPath,
+        map: str = ComparisonUse.map,
+        device: str = ComparisonUse.device,
+        outputFolder: AnyPath | None = None,
+    ) -> Job[ComparisonResult]:
+        """`images` is a list of one subject's volume nodes, or a sequence node of them."""
+        request = {"model": given_path(model, "model's folder"), "settings": ComparisonUse(map=map, device=device)}
+        ensure_packages(gpu=False, learning=True)
+        from corelib.slicer_host.comparisons import ComparisonDelivery
+        from corelib.slicer_host.exporting import Exports
+        from corelib.slicer_host.sequences import frames_of
+
+        frames = frames_of(images)
+        if len(frames.nodes) < 2:
+            raise ChronoRegError("Comparing needs at least two volumes.")
+        with self._newFolder() as folder:
+            exports, out = Exports(folder), Path(outputFolder or folder / "result").expanduser()
+            exported: Sequence[Any] = [exports.picture(node, str(number)) for number, node in enumerate(frames.nodes)]
+            paths, grids = zip(*exported, strict=True)
+            self._delivery = delivery = ComparisonDelivery(frames, grids, out, self.getParameterNode)
+            request |= {"images": paths, "names": frames.names, "out": out}
+            return Job(folder, "compare", request, exports.names | NO_OVERWRITING, delivery)
+
+    def lastResult(self) -> ComparisonResult | None:
+        """The scene's latest comparison, also after it was saved and opened again."""
+        return ComparisonResult.stored(self.getParameterNode())

@@ -1,0 +1,66 @@
+"""The panel."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any, ClassVar
+
+import ctk
+import slicer
+
+from corelib.settings.comparison import ComparisonTraining, ComparisonUse
+from corelib.settings.inputs import VisitColumns
+from corelib.slicer_host.job import Job
+from corelib.slicer_host.results import ComparisonResult, JobResult, TrainingResult
+from corelib.slicer_host.training_panel import TrainingPanel
+from LongitudinalCompareLib.Logic import LongitudinalCompareLogic
+
+_TRAINING = [field.name for field in fields(ComparisonTraining)]
+_COLUMNS = [field.name for field in fields(VisitColumns)]
+
+
+class LongitudinalCompareWidget(TrainingPanel):
+    LOGIC = LongitudinalCompareLogic
+    SELECTORS = ("first", "second", "sequence")
+    VALUES: ClassVar[Mapping[str, type | None]] = {
+        **dict.fromkeys(_TRAINING, ComparisonTraining),
+        **dict.fromkeys(_COLUMNS, VisitColumns),
+        **dict.fromkeys(("modelFolder", "cohort", "outputFolder")),
+        "map": ComparisonUse,
+    }
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.ui.cohort.filters = ctk.ctkPathLineEdit.Files
+        self.ui.compareButton.connect("clicked()", lambda: self.start(self._compare))
+
+    def refresh(self, obstacle: str) -> None:
+        obstacle = self.refresh_training(obstacle) or self._images_obstacle()
+        self.ui.first.enabled = self.ui.second.enabled = not self.state.GetNodeReference("sequence")
+        self.offer(self.ui.compareButton, "Score the images with the model, and map the change.", obstacle)
+        self.refresh_use(obstacle, ComparisonResult.stored(self.state), "Compare first.")
+
+    def show_result(self, result: JobResult) -> None:
+        if isinstance(result, TrainingResult):
+            self.show_chart(result.validation)
+        elif isinstance(result, ComparisonResult):
+            slicer.util.setSliceViewerLayers(background=result.image, foreground=result.change, foregroundOpacity=0.6)
+            self.show_chart(result.trajectory)
+
+    def training_job(self, *, overwrite: bool) -> Job[TrainingResult]:
+        options = {name: self.setting(name) for name in (*_TRAINING, *_COLUMNS)}
+        return self.logic.startTrain(self.value("cohort"), self.value("modelFolder"), overwrite=overwrite, **options)
+
+    def _images(self) -> Any:
+        node = self.state.GetNodeReference
+        return node("sequence") or [node("first"), node("second")]
+
+    def _images_obstacle(self) -> str:
+        if not isinstance(images := self._images(), list):
+            return ""
+        if not all(images):
+            return "Choose two volumes, or a sequence."
+        return "Choose two different volumes." if images[0] is images[1] else ""
+
+    def _compare(self) -> Job[ComparisonResult]:
+        options = {name: self.value(name) for name in ("map", "device", "outputFolder")}
+        return self.logic.startCompare(self._images(), model=self.value("modelFolder"), **options)

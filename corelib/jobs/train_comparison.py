@@ -1,0 +1,72 @@
+"""Train PaIRNet on a table of visits, and write the model with its report."""
+
+import dataclasses
+import time
+from pathlib import Path
+from typing import Any
+
+from corelib.files import writing
+from corelib.io import read_visits
+from corelib.io.tables import write_table
+from corelib.jobs.training_files import refuse_own_input, write_ending, write_history
+from corelib.jobs.warning_log import collecting_warnings
+from corelib.longitudinal import Training
+from corelib.longitudinal.trainer import train_study
+from corelib.progress import Progress, portion, silent
+from corelib.records import TEST_FILE
+from corelib.reports.comparison import comparison_training_report
+from corelib.settings.comparison import ComparisonTraining
+from corelib.settings.inputs import VisitColumns
+from corelib.training.splits import SPLITS
+
+
+def train_comparison_files(
+    cohort: Path,
+    columns: VisitColumns,
+    settings: ComparisonTraining,
+    out: Path,
+    *,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> dict[str, Any] | None:
+    """Returns the content of result.json. Under torchrun, the other processes than the first return None."""
+    began = time.perf_counter()
+    refuse_own_input(cohort, out)
+    with collecting_warnings() as warnings:
+        rows = read_visits(cohort, **vars(columns))
+        training, study, team = train_study(rows, out, settings, overwrite, portion(progress, 0, 0.98))
+    if not team.leads:
+        return None
+
+    progress(0.98, "Writing the report")
+    ends = {(row["fold"], row["learning_rate"]): row["seconds"] for row in training.history}
+    record = {
+        "task": "train-comparison",
+        "inputs": {"cohort": str(cohort.absolute()), **vars(columns)},
+        "settings": dataclasses.asdict(study.settings),
+        "device": team.device.type,
+        "processes": team.size,
+        "images": len(study.rows),
+        "folds": [
+            {split: [study.rows[own[0]].subject for own in study.subjects(fold, split)] for split in SPLITS} | network
+            for fold, network in enumerate(training.model.description["networks"])
+        ],
+        "frame": dataclasses.asdict(study.frame),
+        "test": training.evaluation,
+        "seconds": {"train": sum(ends.values()), "total": time.perf_counter() - began},
+        "warnings": warnings,
+    }
+    write_history(out, training.history)
+    _write_predictions(out, training)
+    write_ending(out, record, comparison_training_report(record, training))
+    progress(1, "Finished")
+    return record
+
+
+def _write_predictions(out: Path, training: Training) -> None:
+    if not training.predictions:
+        return
+    names = ("subject", "line", "time", "target", "measure")
+    rows = ([*(getattr(own.row, name) for name in names), own.fold, own.score] for own in training.predictions)
+    with writing(out / TEST_FILE) as target:
+        write_table(target, [*names, "fold", "score"], rows)

@@ -1,0 +1,171 @@
+"""Scoring one subject's images with a model, and mapping where they changed."""
+
+import copy
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from corelib.errors import ChronoRegError
+from corelib.geometry import Volume
+from corelib.geometry.cohort import Source
+from corelib.geometry.picture import Floats, Picture, as_picture
+from corelib.longitudinal import maps
+from corelib.longitudinal.frame import LEAST_SEEN, Frame
+from corelib.longitudinal.model import Model, frame_of, scores_of
+from corelib.longitudinal.networks import PaIRNet
+from corelib.progress import Progress, portion, silent
+from corelib.settings.comparison import ComparisonUse
+from corelib.training.devices import needing_memory, select_device
+
+_UNUSUAL_LENGTH_RATIO = 1.5
+_UNLIKE_COVERAGE = 1.1
+_UNLIKE_SPACING = 1.5
+_UNLIKE_CONTENT = 0.5
+_BYTES_PER_PIXEL = 1500
+
+Item = TypeVar("Item")
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Comparison:
+    """A score and a map for each image. Scores are relative to the first; positive is later or larger.
+
+    A map runs from 0 to 1 on its image's grid. It shows the change since the first image, and for the first image,
+    the change up to the last.
+    """
+
+    scores: list[float]
+    maps: list[Volume]
+    device: str
+
+    def __repr__(self) -> str:
+        return f"Comparison(scores={np.round(self.scores, 4).tolist()})"
+
+
+def compare(
+    model: Model,
+    images: Sequence[Source],
+    *,
+    map: str = ComparisonUse.map,
+    device: str = ComparisonUse.device,
+    progress: Progress | None = None,
+) -> Comparison:
+    """`images` are volumes, arrays or functions that load them, of one subject. They need not be aligned.
+
+    comparison = corelib.longitudinal.compare(model, [corelib.read_image(path) for path in paths])
+    """
+    settings = ComparisonUse(map=map, device=device)
+    if not isinstance(model, Model):
+        raise ChronoRegError("The model must be one from corelib.longitudinal.load or train.")
+    if not isinstance(images, Sequence) or isinstance(images, str) or len(images) < 2:
+        raise ChronoRegError("Comparing needs a list of at least two images.")
+    names = [f"Image {number + 1}" for number in range(len(images))]
+    return compare_pictures(model, viewed(frame_of(model), images, names), settings, progress or silent)
+
+
+@dataclass(frozen=True)
+class Viewed:
+    name: str
+    picture: Picture
+    view: Floats
+
+
+def viewed(frame: Frame, images: Sequence[Source], names: Sequence[str]) -> list[Viewed]:
+    found = []
+    for source, name in zip(images, names, strict=True):
+        image = source() if callable(source) else source
+        try:
+            found.append(Viewed(name, picture := as_picture(image), frame.view(picture)))
+        except ChronoRegError as error:
+            raise ChronoRegError(f"{name}: {error}") from error
+    return found
+
+
+def compare_pictures(
+    model: Model, images: Sequence[Viewed], settings: ComparisonUse, progress: Progress, *, warn: bool = True
+) -> Comparison:
+    frame, device, flip = frame_of(model), select_device(settings.device), model.description["settings"]["flip"]
+    networks = [network if device.type == "cpu" else copy.deepcopy(network).to(device) for network in model.networks]
+    views = [torch.from_numpy(image.view).to(device) for image in images]
+    needed = _BYTES_PER_PIXEL * math.prod(frame.shape)
+    with torch.no_grad(), needing_memory(device, needed, "This comparison", "Choose the device cpu."):
+        # Each alone, so that a score does not depend on what it is compared with.
+        own = [np.mean([scores_of(network, view[None], flip=flip) for network in networks]) for view in views]
+        scores = [float(score - own[0]) for score in own]
+        if not np.isfinite(scores).all():
+            raise ChronoRegError("The model's scores are not numbers. Its weights are damaged: copy the folder again.")
+        motions = [maps.rigid_motion(image.view, images[other].view) for image, other in _partners(images)]
+        if settings.map == "paper":
+            found = [maps.paper_map(networks, view, views[other]) for view, other in _partners(views)]
+        else:
+            found = _evidence_maps(networks, images, views, motions, scores, flip, portion(progress, 0.05, 0.95))
+    volumes = [frame.returned(values, image.picture) for values, image in zip(found, images, strict=True)]
+    if settings.map == "evidence":
+        volumes = _on_one_scale(volumes, np.ptp(scores), model.description["usual_change"])
+    for concern in [*model.description["doubts"], *_concerns(frame, images, motions)] if warn else ():
+        _log.warning("%s", concern)
+    return Comparison(scores=scores, maps=volumes, device=device.type)
+
+
+def _partners(items: Sequence[Item]) -> Iterator[tuple[Item, int]]:
+    """Each with the number of the image that it is compared with."""
+    return ((item, 0 if number else -1) for number, item in enumerate(items))
+
+
+def _evidence_maps(
+    networks: Sequence[PaIRNet],
+    images: Sequence[Viewed],
+    views: Sequence[torch.Tensor],
+    motions: Sequence[maps.Motion],
+    scores: Sequence[float],
+    flip: bool,
+    progress: Progress,
+) -> list[Floats]:
+    evidence, found = [], []
+    for number, view in enumerate(views):
+        progress(number / len(views), f"Image {number + 1} of {len(views)}")
+        evidence.append(maps.evidence(networks, view, flip=flip))
+    for number, (image, other) in enumerate(_partners(images)):
+        change = np.sign(scores[number] - scores[other]) * motions[number].gain(evidence[number], evidence[other])
+        found.append(maps.sharpened(change.astype(np.float32), image.view).clip(0))
+    return found
+
+
+def _on_one_scale(volumes: Sequence[Volume], change: float, usual_change: float) -> list[Volume]:
+    """Only a change as large as the model's usual one reaches 1: noise must not light up as a lesion does."""
+    peak = max(float(volume.array.max()) for volume in volumes)
+    factor = min(change / usual_change if usual_change else 1, 1) / peak if peak else 0
+    return [Volume((volume.array * np.float32(factor)).clip(0, 1), volume.grid) for volume in volumes]
+
+
+def _concerns(frame: Frame, images: Sequence[Viewed], motions: Sequence[maps.Motion]) -> Iterator[str]:
+    """What a network would take for change."""
+    first = images[0]
+    for image, motion in zip(images, motions, strict=True):
+        name, picture, ratio = image.name, image.picture, frame.length_ratio(image.picture)
+        if frame.pixel_mm and not picture.has_scale:
+            yield f"{name} has no pixel size, so it is taken to be as long as the model's images."
+        elif frame.pixel_mm and not 1 / _UNUSUAL_LENGTH_RATIO < ratio < _UNUSUAL_LENGTH_RATIO:
+            yield f"{name} is {ratio:.2g} times as long as the model's images. Check its pixel size and what it covers."
+        elif frame.share_seen(picture) < LEAST_SEEN:
+            yield f"{name} is larger than the model's images, and only its middle is used."
+        if len(picture.channels) < frame.channels:
+            yield f"{name} is grey, but the model's images are in colour."
+        if image is first:
+            continue
+        if motion.correlation < _UNLIKE_CONTENT:
+            yield f"{name} looks unlike the first image, even when aligned. Check that both show the same subject."
+        if _ratio(frame.lengths(picture), frame.lengths(first.picture)) > _UNLIKE_COVERAGE:
+            yield f"{name} covers more or less than the first image. What only one of them shows may pass for change."
+        if _ratio(frame.steps(picture).clip(1), frame.steps(first.picture).clip(1)) > _UNLIKE_SPACING:
+            yield f"{name} and the first image differ much in resolution. The blur may pass for change."
+
+
+def _ratio(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.maximum(first / second, second / first).max())

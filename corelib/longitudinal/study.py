@@ -1,0 +1,205 @@
+"""A cohort's visits, checked and read once, as the network sees them."""
+
+import hashlib
+import logging
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from corelib.errors import ChronoRegError
+from corelib.geometry.arrays import Doubles
+from corelib.geometry.cohort import CohortRow
+from corelib.geometry.picture import as_picture
+from corelib.longitudinal.frame import LEAST_SEEN, Frame, frame_for, measured
+from corelib.memory import free_host_bytes, require_memory
+from corelib.progress import Progress, portion
+from corelib.settings.comparison import ComparisonTraining
+from corelib.training.rows import refuse, refuse_leaks, voxel_digest
+from corelib.training.splits import assign_folds, assign_splits, has_splits, split_problems, unit_of
+from corelib.training.team import Team
+
+_HELD_OUT_SHARE = 0.15
+_MOST_LENGTH_RATIO = 4
+_MOST_NAMED = 20
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Facts:
+    extent: Doubles
+    is_colour: bool
+    has_scale: bool
+    brightness: float
+    digest: str
+
+
+@dataclass(frozen=True)
+class Study:
+    """Each array has one entry for each row. `truth` is the target, or without one the time.
+
+    `splits` has each row's split in each fold. `settings` are resolved.
+    """
+
+    rows: list[CohortRow]
+    images: Tensor
+    truth: Doubles
+    brightness: Doubles
+    splits: list[list[str]]
+    frame: Frame
+    settings: ComparisonTraining
+    digest: str
+
+    @property
+    def supervised(self) -> bool:
+        return self.rows[0].target is not None
+
+    def subjects(self, fold: int, split: str) -> list[list[int]]:
+        """The numbers of each subject's rows."""
+        found = defaultdict(list)
+        for number, row in enumerate(self.rows):
+            if self.splits[fold][number] == split:
+                found[row.subject].append(number)
+        return list(found.values())
+
+
+def read_study(cohort: Sequence[CohortRow], settings: ComparisonTraining, team: Team, progress: Progress) -> Study:
+    supervised = any(row.target is not None for row in cohort)
+    if settings.baseline and not supervised:
+        raise ChronoRegError("The baseline predicts a value from each image. Name its column with --target.")
+    found = team.map(_facts_or_problem, cohort, portion(progress, 0, 0.5), "Checking the images")
+    readable = {number: own for number, own in enumerate(found) if isinstance(own, _Facts)}
+    problems = [(number, own) for number, own in enumerate(found) if isinstance(own, str)]
+    problems += [*split_problems(cohort), *_value_problems(cohort, supervised), *_misfits(readable, settings)]
+    refuse(cohort, problems)
+
+    numbers = _comparable(cohort, supervised)
+    rows, facts = [cohort[number] for number in numbers], [readable[number] for number in numbers]
+    splits = _splits(rows, settings)
+    sides = splits[0] if len(splits) == 1 else list(map(unit_of, rows))
+    refuse_leaks([(row, own.digest, side) for row, own, side in zip(rows, facts, sides, strict=True)])
+    dimensions, has_scale = len(facts[0].extent), all(own.has_scale for own in facts)
+    settings = settings.resolved(
+        dimensions=dimensions, images=splits[0].count("train"), folds=len(splits), has_scale=has_scale
+    )
+    seen = [number for number in range(len(rows)) if any(fold[number] == "train" for fold in splits)]
+    frame = _frame([rows[number] for number in seen], [facts[number] for number in seen], settings, team, progress)
+    truth = np.array([row.target if supervised else row.time for row in rows], float)
+    subjects = np.unique([str(row.subject) for row in rows], return_inverse=True)[1]
+    identity = [subjects.tolist(), truth.tolist(), supervised, splits, [own.digest for own in facts]]
+    images = _framed(rows, frame, team, portion(progress, 0.5, 1))
+    brightness, digest = np.array([own.brightness for own in facts]), hashlib.sha256(repr(identity).encode())
+    return Study(rows, images, truth, brightness, splits, frame, settings, digest.hexdigest())
+
+
+def _facts_or_problem(row: CohortRow) -> _Facts | str:
+    try:
+        picture = as_picture(row.image)
+        brightness = float(measured(picture).mean(dtype=float))
+    except ChronoRegError as error:
+        return str(error)
+    digest = voxel_digest(picture.channels, picture.grid)
+    return _Facts(picture.upright_extent, len(picture.channels) > 1, picture.has_scale, brightness, digest)
+
+
+def _value_problems(rows: Sequence[CohortRow], supervised: bool) -> Iterator[tuple[int, str]]:
+    needed = "target" if supervised else "time"
+    for number, row in enumerate(rows):
+        for name in ("time", "target", "measure"):
+            value = getattr(row, name)
+            if (value is not None or name == needed) and not (isinstance(value, Real) and math.isfinite(value)):
+                yield number, f"Its {name} must be a number, not {value!r}."
+
+
+def _misfits(facts: dict[int, _Facts], settings: ComparisonTraining) -> Iterator[tuple[int, str]]:
+    if not facts:
+        return
+    dimensions = statistics.mode(len(own.extent) for own in facts.values())
+    usual = statistics.median_low(own.extent.max() for own in facts.values())
+    true_sizes = settings.scale == "mm" or (settings.scale == "auto" and all(own.has_scale for own in facts.values()))
+    for number, own in facts.items():
+        if len(own.extent) != dimensions:
+            yield number, f"Its image is {len(own.extent)}D, and the others are {dimensions}D."
+        elif true_sizes and not own.has_scale:
+            yield number, "Its image has no pixel size. Choose the scale fit, or save it as NRRD with its spacing."
+        elif true_sizes and not 1 / _MOST_LENGTH_RATIO < own.extent.max() / usual < _MOST_LENGTH_RATIO:
+            lengths = f"{own.extent.max():.3g} mm long and the others {usual:.3g} mm"
+            yield number, f"Its image is {lengths}. Check the units, or choose the scale fit."
+
+
+def _comparable(rows: Sequence[CohortRow], supervised: bool) -> list[int]:
+    """The rows of subjects with a change to learn from, in an order that does not depend on the table's."""
+    values = defaultdict(set)
+    for row in rows:
+        values[row.subject].add(row.target if supervised else row.time)
+    # A target that stays the same teaches something; a time that does, nothing.
+    counts = {subject: len(own) for subject, own in values.items()}
+    if supervised and max(counts.values()) > 1:
+        counts = dict.fromkeys(counts, 0)
+        for row in rows:
+            counts[row.subject] += 1
+    kept = [number for number, row in enumerate(rows) if counts[row.subject] > 1]
+    if len({unit_of(rows[number]) for number in kept}) < 2:
+        raise ChronoRegError(
+            f"Training needs at least two subjects or groups whose {'target' if supervised else 'time'} differs "
+            "between their images. Check that the subject's column names the person, not the visit."
+        )
+    if alone := [str(subject) for subject, count in counts.items() if count < 2]:
+        _log.warning("These subjects have only one visit, and are left out: %s.", _listed(alone))
+    return sorted(
+        kept, key=lambda number: (str(rows[number].subject), rows[number].time or 0, rows[number].target or 0)
+    )
+
+
+def _splits(rows: Sequence[CohortRow], settings: ComparisonTraining) -> list[list[str]]:
+    folds = settings.fold_count(len(set(map(unit_of, rows))), has_splits=has_splits(rows))
+    splits = assign_folds(rows, settings.seed, folds, _HELD_OUT_SHARE) if folds > 1 else []
+    splits = splits or [assign_splits(rows, settings.seed, _HELD_OUT_SHARE)]
+    if "train" not in splits[0]:
+        raise ChronoRegError("No subject with two visits is in the split train. Put some there.")
+    if not all("val" in fold for fold in splits):
+        _log.warning("There are too few subjects for a validation split, so the training subjects decide when to stop.")
+    return splits
+
+
+def _frame(
+    rows: Sequence[CohortRow], facts: Sequence[_Facts], settings: ComparisonTraining, team: Team, progress: Progress
+) -> Frame:
+    colour = sum(own.is_colour for own in facts)
+    if 0 < colour < len(facts):
+        _log.warning("%d of %d images are in colour. All are used as most of them are.", colour, len(facts))
+    channels, extents = 3 if 2 * colour > len(facts) else 1, [own.extent for own in facts]
+    frame = frame_for(extents, settings.side or 0, channels, true_sizes=settings.scale == "mm")
+    if settings.intensities == "image":
+        return frame
+    sample = rows[:: math.ceil(len(rows) / 100)]
+    windows = team.map(
+        lambda row: frame.own_window(as_picture(row.image)), sample, portion(progress, 0.5, 0.5), "Reading the images"
+    )
+    return replace(frame, window=tuple(np.median(windows, axis=0).tolist()))
+
+
+def _framed(rows: Sequence[CohortRow], frame: Frame, team: Team, progress: Progress) -> Tensor:
+    needed = 8 * len(rows) * frame.channels * math.prod(frame.shape)
+    require_memory(needed, free_host_bytes(), "Holding the cohort", remedy="Choose a smaller side.")
+
+    def read(row: CohortRow) -> tuple[np.ndarray, float]:
+        picture = as_picture(row.image)
+        return frame.view(picture), frame.share_seen(picture)
+
+    views = team.map(read, rows, progress, "Reading the images")
+    if cut := [str(row) for row, (_, seen) in zip(rows, views, strict=True) if seen < LEAST_SEEN]:
+        _log.warning("These images are much larger than the others, and only their middle is used: %s.", _listed(cut))
+    return torch.from_numpy(np.stack([view for view, _ in views]))
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
