@@ -12,6 +12,10 @@ from corelib.samples import breathing_pair
 from Testing.host.cupy_on_host import cupy_on_host
 from Testing.scenes import awkward_grid, data_folder, textured
 
+# Threads that spin while they wait would starve the other test processes.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
+
 
 def needs(available, reason):
     """Skip where a tool is missing, except in CI, which installs them all."""
@@ -71,4 +75,18 @@ def trained_organs(tmp_path_factory):
     table = write_organ_cohort(tmp_path_factory.mktemp("organs"), 10)
     settings = NetworkTraining(epochs=10, curriculum="all", device="cpu")
     train_files(CohortInputs(cohort=table), settings, table.parent / "model")
+    return table.parent / "model"
+
+
+@pytest.fixture(scope="session")
+def trained_tumours(tmp_path_factory):
+    """A finished comparison model's folder, beside its cohort."""
+    from corelib.jobs.sample_cohort import write_tumour_cohort
+    from corelib.jobs.train_comparison import train_comparison_files
+    from corelib.settings.comparison import ComparisonTraining, TumourCohort
+    from corelib.settings.inputs import VisitColumns
+
+    table = write_tumour_cohort(tmp_path_factory.mktemp("tumours"), TumourCohort(subjects=30, nuisance=False))
+    settings = ComparisonTraining(epochs=50, side=32, batch_size=12, device="cpu")
+    train_comparison_files(table, VisitColumns(measure="radius_mm"), settings, table.parent / "model")
     return table.parent / "model"

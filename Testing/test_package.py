@@ -92,7 +92,7 @@ def test_the_wheel_holds_every_file_and_its_command_runs_outside_the_checkout(tm
 
 def test_every_public_name_exists_and_is_documented():
     manual = (ROOT / "docs/python.md").read_text(encoding="utf-8")
-    for package in (corelib, corelib.curriculum, corelib.tuning):
+    for package in (corelib, corelib.curriculum, corelib.longitudinal, corelib.tuning):
         assert [name for name in package.__all__ if f"`{name}" not in manual or not getattr(package, name)] == []
 
 

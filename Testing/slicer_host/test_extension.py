@@ -13,7 +13,19 @@ import pytest
 from corelib.kernels import cpu_kernels
 from Testing.slicer_host.conftest import MODULES, ROOT
 
-NOT_IN_SLICER = ("jinja2", "matplotlib", "nibabel", "numba", "psutil", "rich", "typer", "cupy", "torch", "safetensors")
+NOT_IN_SLICER = (
+    "jinja2",
+    "matplotlib",
+    "nibabel",
+    "numba",
+    "psutil",
+    "rich",
+    "typer",
+    "cupy",
+    "torch",
+    "safetensors",
+    "openpyxl",
+)
 
 
 def in_slicer(folder, module, code, *, blocked=()):
@@ -34,12 +46,13 @@ module = app.load(pathlib.Path({str(module)!r}))
 def test_a_checkouts_panel_opens_with_none_of_our_dependencies(tmp_path):
     blocked = (*NOT_IN_SLICER, "scipy", "SimpleITK", "pydicom")
     code = "print(app.open('OptFlowTuner').ui.obstacleLabel.text, *app.samples)"
-    code += f"; app.load(pathlib.Path({str(ROOT / 'CurriculumReg/CurriculumReg.py')!r}))"
-    code += "; print(app.open('CurriculumReg').ui.obstacleLabel.text)"
+    for name in MODULES[1:]:
+        code += f"; app.load(pathlib.Path({str(ROOT / name / f'{name}.py')!r}))"
+        code += f"; print(app.open({name!r}).ui.obstacleLabel.text)"
     done = in_slicer(tmp_path, ROOT / "OptFlowTuner/OptFlowTuner.py", code, blocked=blocked)
-    assert done.stdout == "Choose the fixed and the moving volume. BreathingChest\nChoose the model's folder.\n", (
-        done.stderr
-    )
+    assert (
+        done.stdout == "Choose the fixed and the moving volume. BreathingChest\n" + "Choose the model's folder.\n" * 2
+    ), done.stderr
 
 
 def test_another_corelib_is_reported(tmp_path):
@@ -74,7 +87,8 @@ def test_cmake_installs_a_tree_that_passes_the_self_tests(tmp_path):
     # Slicer's own process must do without the job's packages, as it does when jobs run elsewhere.
     code = "app.open('OptFlowTuner').logic.python = sys.executable; module.OptFlowTunerTest().runTest()"
     code += "; print(module.OptFlowTunerLogic().lastResult().report.GetText()[-200:])"
-    code += f"; app.load(pathlib.Path({str(modules / 'CurriculumReg.py')!r})).CurriculumRegTest().runTest()"
+    for name in MODULES[1:]:
+        code += f"; app.load(pathlib.Path({str(modules / f'{name}.py')!r})).{name}Test().runTest()"
     template = modules / "corelib/reports/templates/page.html"
     template.write_text(template.read_text().replace("<footer>", "<footer>Installed "))
     done = in_slicer(tmp_path, modules / "OptFlowTuner.py", code, blocked=NOT_IN_SLICER)

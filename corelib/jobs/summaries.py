@@ -21,7 +21,7 @@ def summary_lines(record: Record) -> Iterator[str]:
         yield from _comparison_training_lines(record)
     elif record["task"] == "compare":
         for image, score in zip(record["inputs"]["images"], record["scores"], strict=True):
-            yield f"{score:+10.4g}  {image['name']}"
+            yield f"{image['name']}: {score:+.4g}"
     else:
         yield f"Tuned in {record['seconds']['tune']:.0f} s on {record['device']}."
         for lung, tuning in (record.get("lungs") or {record["lung"]: record["tuning"]}).items():

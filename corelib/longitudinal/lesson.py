@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import special
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -24,6 +25,8 @@ from corelib.training.tensor_files import Tensors
 _MOST_VISITS_IN_A_BATCH = 5
 _AVERAGED_STEPS = 100
 _LOSS_LIMIT = 1e6
+# The order says nothing more about pairs that are clearly right, so their scores would grow unchecked.
+_RESTRAINT = 2e-5
 
 Batch = tuple[list[int], list[int]]
 """Rows, and for each a number that it shares with the rows of its subject."""
@@ -80,8 +83,11 @@ class ComparisonLesson:
         scores, truth = self.scores(rows.tolist()), self._study.truth[rows]
         loss = float(self._loss(torch.from_numpy(scores), truth, subjects))
         later, earlier = ordered_pairs(subjects, truth)
-        accuracy = float(right_share(scores[later] - scores[earlier]).mean()) if len(later) else None
-        return {"score": -loss, "loss": loss, "accuracy": accuracy}
+        changes = scores[later] - scores[earlier]
+        accuracy = float(right_share(changes).mean()) if len(changes) else None
+        # One confident mistake would rule the cross-entropy of a few subjects, and stop the run far too early.
+        score = -loss if self._study.supervised else float(special.expit(changes).mean())
+        return {"score": score, "loss": loss, "accuracy": accuracy}
 
     def scores(self, rows: Sequence[int]) -> np.ndarray:
         def score(own: Sequence[int]) -> np.ndarray:
@@ -117,4 +123,5 @@ class ComparisonLesson:
         predicted, change = scores[later] - scores[earlier], truth[later] - truth[earlier]
         if self._study.supervised:
             return functional.mse_loss(predicted / self._unit, like_scores(change / self._unit))
-        return functional.binary_cross_entropy_with_logits(predicted, like_scores(np.where(change > 0, 1, 0.5)))
+        order = functional.binary_cross_entropy_with_logits(predicted, like_scores(np.where(change > 0, 1, 0.5)))
+        return order + _RESTRAINT * predicted.square().mean()

@@ -91,13 +91,13 @@ def doubts(evaluation: Mapping[str, Any] | None) -> Iterator[str]:
             f"groups are too few to tell; {FEWEST_FOR_INTERVAL} is the least."
         )
     elif not evaluation["beats_chance"]:
-        yield f"This model does no better than chance. {ordered}. Do not rely on its scores or maps."
+        yield f"As far as its test can tell, this model does no better than chance. {ordered}. Do not rely on its scores or maps."
     brightness = evaluation["rivals"]["brightness"]
     is_rival = evaluation["beats_chance"] or brightness["advantage"]["value"] <= 0
     if is_rival and not brightness["beaten"]:
         yield (
-            f"This model does no better than mean brightness. {ordered}, and brightness alone "
-            f"{brightness['accuracy']['value']:.0%}. Check that the scanner or the lighting did not drift."
+            f"As far as its test can tell, this model does no better than mean brightness. {ordered}, and "
+            f"brightness alone {brightness['accuracy']['value']:.0%}. Check the scanner or the lighting for drift."
         )
 
 

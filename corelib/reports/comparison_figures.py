@@ -16,7 +16,7 @@ from corelib.longitudinal.frame import measured
 from corelib.reports.figures import WIDTH_INCHES, curve, epoch_panels
 
 _COLUMNS = 6
-_FEWEST_COLUMNS = 3
+_MOST_INCHES = 7
 _MOST_PIXELS = 500
 _MAP_COLOURS = "autumn"
 
@@ -72,11 +72,11 @@ def scores_figure(scores: Sequence[float]) -> Figure:
 def maps_figure(panels: Sequence[tuple[str, Picture, Volume]]) -> Figure:
     """Each image above its map. A volume is cut three ways through the map's peak, with the first cut also bare."""
     cuts = [_cuts(picture, change) for _, picture, change in panels]
-    columns = min(max(len(panels), _FEWEST_COLUMNS), _COLUMNS)
+    columns = min(len(panels), _COLUMNS)
     each, blocks = len(cuts[0]) + 1, math.ceil(len(panels) / columns)
     tallness = [np.clip(aspect * len(image) / image.shape[1], 0.4, 1.3) for image, _, aspect in [cuts[0][0], *cuts[0]]]
-    height = blocks * (sum(tallness) * 0.9 * WIDTH_INCHES / columns + 0.35)
-    figure = Figure((WIDTH_INCHES, height), layout="constrained")
+    inches = min(0.9 * WIDTH_INCHES / columns, _MOST_INCHES / sum(tallness))
+    figure = Figure((WIDTH_INCHES, blocks * (sum(tallness) * inches + 0.35)), layout="compressed")
     grid = figure.subplots(blocks * each, columns, squeeze=False, height_ratios=tallness * blocks)
     for axes in grid.flat:
         axes.set_axis_off()
