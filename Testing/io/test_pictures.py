@@ -3,6 +3,7 @@
 import numpy as np
 import pydicom
 import pytest
+import SimpleITK as sitk
 from PIL import Image
 
 import corelib
@@ -30,6 +31,28 @@ def test_sixteen_bits_floats_palettes_and_stacks(tmp_path):
     first, *others = (Image.fromarray(GREY // k) for k in range(1, 6))
     first.save(tmp_path / "stack.tif", save_all=True, append_images=[*others, first.resize((5, 3))])
     assert np.array_equal(corelib.read_image(tmp_path / "stack.tif"), [GREY // k for k in range(1, 6)])
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_deep_colour_keeps_its_low_byte(tmp_path, name):
+    pixels = COLOUR.astype(np.uint16) * 13
+    sitk.WriteImage(sitk.GetImageFromArray(pixels, isVector=True), tmp_path / name)
+    assert np.array_equal(corelib.read_image(tmp_path / name), pixels)
+
+
+def test_a_microscopes_stack_has_its_voxel_size_and_channels_are_no_slices(tmp_path):
+    def read(description):
+        first, *others = [Image.fromarray(GREY)] * 4
+        first.save(tmp_path / "a.tif", save_all=True, append_images=others, description=description, resolution=2)
+        return corelib.read_image(tmp_path / "a.tif")
+
+    for text in (
+        "channels=1\nunit=micron\nspacing=3",
+        'SizeC="1" PhysicalSizeX="0.5" PhysicalSizeY="0.5" PhysicalSizeZ="3"',
+    ):
+        assert read(text).grid.spacing_mm == pytest.approx([5e-4, 5e-4, 3e-3])
+    with pytest.raises(corelib.ChronoRegError, match="mixes them with slices"):
+        read('SizeC="2" SizeZ="2"')
 
 
 def test_a_photograph_is_turned_as_viewers_show_it(tmp_path):

@@ -38,6 +38,10 @@ def timed(*times):
         (("2023-12", "2024-02"), (0, 62)),
         (("Day 10", "day 2", "Day -1"), (10, 2, -1)),
         (("1 week", "12 weeks"), (1, 12)),
+        (("D-7", "D0", "D3"), (-7, 0, 3)),
+        ((".5h", "1h"), (0.5, 1)),
+        (("11.2019", "01.2020"), (0, 61)),
+        (("25122019", "5012020"), (0, 11)),
         (("T-1", "T-2"), (1, 2)),
         (("9:30", "26:00"), (9.5, 26)),
     ],
@@ -68,12 +72,14 @@ def test_unclear_times_are_refused_by_name(read, times, message):
 def test_the_order_of_a_date_can_be_given(read):
     table = timed("01/02/2024", "02/01/2024")
     assert [[row.time for row in read(table, date_order=order)] for order in ("dmy", "mdy")] == [[30, 0], [0, 30]]
+    assert read(timed("21-Jan-05", "21-Feb-01"), date_order="ymd")[1].time == 27
 
 
 def test_a_saved_table_gives_what_a_clean_one_does(read, tmp_path, caplog):
     for name in ("a 1", "a 2", "b 1"):
         np.save(tmp_path / f"{name}.npy", np.full((4, 4), int(name[-1])))
-    text = "\ufeffWounds, 2024\r\r\tMouse\tVISIT\tArea\tGroup\r\ta\t1\t2,5\tx\r\r\ta\t2\t1,5\tx\r\tb\t1\tNA\ty\r\tb\t2\t1\ty\r"
+    text = "\ufeffWounds, 2024\r\r"
+    text += "\tMouse\tVISIT\tArea\tGroup\r\ta\t1\t2,5\tx\r\r\ta\t2\t1,5\tx\r\tb\t1\tNA\ty\r\tb\t2\t1\ty\r"
     rows = read(text, subject_column="mouse", time_column="visit", measure="area", image_pattern="{Mouse} {visit}.npy")
     found = [(row.subject, row.time, row.measure, row.group, row.image()[0, 0]) for row in rows]
     assert found == [("a", 1, 2.5, None, 1), ("a", 2, 1.5, None, 2), ("b", 1, None, None, 1)]
@@ -84,6 +90,9 @@ def test_a_target_needs_no_time_and_rows_without_it_are_reported(read, caplog):
     rows = read("subject,image,size,cage\na,1.png,3,c\na,2.png,,c\na,3.png,5 %,c", target="Size", group_column="cage")
     assert [(row.time, row.target, row.group) for row in rows] == [(None, 3, "c"), (None, 5, "c")]
     assert "line 3 has no target" in caplog.text
+    assert [row.time for row in read("subject,time,image,size\na,BL,1.png,3\na,FU,2.png,4", target="size")] == [
+        None
+    ] * 2
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,12 @@ def test_a_view_goes_back_to_any_grid():
     assert (back.grid, ndimage.center_of_mass(back.array)) == (grid, pytest.approx(place, abs=0.1))
 
 
+def test_a_small_dark_lesion_does_not_change_the_window_as_it_grows():
+    distance, noise = np.hypot(*np.indices((256, 256)) - 128), np.random.default_rng(0).normal(0, 4, (256, 256))
+    small, large = (Frame((64, 64), 1, 64).own_window(as_picture(200 - 120 * (distance < r) + noise)) for r in (12, 40))
+    assert small == pytest.approx(large, abs=4)
+
+
 def test_the_papers_map_is_its_formula(model):
     views, network = torch.rand(2, 1, 32, 32, generator=torch.manual_seed(0)), model.networks[0]
     own, other = network.backbone(views).numpy()
@@ -102,7 +108,12 @@ def test_it_warns_of_what_may_pass_for_change(model, visits, caplog):
     metres = corelib.Volume(image.array, corelib.Grid(shape=(200, 200), spacing_mm=(0.3, 0.3)))
     noise = corelib.Volume(np.random.default_rng(0).random((200, 200)), image.grid)
     compare(model, [image, cut, metres, image.array, noise])
-    for text in ("2 covers more or less", "3 is 0.3 times as long", "4 has no pixel size", "5 looks unlike"):
+    for text in (
+        "2 differs from the first image in coverage",
+        "3 is 0.3 times as long",
+        "4 has no pixel size",
+        "5 looks unlike",
+    ):
         assert f"Image {text}" in caplog.text
 
 

@@ -110,6 +110,7 @@ def test_shuffled_times_stop_early_and_are_doubted_at_every_use(tmp_path, caplog
     ("change", "message"),
     [
         ({"split": "test"}, r"'s00': The subject is in two splits, train and test"),
+        ({"group": "cage"}, "It names no group"),
         ({"time": None}, "Its time must be a number"),
         ({"image": np.zeros((20, 20))}, "one value everywhere"),
         ({"image": np.arange(8000).reshape(20, 20, 20)}, "Its image is 3D, and the others are 2D"),
@@ -122,6 +123,12 @@ def test_bad_rows_are_refused_by_name(tmp_path, change, message):
     with pytest.raises(corelib.ChronoRegError, match=message):
         train(rows, tmp_path / "model", **QUICK)
     assert not (tmp_path / "model").exists()
+
+
+def test_a_grid_that_changes_with_time_is_reported(tmp_path, caplog):
+    rows = [replace(row, image=row.image[:14]) if row.time else row for row in discs(4)]
+    train(rows, tmp_path, **QUICK | {"epochs": 1})
+    assert "differ in coverage or resolution" in caplog.text
 
 
 def test_nuisance_is_drawn_for_each_image_but_mirroring_for_each_subject():

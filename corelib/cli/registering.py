@@ -7,11 +7,9 @@ import typer
 
 from corelib.cli import options
 from corelib.cli.terminal import running, summarise
-from corelib.settings.inputs import ImageFiles, PairInputs
 from corelib.settings.networks import ModelUse, check_model_options
+from corelib.settings.quality import QualitySettings
 from corelib.settings.registration import RegistrationSettings
-
-Points = Annotated[Path | None, typer.Option(help="Points in that image. They only score the result.", metavar="FILE")]
 
 
 def register(
@@ -24,13 +22,20 @@ def register(
         Path | None, typer.Option(help="A trained network, in place of optical flow.", metavar="MODEL_DIR")
     ] = None,
     refine: Annotated[bool, options.declared(ModelUse, "refine")] = ModelUse.refine,
-    fixed_landmarks: Points = None,
-    moving_landmarks: Points = None,
+    fixed_landmarks: options.Points = None,
+    moving_landmarks: options.Points = None,
     landmark_coordinates: options.Coordinates = None,
     fixed_mask: options.Mask = None,
     moving_mask: options.Mask = None,
     init: options.Init = RegistrationSettings.init,
     device: options.Device = RegistrationSettings.device,
+    fixed_structures: options.Structures = None,
+    moving_structures: options.Structures = None,
+    max_distance_mm: options.MaxDistance = QualitySettings.max_distance_mm,
+    min_dice: options.MinDice = QualitySettings.min_dice,
+    max_volume_percent: options.MaxVolume = QualitySettings.max_volume_percent,
+    max_folded_voxels: options.MaxFolded = QualitySettings.max_folded_voxels,
+    consistency: options.Consistency = QualitySettings.consistency,
     fixed_series: options.Series = None,
     moving_series: options.Series = None,
     raw_size: options.RawSize = None,
@@ -38,20 +43,15 @@ def register(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Register MOVING to FIXED, and write the field and a report."""
+    given = dict(locals())
     with running() as progress:
-        inputs = PairInputs(
-            ImageFiles(fixed, fixed_series, fixed_mask, fixed_landmarks),
-            ImageFiles(moving, moving_series, moving_mask, moving_landmarks),
-            landmark_coordinates,
-            raw_size,
-            raw_spacing,
-        )
+        inputs, quality = options.pair_inputs(given), options.filled(QualitySettings, given)
         settings = options.registration_settings(preset, params, init, device)
         check_model_options(settings, has_model=model is not None, refine=refine)
         from corelib.jobs.register import register_files
 
         record = register_files(
-            inputs, settings, out, model=model, refine=refine, overwrite=overwrite, progress=progress
+            inputs, settings, out, quality=quality, model=model, refine=refine, overwrite=overwrite, progress=progress
         )
     summarise(record, out)
 

@@ -7,18 +7,11 @@ import typer
 
 from corelib.cli import options
 from corelib.cli.terminal import running, summarise
-from corelib.settings.inputs import ImageFiles, PairInputs
+from corelib.settings.quality import QualitySettings
 from corelib.settings.registration import RegistrationSettings
 from corelib.settings.tuning import LUNGS, TuningSettings, parse_vary
 
 Points = Annotated[Path | None, typer.Option(help="Points in that image, to tune on.", metavar="FILE")]
-Vary = Annotated[
-    list[str] | None,
-    typer.Option(
-        help="A parameter to tune; repeat it or use commas. By default, those that matter most for the preset.",
-        metavar="NAME[=LOW:HIGH[:STEP]]",
-    ),
-]
 SeparateLungs = Annotated[
     bool, typer.Option("--separate-lungs", help="Tune each lung by itself, from the fixed mask or an automatic one.")
 ]
@@ -32,17 +25,24 @@ def tune(
     params: options.Params = None,
     fixed_landmarks: Points = None,
     moving_landmarks: Points = None,
-    objective: Annotated[str, options.declared(TuningSettings, "objective")] = TuningSettings.objective,
-    search: Annotated[str, options.declared(TuningSettings, "search")] = TuningSettings.search,
-    evaluations: Annotated[int, options.declared(TuningSettings, "evaluations")] = TuningSettings.evaluations,
-    seed: Annotated[int, options.declared(TuningSettings, "seed")] = TuningSettings.seed,
-    vary: Vary = None,
+    objective: options.Objective = TuningSettings.objective,
+    search: options.Search = TuningSettings.search,
+    evaluations: options.Evaluations = TuningSettings.evaluations,
+    seed: options.Seed = TuningSettings.seed,
+    vary: options.Vary = None,
     separate_lungs: SeparateLungs = False,
     landmark_coordinates: options.Coordinates = None,
     fixed_mask: options.Mask = None,
     moving_mask: options.Mask = None,
     init: options.Init = RegistrationSettings.init,
     device: options.Device = RegistrationSettings.device,
+    fixed_structures: options.Structures = None,
+    moving_structures: options.Structures = None,
+    max_distance_mm: options.MaxDistance = QualitySettings.max_distance_mm,
+    min_dice: options.MinDice = QualitySettings.min_dice,
+    max_volume_percent: options.MaxVolume = QualitySettings.max_volume_percent,
+    max_folded_voxels: options.MaxFolded = QualitySettings.max_folded_voxels,
+    consistency: options.Consistency = QualitySettings.consistency,
     fixed_series: options.Series = None,
     moving_series: options.Series = None,
     raw_size: options.RawSize = None,
@@ -53,18 +53,15 @@ def tune(
 
     After Ctrl-C, the same command resumes.
     """
+    given = dict(locals())
     with running(after_interrupt="The finished trials are kept. Run the same command to resume.") as progress:
-        inputs = PairInputs(
-            ImageFiles(fixed, fixed_series, fixed_mask, fixed_landmarks),
-            ImageFiles(moving, moving_series, moving_mask, moving_landmarks),
-            landmark_coordinates,
-            raw_size,
-            raw_spacing,
-        )
+        inputs, quality = options.pair_inputs(given), options.filled(QualitySettings, given)
         tuning = TuningSettings(search, evaluations, seed, objective, parse_vary(vary or ()))
         settings = options.registration_settings(preset, params, init, device)
         from corelib.jobs.tune import tune_files
 
         lungs = LUNGS if separate_lungs else [None]
-        record = tune_files(inputs, settings, tuning, out, lungs=lungs, overwrite=overwrite, progress=progress)
+        record = tune_files(
+            inputs, settings, tuning, out, quality=quality, lungs=lungs, overwrite=overwrite, progress=progress
+        )
     summarise(record, out)

@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
 from corelib.errors import ChronoRegError
-from corelib.geometry.arrays import Doubles, affine_in_3d, apply_affine, finite_array, read_only
+from corelib.geometry.arrays import Doubles, affine, affine_in, affine_in_3d, apply_affine, finite_array, read_only
 from corelib.geometry.grid import Grid, grid_in_3d
+from corelib.geometry.inverting import Residual, inverted_components, inverted_points
 from corelib.geometry.volume import Volume, adopt_volume, lowest_value
 from corelib.kernels import cpu_kernels
 
@@ -54,6 +55,18 @@ class DisplacementField:
         inside = self.grid.contains(points)[:, None]
         return np.where(inside, points + np.transpose(vectors), apply_affine(self.initial_matrix, points))
 
+    def to_fixed(self, moving_points_mm: ArrayLike) -> Doubles:
+        """Where points of the moving image lie in the fixed image: the inverse of `to_moving`."""
+        points = finite_array("moving_points_mm", moving_points_mm, (None, self.grid.ndim))
+        lifted = np.pad(points, [(0, 0), (0, 3 - self.grid.ndim)])[None, :, None]
+        found = inverted_points(self._components, self.grid, self.initial_matrix, lifted)[0][0, :, 0, : self.grid.ndim]
+        plain = apply_affine(np.linalg.inv(self.initial_matrix), points)
+        return np.where((self.grid.contains(found) | self.grid.contains(plain))[:, None], found, plain)
+
+    def inverse(self, moving_grid: Grid) -> "DisplacementField":
+        """The field on the moving image's grid that leads back. Its `warp` takes fixed images."""
+        return inverted(self, moving_grid)[0]
+
     def warp(self, moving: Volume, *, outside: float | None = None) -> Volume:
         """The moving image on the fixed grid, linearly interpolated, as float32.
 
@@ -85,6 +98,31 @@ def adopt_field(components: NDArray[np.float32], grid: Grid, initial_matrix: Dou
     field = object.__new__(DisplacementField)
     _fill(field, components, grid, initial_matrix)
     return field
+
+
+def inverted(field: DisplacementField, moving: Grid) -> tuple[DisplacementField, Residual]:
+    if moving.ndim != field.grid.ndim:
+        raise ChronoRegError(f"A {field.grid.ndim}D field has no inverse on a {moving.ndim}D grid.")
+    components, residual = inverted_components(field._components, field.grid, field.initial_matrix, moving)
+    return adopt_field(components, moving, np.linalg.inv(field.initial_matrix)), residual
+
+
+def field_in_3d(field: DisplacementField) -> DisplacementField:
+    return adopt_field(field._components, grid_in_3d(field.grid), affine_in_3d(field.initial_matrix))
+
+
+def field_on(field: DisplacementField, grid: Grid) -> DisplacementField:
+    """The field on another grid, with its faces continued and with the affine matrix that fits it best."""
+    source, target = grid_in_3d(field.grid), grid_in_3d(grid)
+    matrix = np.round(source.world_to_index @ target.index_to_world, 9)
+    components = (
+        field._components if field.grid == grid else cpu_kernels().warp(field._components, target.shape, matrix)
+    )
+    indices = np.random.default_rng(0).integers(0, target.shape, (5000, 3))
+    points = target.to_world(indices[:, ::-1]) - target.centre_mm
+    fit = np.linalg.lstsq(np.c_[points, np.ones(len(points))], components[:, *indices.T].T, rcond=1e-6)[0]
+    start = affine(np.eye(3) + fit[:3].T, fit[3] - target.centre_mm @ fit[:3])
+    return adopt_field(components, grid, affine_in(grid.ndim, start))
 
 
 def components_of(field: DisplacementField) -> NDArray[np.float32]:

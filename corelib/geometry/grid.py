@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from corelib.errors import ChronoRegError
 from corelib.geometry.arrays import Doubles, affine, affine_in_3d, apply_affine, finite_array
 
 MAX_VOXELS = 2**30
+_SLAB_VOXELS = 2**17
 
 
 def check_voxel_count(shape: Sequence[int]) -> None:
@@ -149,6 +150,14 @@ def corners_mm(grid: Grid) -> Doubles:
 def voxel_centres_mm(grid: Grid) -> Doubles:
     """Of shape (*grid.shape, ndim)."""
     return grid.to_world(np.moveaxis(np.indices(grid.shape)[::-1], 0, -1))
+
+
+def slabs_mm(grid: Grid) -> Iterator[tuple[slice, Doubles]]:
+    """A 3D grid's voxel centres, a few slices at a time."""
+    count = max(_SLAB_VOXELS // (grid.shape[1] * grid.shape[2]), 1)
+    first = grid.to_world(np.moveaxis(np.indices((count, *grid.shape[1:]))[::-1], 0, -1)[: grid.shape[0]])
+    for z in range(0, grid.shape[0], count):
+        yield slice(z, z + count), first[: grid.shape[0] - z] + z * grid.index_to_world[:3, 2]
 
 
 def axes_along_lps(grid: Grid) -> list[int]:

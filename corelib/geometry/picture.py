@@ -90,11 +90,13 @@ def _channels_first(array: NDArray[Any]) -> NDArray[Any]:
     squeezed = array.squeeze().astype(np.uint8) if array.dtype.kind == "b" else array.squeeze()
     if squeezed.ndim not in (2, 3):
         raise ChronoRegError(f"The array's shape is {array.shape}. Give (y, x), (y, x, colour) or (z, y, x).")
-    if squeezed.ndim == 3 and squeezed.shape[-1] in (3, 4):
+    if squeezed.ndim == 3 and squeezed.shape[-1] in (2, 3, 4):
         colours = np.moveaxis(squeezed[..., :3], -1, 0)
-    elif squeezed.ndim == 3 and len(squeezed) == 3:
+    elif squeezed.ndim == 3 and len(squeezed) in (2, 3):
         colours = squeezed
     else:
         return squeezed[None]
+    if len(colours) == 2:
+        colours = np.stack([*colours, colours.min(axis=0)])
     # Many programs save grey pictures as colour.
     return colours[:1] if (colours == colours[0]).all() else colours

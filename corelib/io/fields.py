@@ -6,8 +6,10 @@ import numpy as np
 
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath, reading, writing
-from corelib.geometry import DisplacementField
-from corelib.io import itk_images
+from corelib.geometry import DisplacementField, Grid
+from corelib.io import foreign_fields, itk_images, nifti
+from corelib.io.dicom import is_dicom
+from corelib.io.dicom.registrations import read_registration
 from corelib.records import RESULT_FILE, RESULT_FORMAT_VERSION, read_record
 
 FIELD_FILE = "displacement.nrrd"
@@ -18,8 +20,10 @@ _MATRIX_KEY = "chronoreg_initial_matrix"
 _DISPLACEMENT_INTENT = {"intent_code": "1006"}
 
 
-def read_field(path: AnyPath) -> DisplacementField:
-    """Read the field of a result folder, or a NRRD or MetaImage file of LPS vectors in millimetres.
+def read_field(path: AnyPath, *, grid: Grid | None = None) -> DisplacementField:
+    """Read a result folder, a vector image as ITK writes it, an ITK transform file, or a DICOM registration.
+
+    A transform file that holds anything but one displacement field is sampled on `grid`.
 
     field = corelib.read_field("run")
     """
@@ -32,8 +36,14 @@ def read_field(path: AnyPath) -> DisplacementField:
             raise ChronoRegError(f"{source}: Each lung has a field of its own. Read the folder left or right in it.")
         source /= FIELD_FILE
     with reading(source):
+        if source.name.lower().endswith(foreign_fields.TRANSFORM_SUFFIXES):
+            return foreign_fields.read_transform(source, grid)
+        if source.name.lower().endswith(nifti.SUFFIXES):
+            return foreign_fields.read_nifti_field(source)
         if source.suffix.lower() not in itk_images.READ_SUFFIXES:
-            raise ChronoRegError("A field must be a result folder, or a .nrrd or .mha file.")
+            if is_dicom(source):
+                return read_registration(source)[0]
+            raise ChronoRegError("A field must be a result folder, or a .nrrd, .mha, .nii, .h5, .tfm or DICOM file.")
         vectors, grid, header = itk_images.read_itk(source)
         if vectors.shape != (*grid.shape, grid.ndim):
             raise ChronoRegError(f"It is not a displacement field, which has {grid.ndim} values per voxel.")
@@ -54,12 +64,18 @@ def is_our_field(path: Path) -> bool:
 
 
 def write_field(field: DisplacementField, path: AnyPath) -> None:
-    """Write .nrrd or .mha.
+    """Write .nrrd, .mha, .nii, .nii.gz or ITK's .h5. Only the first two keep the initial matrix.
 
     corelib.write_field(result.field, "displacement.nrrd")
     """
     with writing(path) as target:
-        if target.suffix.lower() not in itk_images.WRITE_SUFFIXES:
-            raise ChronoRegError("End the name of a field in .nrrd or .mha.")
-        header = {**_DISPLACEMENT_INTENT, _MATRIX_KEY: " ".join(map(repr, field.initial_matrix.ravel().tolist()))}
-        itk_images.write_itk(np.ascontiguousarray(field.vectors_mm), field.grid, target, header)
+        name = target.name.lower()
+        if name.endswith(".h5"):
+            foreign_fields.write_transform(field, target)
+        elif name.endswith(nifti.SUFFIXES):
+            foreign_fields.write_nifti_field(field, target)
+        elif name.endswith(itk_images.WRITE_SUFFIXES):
+            header = {**_DISPLACEMENT_INTENT, _MATRIX_KEY: " ".join(map(repr, field.initial_matrix.ravel().tolist()))}
+            itk_images.write_itk(np.ascontiguousarray(field.vectors_mm), field.grid, target, header)
+        else:
+            raise ChronoRegError("End the name of a field in .nrrd, .mha, .nii, .nii.gz or .h5.")

@@ -49,35 +49,50 @@ def itk_reading() -> Iterator[None]:
 
 def read_itk(path: Path) -> tuple[NDArray[Any], Grid, dict[str, str]]:
     """The voxels, with a last axis if each has several values; their grid; and the header, its keys in lower case."""
+    image, header = read_itk_image(path, most_dimensions=3)
+    return sitk.GetArrayFromImage(image), grid_of(image), header
+
+
+def read_itk_image(path: Path, *, most_dimensions: int) -> tuple[sitk.Image, dict[str, str]]:
     reader = sitk.ImageFileReader()
     reader.SetImageIO(_IO_OF_SUFFIX[path.suffix.lower()])
     reader.SetFileName(str(path))
     with itk_reading():
         reader.ReadImageInformation()
-        grid = grid_of(reader)
+        size = reader.GetSize() if reader.GetDimension() == most_dimensions == 4 else grid_of(reader).shape
         voxel = sitk.Image([1, 1], reader.GetPixelID(), reader.GetNumberOfComponents())
         voxel_bytes = sitk.GetArrayViewFromImage(voxel).nbytes
-        check_size(grid.shape, voxel_bytes)
-        header, end = _header(path)
+        check_size(size, voxel_bytes)
+        header, end = read_header(path)
         if units := set(re.findall(r"\w+", header.get("spaceunits", "") + header.get("units", ""))) - _MILLIMETRES:
             raise ChronoRegError(f"Its lengths are in {min(units)}. Save it with millimetres.")
-        _check_data(path, header, end, math.prod(grid.shape) * voxel_bytes)
-        return sitk.GetArrayFromImage(reader.Execute()), grid, header
+        _check_data(path, header, end, math.prod(size) * voxel_bytes)
+        return reader.Execute(), header
 
 
-def write_itk(array: NDArray[Any], grid: Grid, path: Path, header: Mapping[str, str] | None = None) -> None:
-    """Uncompressed: gzip would take longer than the registration, and saves little on floats."""
+def write_itk(
+    array: NDArray[Any], grid: Grid, path: Path, header: Mapping[str, str] | None = None, *, compressed: bool = False
+) -> None:
+    """Uncompressed by default: gzip would take longer than the registration, and saves little on floats."""
     image = to_itk(array, grid)
     for key, value in (header or {}).items():
         image.SetMetaData(key, value)
-    # ITK tells the format, and whether the data is attached, from a lower-case suffix.
+    with itk_writing(path) as name:
+        sitk.WriteImage(image, name, compressed)
+    if compressed:
+        _check_data(path, *read_header(path), array.nbytes)
+    elif path.stat().st_size < array.nbytes:
+        raise OSError("the disk is full")
+
+
+@contextmanager
+def itk_writing(path: Path) -> Iterator[str]:
+    """ITK tells the format, and whether the data is attached, from a lower-case suffix."""
     lower = path.with_suffix(path.suffix.lower())
     try:
-        sitk.WriteImage(image, str(lower))
+        yield str(lower)
     except RuntimeError as error:
         raise OSError(_cause(error)) from error
-    if lower.stat().st_size < array.nbytes:
-        raise OSError("the disk is full")
     lower.replace(path)
 
 
@@ -87,7 +102,7 @@ def _cause(error: RuntimeError) -> str:
     return re.sub(r"^.*(\(0x[0-9a-fA-F]+\):|ERROR:|\[nrrd\] \w+:)\s*", "", last).rstrip(". ")
 
 
-def _header(path: Path) -> tuple[dict[str, str], int]:
+def read_header(path: Path) -> tuple[dict[str, str], int]:
     """The text header's fields, and where it ends. SimpleITK does not tell how the data is stored."""
     fields = {}
     is_nrrd = _IO_OF_SUFFIX[path.suffix.lower()] == "NrrdImageIO"

@@ -27,6 +27,25 @@ _log = logging.getLogger(__name__)
 
 
 def read_nifti(path: Path) -> Volume:
+    image = checked_image(path)
+    if len(image.shape) < 2 or math.prod(image.shape[3:]) > 1:
+        raise ChronoRegError(
+            f"The image has {len(image.shape)} dimensions, {image.shape}. Save one 2D or 3D image per file."
+        )
+    return volume_of(path, image, 0)
+
+
+def volume_of(path: Path, image: Any, time: int) -> Volume:
+    stored = image.dataobj
+    is_scaled = (stored.slope, stored.inter) != (1, 0)
+    check_size(image.shape[:3], 8 if is_scaled else stored.dtype.itemsize)
+    voxels = np.asarray(stored[:, :, :, time] if len(image.shape) > 3 else stored, np.float32 if is_scaled else None)
+    voxels = voxels.reshape(image.shape[:3]).T
+    return Volume(voxels, grid_of(path, image.header, voxels.shape))
+
+
+def checked_image(path: Path) -> Any:
+    """nibabel's image, with all its data there and none of it read."""
     import nibabel
     from nibabel.filebasedimages import ImageFileError
     from nibabel.spatialimages import HeaderDataError
@@ -39,31 +58,32 @@ def read_nifti(path: Path) -> Volume:
     if not isinstance(image, nibabel.Nifti1Pair):
         raise ChronoRegError("This is not a NIfTI image, so its orientation is unknown. Convert it to NIfTI or NRRD.")
     size, stored = image.shape, image.dataobj
-    if len(size) < 2 or math.prod(size[3:]) > 1:
-        raise ChronoRegError(f"The image has {len(size)} dimensions, {size}. Save one 2D or 3D image per file.")
     if min(size) < 1 or (isinstance(image, nibabel.Nifti1Image) and stored.offset < image.header.sizeof_hdr):
         raise damaged("its header gives an impossible size or data offset")
-    is_scaled = (stored.slope, stored.inter) != (1, 0)
-    check_size(size, 8 if is_scaled else stored.dtype.itemsize)
+    check_size(size[:3], stored.dtype.itemsize)
     data_file = Path(image.file_map["image"].filename)
     expected_bytes = stored.offset + math.prod(size) * stored.dtype.itemsize
     check_length(data_file, 0, expected_bytes, compressed=data_file.suffix.lower() == ".gz")
-    voxels = np.asarray(stored, np.float32 if is_scaled else None).reshape(size[:3]).T
-    return Volume(voxels, _grid(path, image.header, voxels.shape))
+    return image
 
 
 def write_nifti(volume: Volume, path: Path) -> None:
+    placed_image(volume.array.T, volume.grid).to_filename(path)
+
+
+def placed_image(array: np.ndarray, grid: Grid) -> Any:
+    """`array` is indexed x, y, z."""
     import nibabel
 
-    to_ras = _RAS_TO_LPS @ affine_in_3d(volume.grid.index_to_world)
-    image = nibabel.Nifti1Image(volume.array.T, to_ras, dtype=volume.array.dtype)
+    to_ras = _RAS_TO_LPS @ affine_in_3d(grid.index_to_world)
+    image = nibabel.Nifti1Image(array, to_ras, dtype=array.dtype)
     image.set_sform(to_ras, "scanner")
-    image.set_qform(to_ras, "unknown" if is_sheared(volume.grid) else "scanner")
+    image.set_qform(to_ras, "unknown" if is_sheared(grid) else "scanner")
     image.header.set_xyzt_units("mm")
-    image.to_filename(path)
+    return image
 
 
-def _grid(path: Path, header: Any, shape: tuple[int, ...]) -> Grid:
+def grid_of(path: Path, header: Any, shape: tuple[int, ...]) -> Grid:
     unit_mm = _MM_PER_UNIT_CODE.get(int(header["xyzt_units"]) & 7, 1.0)
 
     def from_ras(matrix: Doubles) -> Grid:

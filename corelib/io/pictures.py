@@ -1,14 +1,18 @@
 """Any image that can be compared over time: a scan, a photograph or an array."""
 
+import re
 import tokenize
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import SimpleITK as sitk
 from numpy.typing import NDArray
 
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath, reading
+from corelib.geometry import Grid, Volume
 from corelib.geometry.cohort import Image
 from corelib.io import dicom, itk_images, nifti, raw
 from corelib.io.integrity import check_size, damaged
@@ -16,13 +20,16 @@ from corelib.io.volumes import read_volume
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 _SCANS = (*itk_images.READ_SUFFIXES, *nifti.SUFFIXES, *raw.SUFFIXES, ".hdr")
+_DESCRIPTION, _RESOLUTIONS = 270, (282, 283)
+# Otherwise micrometres, in one of their many spellings.
+_MM_PER = {"cm": 10.0, "mm": 1.0, "nm": 1e-6}
 SUFFIXES = (*itk_images.READ_SUFFIXES, *nifti.SUFFIXES, *_PICTURES, ".npy")
 
 
 def read_image(path: AnyPath) -> Image:
     """What `read_volume` reads, as a Volume; and PNG, JPEG, TIFF, BMP and .npy, which have no scale, as an array.
 
-    The array is (y, x), (y, x, colour) or, for a TIFF of several pages, (z, y, x).
+    The array is (y, x), (y, x, colour) or, for a TIFF stack that states no voxel size, (z, y, x).
 
         photograph = corelib.read_image("day 3.jpg")
     """
@@ -40,33 +47,52 @@ def read_image(path: AnyPath) -> Image:
     return read_volume(source)
 
 
-def _read_picture(path: Path) -> NDArray[Any]:
+def _read_picture(path: Path) -> Image:
     """Turned as viewers show it."""
-    from PIL import Image, ImageOps, ImageSequence
+    from PIL import Image as Pillow
+    from PIL import ImageOps, ImageSequence
 
     pages: list[NDArray[Any]] = []
     try:
-        with Image.open(path) as file:
-            # Further pictures in a JPEG are previews or depth maps, and so is a TIFF's page of another size.
-            size = file.size
+        with Pillow.open(path) as file:
+            size, tags = file.size, dict(getattr(file, "tag_v2", {}))
             check_size((getattr(file, "n_frames", 1), *size), 4)
+            if file.mode.startswith("RGB") and ";16" in str(file.tile):
+                return _read_deep_colour(path, file)
+            # Further pictures in a JPEG are previews or depth maps, and so is a TIFF's page of another size.
             for page in ImageSequence.Iterator(file) if file.format == "TIFF" else [file]:
                 if page.size == size or not pages:
                     plain = page if page.mode[0] in "1IF" else page.convert("L" if page.mode[0] == "L" else "RGB")
                     pages.append(np.asarray(ImageOps.exif_transpose(plain)))
-            if file.format == "TIFF" and "channels=" in str(getattr(file, "tag_v2", {}).get(270)) and len(pages) > 3:
-                raise ChronoRegError("Its pages mix channels with slices or times. Save one channel for each file.")
-    except Image.DecompressionBombError as error:
-        raise ChronoRegError(f"It has over {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels. Save it smaller.") from error
-    except ChronoRegError:
+    except Pillow.DecompressionBombError as error:
+        raise ChronoRegError(f"It has over {2 * (Pillow.MAX_IMAGE_PIXELS or 0):,} pixels. Save it smaller.") from error
+    except (ChronoRegError, PermissionError):
         raise
     except (OSError, SyntaxError, ValueError, TypeError) as error:
-        if isinstance(error, PermissionError):
-            raise
-        raise damaged("it is cut short, or not a picture of a known kind") from error
-    if len(pages) == 1:
-        return pages[0]
-    return np.stack([page.mean(axis=-1, dtype=np.float32) if page.ndim == 3 else page for page in pages])
+        raise damaged("it is cut short, or of a rare kind, such as colour in floating point") from error
+    return pages[0] if len(pages) == 1 else _stack(pages, tags)
+
+
+def _read_deep_colour(path: Path, file: Any) -> NDArray[Any]:
+    """Pillow would drop the low byte. It still notices a file that is cut short."""
+    file.load()
+    with itk_images.itk_reading():
+        return sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO=f"{file.format}ImageIO"))
+
+
+def _stack(pages: list[NDArray[Any]], tags: dict[int, Any]) -> Image:
+    """ImageJ and OME say in the description what the pages are."""
+    stated = dict(re.findall(r'(\w+)="?([^\s"]+)', str(tags.get(_DESCRIPTION))))
+    stack = np.stack([page.mean(axis=-1, dtype=np.float32) if page.ndim == 3 else page for page in pages])
+    if (stated.get("channels") or stated.get("SizeC", "1")) != "1" and pages[0].ndim == 2 and len(pages) > 3:
+        raise ChronoRegError("It has over three channels, or mixes them with slices. Save one channel for each file.")
+    with suppress(KeyError, ValueError, ZeroDivisionError):
+        if "PhysicalSizeZ" in stated:
+            unit, sizes = stated.get("PhysicalSizeZUnit"), [stated[f"PhysicalSize{axis}"] for axis in "XYZ"]
+        else:
+            unit, sizes = stated["unit"], [*(1 / float(tags[tag]) for tag in _RESOLUTIONS), stated["spacing"]]
+        return Volume(stack, Grid(shape=stack.shape, spacing_mm=np.array(sizes, float) * _MM_PER.get(str(unit), 1e-3)))
+    return stack
 
 
 def _read_array(path: Path) -> NDArray[Any]:

@@ -9,19 +9,27 @@ from corelib.errors import ChronoRegError
 from corelib.io.tables import Row, is_number, parse_column
 from corelib.settings.inputs import DATE_ORDERS
 
-_COMPACT_DATE = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 _DATE = re.compile(r"(\d{1,4})([./ -]) ?(\d\d?)\2 ?(\d{1,4})\.?(?:[ T,]+(\d.*))?")
 _MONTH = re.compile(r"(\d{4})[/-](\d\d?)|(\d\d?)[/-](\d{4})")
+# Each of these could also be a number, so the whole column must be like it.
+_NUMBERS_AS_DATES = {
+    re.compile(r"((?:19|20)\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"): r"\1-\2-\3",
+    re.compile(r"([0-3]?\d)([0-3]\d)((?:19|20)\d\d)"): r"\1.\2.\3",
+    re.compile(r"(0?[1-9]|1[0-2])\.((?:19|20)\d\d)"): r"\2-\1-1",
+}
 _MONTH_NAME = re.compile(r"(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.IGNORECASE)
 _DURATION = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d))?")
-_LABEL = re.compile(r"(\D*?)((?:(?<!\w)-)?\d+(?:[.,]\d+)?)(\D*)")
+_LABEL = re.compile(r"(\D*?)((?:(?<!\w)-)?(?:\d+(?:[.,]\d+)?|(?<!\w)[.,]\d+))(\D*)")
 
 
 def parse_times(rows: Sequence[Row], column: int, date_order: str | None) -> tuple[list[float], bool]:
     """The times, and whether they are dates. Dates are in days, and times such as 26:30 in hours."""
-    cells = [Row(row.line, [row.cell(column)]) for row in rows]
     texts = [row.cell(column) for row in rows]
-    if all(map(_COMPACT_DATE.fullmatch, texts)) or 2 * sum(map(_looks_like_date, texts)) > len(texts):
+    for pattern, spelling in _NUMBERS_AS_DATES.items():
+        if all(map(pattern.fullmatch, texts)):
+            texts = [pattern.sub(spelling, text) for text in texts]
+    cells = [Row(row.line, [text]) for row, text in zip(rows, texts, strict=True)]
+    if 2 * sum(map(_looks_like_date, texts)) > len(texts):
         return [(date - datetime(1970, 1, 1)) / timedelta(days=1) for date in _dates(cells, date_order)], True
     if len(spans := [span for span in map(_DURATION.fullmatch, texts) if span]) == len(texts):
         return [sum(int(part or 0) / 60**place for place, part in enumerate(span.groups())) for span in spans], False
@@ -35,8 +43,10 @@ def _looks_like_date(text: str) -> bool:
 def _unlabelled(rows: Sequence[Row]) -> list[Row]:
     """The same words must stand round each number: 2 weeks come after 10 days."""
     numbers, words = [], {}
+    # In D-7 beside D0, the hyphen is a minus. Where every row has it, it only joins.
+    signed = not all(re.search(r"[^\W\d]-\d", row.cell(0)) for row in rows)
     for row in rows:
-        if not (match := _LABEL.fullmatch(row.cell(0))):
+        if not (match := _LABEL.fullmatch(row.cell(0).replace("-", " -" if signed else "-"))):
             raise ChronoRegError(f"Line {row.line} needs a number or a date as its time, at {row.cell(0)!r}.")
         numbers.append(Row(row.line, [match[2]]))
         words[re.sub(r"[\W_]", "", match[1] + match[3]).casefold().removesuffix("s")] = row
@@ -49,7 +59,9 @@ def _unlabelled(rows: Sequence[Row]) -> list[Row]:
 def _dates(rows: Sequence[Row], date_order: str | None) -> list[datetime]:
     """One order of day, month and year must fit the whole column."""
     readings = {
-        order: [_date(row.cell(0), order) for row in rows] for order in DATE_ORDERS if date_order in (None, order)
+        order: [_date(row.cell(0), order, date_order == "ymd") for row in rows]
+        for order in DATE_ORDERS
+        if date_order in (None, order)
     }
     whole = [[*filter(None, dates)] for dates in readings.values() if all(dates)]
     if not whole:
@@ -80,7 +92,7 @@ def _refuse_half_converted(rows: Sequence[Row], dates: Sequence[datetime]) -> No
         )
 
 
-def _date(text: str, order: str) -> datetime | None:
+def _date(text: str, order: str, year_first: bool) -> datetime | None:
     """dateutil alone would swap day and month row by row, wherever the first reading fails."""
     from dateutil import parser
 
@@ -91,9 +103,10 @@ def _date(text: str, order: str) -> datetime | None:
         with suppress(ValueError, OverflowError):
             day = datetime(parser.parserinfo().convertyear(int(parts["y"])), int(parts["m"]), int(parts["d"]))
             return _in_utc(parser.parse(match[5], default=day)) if match[5] else day
-    elif _COMPACT_DATE.fullmatch(text) or _looks_like_date(text):
+    elif _looks_like_date(text):
         with suppress(ValueError, OverflowError):
-            first, second = (parser.parse(text, default=datetime(year, 1, 1)) for year in (2000, 2004))
+            spelling = parser.parserinfo(yearfirst=year_first)
+            first, second = (parser.parse(text, spelling, default=datetime(year, 1, 1)) for year in (2000, 2004))
             return _in_utc(first) if first == second else None
     return None
 

@@ -37,7 +37,13 @@ def read_visits(path: AnyPath, **columns: Any) -> list[CohortRow]:
         image_of, folder = _image_names(header, named), source.absolute().parent
         rows = _complete(rows, found, named, image_of, folder)
         subjects = [row.cell(found["subject"]) for row in rows]
-        times = _times(rows, subjects, found["time"], named.date_order) if "time" in found else {}
+        try:
+            times = _times(rows, subjects, found["time"], named.date_order) if "time" in found else {}
+        except ChronoRegError as error:
+            if named.time_column or not named.target:
+                raise
+            _log.warning("The times are not used. %s", error)
+            times = {}
         targets, measures = (_numbers(rows, found[role]) if role in found else {} for role in ("target", "measure"))
 
     def image(row: Row) -> Image:

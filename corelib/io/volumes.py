@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath, reading, writing
@@ -24,8 +25,8 @@ def read_volume(path: AnyPath, *, series: str | None = None, raw_grid: Grid | No
     return read_volume_and_uids(path, series, raw_grid)[0]
 
 
-def read_volume_and_uids(path: AnyPath, series: str | None, raw_grid: Grid | None) -> tuple[Volume, dict[str, str]]:
-    uids: dict[str, str] = {}
+def read_volume_and_uids(path: AnyPath, series: str | None, raw_grid: Grid | None) -> tuple[Volume, dict[str, Any]]:
+    uids: dict[str, Any] = {}
     with reading(path) as source:
         name = source.name.lower() if source.is_file() else ""
         is_pair = name.endswith((".hdr", ".img")) and source.with_suffix(".hdr").exists()

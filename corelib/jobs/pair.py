@@ -9,9 +9,13 @@ from corelib.files import naming
 from corelib.geometry import Grid, Volume
 from corelib.geometry.grid import grid_record
 from corelib.geometry.preparing import intensity_window, mask_on
+from corelib.geometry.structures import Structure
 from corelib.io import read_landmarks, read_volume
+from corelib.io.structures import read_structures
 from corelib.io.volumes import read_volume_and_uids
 from corelib.quality.landmark_error import LandmarkPairs, pair_landmarks
+from corelib.quality.structures import paired
+from corelib.registration.assurance import StructurePairs
 from corelib.settings.inputs import ImageFiles, PairInputs
 
 
@@ -31,11 +35,15 @@ class LoadedPair:
     moving: LoadedImage
     landmarks: LandmarkPairs | None
     landmark_coordinates: str | None
+    structures: StructurePairs = ()
 
 
 def input_paths(inputs: PairInputs) -> list[Path]:
     return [
-        path for files in (inputs.fixed, inputs.moving) for path in (files.image, files.mask, files.landmarks) if path
+        path
+        for files in (inputs.fixed, inputs.moving)
+        for path in (files.image, files.mask, files.landmarks, files.structures)
+        if path
     ]
 
 
@@ -44,8 +52,9 @@ def load_pair(inputs: PairInputs) -> LoadedPair:
     if inputs.raw_size and inputs.raw_spacing_mm:
         raw_grid = Grid(shape=inputs.raw_size[::-1], spacing_mm=inputs.raw_spacing_mm)
     fixed, moving = (_load_image(inputs.fixed, "fixed", raw_grid), _load_image(inputs.moving, "moving", raw_grid))
+    structures = paired(_structures(inputs.fixed, fixed, "fixed"), _structures(inputs.moving, moving, "moving"))
     if not (inputs.fixed.landmarks and inputs.moving.landmarks):
-        return LoadedPair(fixed, moving, None, inputs.landmark_coordinates)
+        return LoadedPair(fixed, moving, None, inputs.landmark_coordinates, structures)
     fixed_points, moving_points = (
         read_landmarks(path, grid=image.volume.grid, coordinates=inputs.landmark_coordinates)
         for path, image in ((inputs.fixed.landmarks, fixed), (inputs.moving.landmarks, moving))
@@ -54,7 +63,11 @@ def load_pair(inputs: PairInputs) -> LoadedPair:
         landmarks = pair_landmarks(fixed_points, moving_points, fixed.volume.grid, moving.volume.grid)
     except ChronoRegError as error:
         raise ChronoRegError(f"{inputs.fixed.landmarks} and {inputs.moving.landmarks}: {error}") from error
-    return LoadedPair(fixed, moving, landmarks, inputs.landmark_coordinates)
+    return LoadedPair(fixed, moving, landmarks, inputs.landmark_coordinates, structures)
+
+
+def _structures(files: ImageFiles, image: LoadedImage, role: str) -> list[Structure]:
+    return read_structures(files.structures, image.record, f"the {role} image").structures if files.structures else []
 
 
 def _load_image(files: ImageFiles, role: str, raw_grid: Grid | None) -> LoadedImage:
@@ -68,6 +81,7 @@ def _load_image(files: ImageFiles, role: str, raw_grid: Grid | None) -> LoadedIm
         with naming(files.mask, "read"):
             mask = Volume(mask_on(volume.grid, stored, role).reshape(volume.grid.shape) > 0, volume.grid)
     paths = {
-        name: getattr(files, name) and str(getattr(files, name).absolute()) for name in ("image", "mask", "landmarks")
+        name: getattr(files, name) and str(getattr(files, name).absolute())
+        for name in ("image", "mask", "landmarks", "structures")
     }
     return LoadedImage(volume, mask, stored, {**paths, "grid": grid_record(volume.grid), **uids})

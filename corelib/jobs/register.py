@@ -1,23 +1,21 @@
 """Register two files and write the result folder."""
 
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from corelib.jobs.pair import input_paths, load_pair
-from corelib.jobs.registration_files import asked_for, described, write_registration
-from corelib.jobs.result_folder import check_result_folder, filling, write_summaries
+from corelib.jobs.registration_files import Register, write_assessed
+from corelib.jobs.result_folder import check_result_folder, filling
 from corelib.jobs.warning_log import collecting_warnings
 from corelib.kernels import select_kernels
 from corelib.progress import Progress, portion, silent
-from corelib.registration import Registration, register_with
-from corelib.registration.assessing import assess
+from corelib.registration import register_with
 from corelib.registration.learned import register_with_model
-from corelib.reports.registration import registration_report
 from corelib.settings.inputs import PairInputs
 from corelib.settings.networks import ModelUse
+from corelib.settings.quality import QualitySettings
 from corelib.settings.registration import RegistrationSettings
 
 
@@ -26,6 +24,7 @@ def register_files(
     settings: RegistrationSettings,
     out: Path,
     *,
+    quality: QualitySettings = QualitySettings(),
     model: Path | None = None,
     refine: bool = False,
     overwrite: bool = False,
@@ -38,26 +37,15 @@ def register_files(
     with collecting_warnings() as warnings:
         progress(0, "Reading")
         pair = load_pair(inputs)
-        fixed, moving = pair.fixed.volume, pair.moving.volume
-        result = register(fixed, moving, pair.fixed.mask, pair.moving.mask, portion(progress, 0.1, 0.7))
-        progress(0.7, "Assessing")
-        assessment = assess(result.field, fixed, moving, pair.fixed.mask, pair.landmarks, one_patient=not model)
-        asked = asked_for("register", pair, settings)
-        if model:
-            asked["settings"] |= {"preset": None, "model": str(model.absolute()), "refine": refine}
-        record = described(asked, result, moving, assessment) | {"warnings": warnings}
-
-    with filling(out, "register") as draft:
-        progress(0.8, "Writing the images")
-        write_registration(draft, result, moving, assessment, {})
-        progress(0.9, "Writing the report")
-        report = registration_report(record, result.field, fixed, moving, assessment)
-        write_summaries(draft, record, report, time.perf_counter() - began)
-        progress(1, "Finished")
-    return record
+        fixed, moving = pair.fixed, pair.moving
+        result = register(fixed.volume, moving.volume, fixed.mask, moving.mask, portion(progress, 0.1, 0.45))
+        asked = vars(settings) | ({"preset": None, "model": str(model.absolute()), "refine": refine} if model else {})
+        with filling(out, "register") as draft:
+            share = portion(progress, 0.45, 1)
+            return write_assessed(draft, "register", pair, asked, result, quality, register, warnings, began, share)
 
 
-def _ready_to_register(settings: RegistrationSettings, model: Path | None, refine: bool) -> Callable[..., Registration]:
+def _ready_to_register(settings: RegistrationSettings, model: Path | None, refine: bool) -> Register:
     """A missing GPU or model fails here, before the images are read."""
     if model:
         from corelib.curriculum import load

@@ -1,11 +1,12 @@
 """What every registration stores, tuned or not."""
 
 import logging
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from corelib.geometry import Volume
+from corelib.geometry import DisplacementField, Volume
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.volume import lowest_value
 from corelib.io import write_field, write_volume
@@ -14,20 +15,74 @@ from corelib.io.params import write_params
 from corelib.io.tables import write_table
 from corelib.jobs.outputs import ERRORS_FILE, JACOBIAN_FILE, PARAMS_FILE, WARPED_FILE
 from corelib.jobs.pair import LoadedPair
+from corelib.jobs.result_folder import write_summaries
+from corelib.progress import Progress, portion
 from corelib.registration import Registration
-from corelib.registration.assessing import Assessment
+from corelib.registration.assessing import Assessment, assess
+from corelib.registration.assurance import Evidence, assured
 from corelib.registration.learned import NETWORK_METHOD
-from corelib.settings.registration import RegistrationSettings
+from corelib.reports.registration import registration_report
+from corelib.settings.quality import QualitySettings
+
+IMPORTED_METHOD = "imported"
+Register = Callable[[Volume, Volume, Volume | None, Volume | None, Progress], Registration]
 
 _log = logging.getLogger(__name__)
 
 
-def asked_for(task: str, pair: LoadedPair, settings: RegistrationSettings) -> dict[str, Any]:
+def write_assessed(
+    folder: Path,
+    task: str,
+    pair: LoadedPair,
+    settings: Mapping[str, Any],
+    result: Registration,
+    quality: QualitySettings,
+    register: Register | None,
+    warnings: list[str],
+    began: float,
+    progress: Progress,
+) -> dict[str, Any]:
+    """Assess a field, write its folder, and return the content of result.json. `register` is what found the field."""
+    fixed, moving = pair.fixed, pair.moving
+    progress(0, "Assessing")
+    one_patient = result.params["method"] != NETWORK_METHOD
+    assessment = assess(result.field, fixed.volume, moving.volume, fixed.mask, pair.landmarks, one_patient=one_patient)
+    reverse = register and reversing(
+        register, fixed.volume, moving.volume, fixed.mask, moving.mask, portion(progress, 0.1, 0.5)
+    )
+    evidence = Evidence(pair.structures, reverse, assessment.measures.get("tre_mm", {}).get("mean"))
+    assessment = assured(assessment, result.field, moving.volume.grid, evidence, quality)
+    asked = asked_for(task, pair, {**settings, **vars(quality)})
+    record = described(asked, result, moving.volume, assessment) | {"warnings": warnings}
+    progress(0.5, "Writing the images")
+    write_registration(folder, result, moving.volume, assessment, {})
+    progress(0.7, "Writing the report")
+    report = registration_report(record, result.field, fixed.volume, moving.volume, assessment)
+    write_summaries(folder, record, report, time.perf_counter() - began)
+    progress(1, "Finished")
+    return record
+
+
+def reversing(
+    register: Register,
+    fixed: Volume,
+    moving: Volume,
+    fixed_mask: Volume | None,
+    moving_mask: Volume | None,
+    progress: Progress,
+) -> Callable[[], DisplacementField]:
+    def shown(fraction: float, _: str) -> None:
+        progress(fraction, "Registering the other way")
+
+    return lambda: register(moving, fixed, moving_mask, fixed_mask, shown).field
+
+
+def asked_for(task: str, pair: LoadedPair, settings: Mapping[str, Any]) -> dict[str, Any]:
     """The start of result.json."""
     return {
         "task": task,
         "inputs": {"fixed": pair.fixed.record, "moving": pair.moving.record},
-        "settings": {**vars(settings), "landmark_coordinates": pair.landmark_coordinates},
+        "settings": {**settings, "landmark_coordinates": pair.landmark_coordinates},
     }
 
 
@@ -54,7 +109,7 @@ def write_registration(
     write_field(result.field, folder / FIELD_FILE)
     write_volume(result.field.warp(moving, outside=lowest_value(moving)), folder / WARPED_FILE)
     write_volume(assessment.jacobian, folder / JACOBIAN_FILE)
-    if result.params["method"] != NETWORK_METHOD:
+    if result.params["method"] not in (NETWORK_METHOD, IMPORTED_METHOD):
         write_params(result.params, folder / PARAMS_FILE)
     if errors := assessment.errors:
         columns = {

@@ -11,6 +11,8 @@ from corelib.errors import ChronoRegError
 from corelib.settings.comparison import ComparisonTraining, ComparisonUse
 from corelib.settings.inputs import CohortColumns, CohortInputs, ImageFiles, PairInputs, VisitColumns
 from corelib.settings.networks import NetworkTraining
+from corelib.settings.quality import QualitySettings
+from corelib.settings.radiotherapy import PhaseSettings
 from corelib.settings.registration import RegistrationSettings
 from corelib.settings.space import Choice, Range
 from corelib.settings.tuning import TuningSettings
@@ -19,7 +21,17 @@ EVENTS_FILE = "events.jsonl"
 CANCEL_FILE = "cancel"
 _REQUEST_FILE = "request.json"
 _INPUTS = (CohortColumns, CohortInputs, ImageFiles, PairInputs, VisitColumns)
-_SETTINGS = (Choice, ComparisonTraining, ComparisonUse, NetworkTraining, Range, RegistrationSettings, TuningSettings)
+_SETTINGS = (
+    Choice,
+    PhaseSettings,
+    QualitySettings,
+    ComparisonTraining,
+    ComparisonUse,
+    NetworkTraining,
+    Range,
+    RegistrationSettings,
+    TuningSettings,
+)
 _TYPES = {kind.__name__: kind for kind in (*_INPUTS, *_SETTINGS)}
 
 

@@ -1,7 +1,7 @@
 """A folder that is finished only once its result.json is there."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from corelib.errors import ChronoRegError
 from corelib.files import checked_path, naming, require_writable, staging
 from corelib.io.fields import is_our_field
-from corelib.jobs.outputs import OUTPUTS
+from corelib.jobs.outputs import outputs_of
 from corelib.records import (
     CHECKPOINT_FILE,
     MODEL_FILE,
@@ -21,42 +21,46 @@ from corelib.records import (
 )
 
 
-def check_result_folder(folder: Path, task: str, inputs: Iterable[Path], *, overwrite: bool) -> None:
+def check_result_folder(
+    folder: Path, task: str, inputs: Iterable[Path], *, overwrite: bool, folders: Sequence[str] = ()
+) -> None:
     """Refuse, before any work, a folder that cannot be written or where writing would lose something."""
+    outputs = outputs_of(task, folders)
     with naming(checked_path(folder), "written"):
         if folder.exists() and not folder.is_dir():
             raise ChronoRegError("It is a file. Give a folder for the result.")
         if any((folder / name).exists() for name in (MODEL_FILE, CHECKPOINT_FILE)):
             raise ChronoRegError("It holds a model. Choose another folder for the result.")
-        present = _present(folder, OUTPUTS[task])
+        present = _present(folder, outputs)
         if any(name.endswith(RESULT_FILE) for name in present) and not overwrite:
             raise ChronoRegError("It already holds a finished result. Choose another folder, or pass --overwrite.")
         # An interrupted run leaves its field first; without that, these files are somebody else's.
-        if present and not overwrite and not (present[0] == OUTPUTS[task][0] and is_our_field(folder / present[0])):
+        if present and not overwrite and not (present[0] == outputs[0] and is_our_field(folder / present[0])):
             raise ChronoRegError(
                 f"The result would replace its {present[0]}. Choose another folder, or pass --overwrite."
             )
-        targets = {(folder / name).resolve() for name in _present(folder, (*OUTPUTS[task], *_earlier_outputs(folder)))}
+        targets = {(folder / name).resolve() for name in _present(folder, (*outputs, *_earlier_outputs(folder)))}
         for source in inputs:
             if source.resolve() in targets:
                 raise ChronoRegError(f"The result would replace its own input, {source.name}. Choose another folder.")
-        for name in OUTPUTS[task]:
+        for name in outputs:
             if (folder / name).parent.is_file():
                 raise ChronoRegError(f"Its file {Path(name).parent} is in the result's way. Choose another folder.")
         require_writable(folder)
 
 
 @contextmanager
-def filling(folder: Path, task: str) -> Iterator[Path]:
+def filling(folder: Path, task: str, folders: Sequence[str] = ()) -> Iterator[Path]:
     """A place to write a whole result. An earlier one stays as it is until the new one is complete."""
+    outputs = outputs_of(task, folders)
     with naming(folder, "written"), staging(folder) as draft:
         yield draft
-        for name in reversed(_present(folder, (*OUTPUTS[task], *_earlier_outputs(folder)))):
+        for name in reversed(_present(folder, (*outputs, *_earlier_outputs(folder)))):
             (folder / name).unlink(missing_ok=True)
             if (parent := (folder / name).parent) != folder:
                 with suppress(OSError):
                     parent.rmdir()
-        for name in _present(draft, OUTPUTS[task]):
+        for name in _present(draft, outputs):
             (folder / name).parent.mkdir(exist_ok=True)
             (draft / name).replace(folder / name)
 
@@ -80,6 +84,8 @@ def _present(folder: Path, names: Iterable[str]) -> list[str]:
 def _earlier_outputs(folder: Path) -> tuple[str, ...]:
     """What another task left must not pass for a part of the new result."""
     try:
-        return OUTPUTS.get(str(read_record(folder / RESULT_FILE, RESULT_FORMAT_VERSION).get("task")), ())
+        record = read_record(folder / RESULT_FILE, RESULT_FORMAT_VERSION)
     except ChronoRegError:
         return ()
+    names = [str(phase["name"]) for phase in record["phases"]] if record.get("task") == "phases" else []
+    return outputs_of(str(record.get("task")), [name for name in names if re.fullmatch(r"\d[\w.]*", name)])

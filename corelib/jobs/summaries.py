@@ -8,8 +8,9 @@ Record = Mapping[str, Any]
 
 def summary_lines(record: Record) -> Iterator[str]:
     """`record` is the content of result.json."""
-    if record["task"] == "register":
-        yield f"Registered in {record['seconds']['register']:.2f} s on {record['device']}; start: {record['init']}."
+    if record["task"] in ("register", "import"):
+        if record["task"] == "register":
+            yield f"Registered in {record['seconds']['register']:.2f} s on {record['device']}; start: {record['init']}."
         if error := record.get("tre_mm"):
             yield (
                 f"Landmark error: {error['mean']:.2f} mm mean, {error['max']:.2f} mm largest, "
@@ -19,6 +20,13 @@ def summary_lines(record: Record) -> Iterator[str]:
         yield from _training_lines(record)
     elif record["task"] == "train-comparison":
         yield from _comparison_training_lines(record)
+    elif record["task"] == "phases":
+        yield from _phases_lines(record)
+    elif record["task"] == "accumulate":
+        yield f"Added up {len(record['doses'])} doses on phase {record['reference']}; the largest is {record['max_dose']:.4g}."
+        yield from (f"{own['name']}: D95 {own['d95']:.4g}, mean {own['mean']:.4g}." for own in record["structures"])
+    elif record["task"] == "batch":
+        yield from _batch_lines(record["pairs"])
     elif record["task"] == "compare":
         for image, score in zip(record["inputs"]["images"], record["scores"], strict=True):
             yield f"{image['name']}: {score:+.4g}"
@@ -28,6 +36,50 @@ def summary_lines(record: Record) -> Iterator[str]:
             yield from (f"{lung.title()} lung: {line}" if lung else line for line in _tuning_lines(tuning))
     if "jacobian" in record:
         yield f"Folded voxels: {record['jacobian']['folded_voxels']:,}."
+    if "quality" in record:
+        own = headline(record)
+        yield (
+            f"Quality checks: {own['passed_checks']} passed, {own['unmeasured_checks']} not measured; "
+            f"failed: {own['failed_checks'] or 'none'}."
+        )
+
+
+def headline(record: Record) -> dict[str, Any]:
+    """A registration's row in a table of many."""
+    checks = record["quality"]["checks"]
+    statuses = [check["status"] for check in checks.values()]
+    return {
+        "match_before": record["match"]["after_init"],
+        "match": record["match"]["after"],
+        "landmarks_before_mm": checks["landmarks_mm"]["before"],
+        "dice_before": checks["dice"]["before"],
+        **{name: check["after"] for name, check in checks.items()},
+        "worst_structure": checks["dice"]["structure"],
+        "passed_checks": statuses.count("passed"),
+        "unmeasured_checks": statuses.count("not measured"),
+        "failed_checks": ", ".join(name for name, check in checks.items() if check["status"] == "failed"),
+    }
+
+
+def _phases_lines(record: Record) -> Iterator[str]:
+    yield f"Phases {', '.join(phase['name'] for phase in record['phases'])}, registered to {record['reference']}."
+    if record["exhale"]:
+        litres = {phase["name"]: phase["lung_litres"] for phase in record["phases"]}
+        yield (
+            "; ".join(
+                f"{end.title()}: phase {record[end]}, {litres[record[end]]:.2f} litres" for end in ("exhale", "inhale")
+            )
+            + "."
+        )
+    for own in record["structures"]:
+        yield f"{own['name']} moves by {own['amplitude_mm']:.1f} mm; its envelope is {own['envelope_ml']:.1f} ml."
+
+
+def _batch_lines(pairs: list[Record]) -> Iterator[str]:
+    finished = [pair for pair in pairs if not pair["error"]]
+    doubtful = sum(bool(pair["failed_checks"]) for pair in finished)
+    yield f"{len(finished)} of {len(pairs)} pairs are finished, of which {doubtful} failed a quality check."
+    yield from (f"Line {pair['line']} ({pair['name']}) failed: {pair['error']}" for pair in pairs if pair["error"])
 
 
 def _training_lines(record: Record) -> Iterator[str]:

@@ -3,25 +3,32 @@
 import logging
 import time
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from corelib.files import naming
+from corelib.geometry import Volume
 from corelib.io import write_volume
 from corelib.io.fields import LUNGS_TASK
 from corelib.jobs.outputs import LUNG_FILE
-from corelib.jobs.pair import input_paths, load_pair
-from corelib.jobs.registration_files import asked_for, described
+from corelib.jobs.pair import LoadedPair, input_paths, load_pair
+from corelib.jobs.registration_files import asked_for, described, reversing
 from corelib.jobs.result_folder import check_result_folder, filling, write_summaries
 from corelib.jobs.tuning_files import tuning_summary, write_tuning
 from corelib.jobs.warning_log import collecting_warnings
 from corelib.kernels import select_kernels
 from corelib.progress import Progress, portion, silent
+from corelib.registration import Tuning, register_with
 from corelib.registration.assessing import assess
+from corelib.registration.assurance import Evidence, assured
+from corelib.registration.tuning.case import Case
 from corelib.registration.tuning.searching import tune_case
 from corelib.registration.tuning.tuning import Task
 from corelib.reports.tuning import lungs_report
 from corelib.settings.inputs import PairInputs
+from corelib.settings.quality import QualitySettings
 from corelib.settings.registration import RegistrationSettings
 from corelib.settings.tuning import TuningSettings
 
@@ -34,6 +41,7 @@ def tune_files(
     tuning: TuningSettings,
     out: Path,
     *,
+    quality: QualitySettings = QualitySettings(),
     lungs: Sequence[str | None] = (None,),
     overwrite: bool = False,
     progress: Progress = silent,
@@ -56,8 +64,7 @@ def tune_files(
         task = Task(settings, tuning, fixed.volume, moving.volume, fixed.stored_mask, moving.mask, pair.landmarks)
         checkpoints = [task.checkpoint(*own, overwrite=overwrite) for own in zip(paths, lungs, strict=True)]
         cases = task.cases(lungs, portion(progress, 0.01, 0.03))
-    asked = asked_for("tune", pair, settings)
-    asked["settings"] |= {**vars(tuning), "vary": space}
+    asked = asked_for("tune", pair, {**vars(settings), **vars(tuning), **vars(quality), "vary": space})
 
     finished, share = [], 0.92 / len(lungs)
     for number, (lung, case, checkpoint) in enumerate(zip(lungs, cases, checkpoints, strict=True)):
@@ -68,6 +75,8 @@ def tune_files(
             result, untuned = tune_case(case, settings.flow, tuning, checkpoint, searching)
             mask = case.region if lung else fixed.mask
             assessment = assess(result.field, case.fixed, case.moving, mask, case.landmarks)
+            evidence = _evidence(pair, case, result, settings, mask, portion(searching, 1, 1))
+            assessment = assured(assessment, result.field, case.moving.grid, evidence, quality)
             record = described(asked, result, case.moving, assessment)
         record |= {"lung": lung, "tuning": tuning_summary(result), "warnings": common + own}
         if case.landmarks:
@@ -89,6 +98,24 @@ def tune_files(
         with naming(path, "written"):
             path.unlink(missing_ok=True)
     return record
+
+
+def _evidence(
+    pair: LoadedPair,
+    case: Case,
+    result: Tuning,
+    settings: RegistrationSettings,
+    mask: Volume | None,
+    progress: Progress,
+) -> Evidence:
+    """Landmarks that were tuned on count only where they were held out. One lung's field says nothing of structures."""
+    register = partial(register_with, replace(settings, params=result.params))
+    errors = result.error and (result.error.held_out_mm if result.objective == "landmarks" else result.error.field_mm)
+    return Evidence(
+        pair.structures if case.fixed.grid == pair.fixed.volume.grid else (),
+        reversing(register, case.fixed, case.moving, mask, pair.moving.mask, progress),
+        None if errors is None else float(errors.mean()),
+    )
 
 
 def _overview(asked: dict[str, Any], records: list[dict[str, Any]], common: list[str]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from corelib.settings.packages import REQUIREMENTS, install_command
 _TASKS = {
     "register": "corelib.jobs.register:register_files",
     "tune": "corelib.jobs.tune:tune_files",
+    "phases": "corelib.jobs.phases:register_phases",
     "train-registration": "corelib.jobs.train_registration:train_files",
     "train-comparison": "corelib.jobs.train_comparison:train_comparison_files",
     "compare": "corelib.jobs.compare:compare_files",

@@ -23,8 +23,6 @@ from corelib.settings.comparison import ComparisonUse
 from corelib.training.devices import needing_memory, select_device
 
 _UNUSUAL_LENGTH_RATIO = 1.5
-_UNLIKE_COVERAGE = 1.1
-_UNLIKE_SPACING = 1.5
 _UNLIKE_CONTENT = 0.5
 _BYTES_PER_PIXEL = 1500
 
@@ -161,11 +159,5 @@ def _concerns(frame: Frame, images: Sequence[Viewed], motions: Sequence[maps.Mot
             continue
         if motion.correlation < _UNLIKE_CONTENT:
             yield f"{name} looks unlike the first image, even when aligned. Check that both show the same subject."
-        if _ratio(frame.lengths(picture), frame.lengths(first.picture)) > _UNLIKE_COVERAGE:
-            yield f"{name} covers more or less than the first image. What only one of them shows may pass for change."
-        if _ratio(frame.steps(picture).clip(1), frame.steps(first.picture).clip(1)) > _UNLIKE_SPACING:
-            yield f"{name} and the first image differ much in resolution. The blur may pass for change."
-
-
-def _ratio(first: np.ndarray, second: np.ndarray) -> float:
-    return float(np.maximum(first / second, second / first).max())
+        if unlike := frame.differences(picture, first.picture):
+            yield f"{name} differs from the first image in {' and '.join(unlike)}, which may pass for change."

@@ -24,6 +24,7 @@ _MULTIPLE = 4
 _LEAST_SIDE = 8
 # A few large images must not shrink all the others.
 _MOST_ABOVE_MEDIAN = 1.5
+_UNLIKE = {"coverage": 1.1, "resolution": 1.5}
 _BRIGHTEST = 4.0
 _LIMITS = (-2.0, 6.0)
 
@@ -71,6 +72,14 @@ class Frame:
 
     def share_seen(self, picture: Picture) -> float:
         return float(np.minimum(self.shape / self.lengths(picture), 1).prod())
+
+    def differences(self, first: Picture, second: Picture) -> list[str]:
+        """Between two images of a subject, which a network could take for change."""
+        ratios = {
+            "coverage": self.lengths(first) / self.lengths(second),
+            "resolution": self.steps(first).clip(1) / self.steps(second).clip(1),
+        }
+        return [name for name, ratio in ratios.items() if np.maximum(ratio, 1 / ratio).max() > _UNLIKE[name]]
 
     def returned(self, values: Floats, picture: Picture) -> Volume:
         """A value for each of the frame's pixels, on the picture's grid. 0 beyond the frame."""
@@ -136,8 +145,8 @@ def _centres(count: int) -> Doubles:
 
 
 def _window(values: NDArray[Any]) -> tuple[float, float]:
-    """Medians, so that a growing bright lesion does not dim the rest."""
-    dark, brightest = np.percentile(values, [2, 99.9]).tolist()
+    """A median, so that a bright lesion does not dim the rest; extremes, so that a dark one always counts."""
+    dark, brightest = np.percentile(values, [0.1, 99.9]).tolist()
     above = values[values > values.mean()]
     span = max(float(np.median(above)) - dark, (brightest - dark) / _BRIGHTEST) if above.size else 0
     return dark, dark + (span if span > 0 else 1.0)

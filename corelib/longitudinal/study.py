@@ -16,7 +16,7 @@ from torch import Tensor
 from corelib.errors import ChronoRegError
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.cohort import CohortRow
-from corelib.geometry.picture import as_picture
+from corelib.geometry.picture import Picture, as_picture
 from corelib.longitudinal.frame import LEAST_SEEN, Frame, frame_for, measured
 from corelib.memory import free_host_bytes, require_memory
 from corelib.progress import Progress, portion
@@ -27,6 +27,7 @@ from corelib.training.team import Team
 
 _HELD_OUT_SHARE = 0.15
 _MOST_LENGTH_RATIO = 4
+_THINNEST = 4
 _MOST_NAMED = 20
 
 _log = logging.getLogger(__name__)
@@ -190,14 +191,28 @@ def _framed(rows: Sequence[CohortRow], frame: Frame, team: Team, progress: Progr
     needed = 8 * len(rows) * frame.channels * math.prod(frame.shape)
     require_memory(needed, free_host_bytes(), "Holding the cohort", remedy="Choose a smaller side.")
 
-    def read(row: CohortRow) -> tuple[np.ndarray, float]:
+    def read(row: CohortRow) -> tuple[np.ndarray, Picture]:
+        """The picture comes back without its voxels."""
         picture = as_picture(row.image)
-        return frame.view(picture), frame.share_seen(picture)
+        return frame.view(picture), replace(picture, channels=np.empty(0))
 
-    views = team.map(read, rows, progress, "Reading the images")
-    if cut := [str(row) for row, (_, seen) in zip(rows, views, strict=True) if seen < LEAST_SEEN]:
+    views, pictures = zip(*team.map(read, rows, progress, "Reading the images"), strict=True)
+    _report_geometry(list(zip(rows, pictures, strict=True)), frame)
+    return torch.from_numpy(np.stack(views))
+
+
+def _report_geometry(images: Sequence[tuple[CohortRow, Picture]], frame: Frame) -> None:
+    if cut := [str(row) for row, picture in images if frame.share_seen(picture) < LEAST_SEEN]:
         _log.warning("These images are much larger than the others, and only their middle is used: %s.", _listed(cut))
-    return torch.from_numpy(np.stack([view for view, _ in views]))
+    if thin := [str(row) for row, picture in images if frame.lengths(picture).min() < _THINNEST]:
+        _log.warning("These images are flat in the network's view. Save them with their voxel size: %s.", _listed(thin))
+    firsts = {row.subject: picture for row, picture in reversed(images)}
+    if unlike := {str(row.subject) for row, picture in images if frame.differences(picture, firsts[row.subject])}:
+        _log.warning(
+            "The visits of these subjects differ in coverage or resolution. If that goes with time, the network may "
+            "learn it in place of the change: %s.",
+            _listed(sorted(unlike)),
+        )
 
 
 def _listed(names: Sequence[str]) -> str:

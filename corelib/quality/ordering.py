@@ -91,7 +91,7 @@ def doubts(evaluation: Mapping[str, Any] | None) -> Iterator[str]:
             f"groups are too few to tell; {FEWEST_FOR_INTERVAL} is the least."
         )
     elif not evaluation["beats_chance"]:
-        yield f"As far as its test can tell, this model does no better than chance. {ordered}. Do not rely on its scores or maps."
+        yield f"As far as its test can tell, this model does no better than chance. {ordered}. Do not rely on it."
     brightness = evaluation["rivals"]["brightness"]
     is_rival = evaluation["beats_chance"] or brightness["advantage"]["value"] <= 0
     if is_rival and not brightness["beaten"]:

@@ -67,7 +67,7 @@ def assess(
         measures["tre_mm"] = errors.summary()
         measures["landmarks"] = {"used": len(pairs.labels), "outside": len(pairs.outside)}
     poor = _POOR_DETAIL if one_patient else _POOR_DETAIL_BETWEEN_PATIENTS
-    return Assessment(jacobian, previews, errors, measures, list(_concerns(measures, fixed.grid, moving.grid, poor)))
+    return Assessment(jacobian, previews, errors, measures, list(_concerns(measures, poor)))
 
 
 def _previews(field: DisplacementField, fixed: Volume, moving: Volume, fixed_mask: Volume | None) -> Previews:
@@ -100,7 +100,7 @@ def _match(previews: Previews) -> dict[str, float]:
     }
 
 
-def _concerns(measures: dict[str, Any], fixed: Grid, moving: Grid, poor_detail: float) -> Iterator[str]:
+def _concerns(measures: dict[str, Any], poor_detail: float) -> Iterator[str]:
     if folded := measures["jacobian"]["folded_voxels"]:
         within = (
             f", {measures['jacobian_in_mask']['folded_voxels']:,} in the mask" if "jacobian_in_mask" in measures else ""
@@ -115,13 +115,7 @@ def _concerns(measures: dict[str, Any], fixed: Grid, moving: Grid, poor_detail: 
     if match["overlap"] < _LITTLE_OVERLAP:
         yield f"Only {match['overlap']:.0%} of the fixed image lies in the moving one. Elsewhere the field is a guess."
     if "tre_mm" in measures:
-        counts, error = measures["landmarks"], measures["tre_mm"]
+        counts = measures["landmarks"]
         if counts["outside"]:
             total = counts["used"] + counts["outside"]
             yield f"{counts['outside']} of {total} landmark pairs lie outside an image, and are left out of the error."
-        voxel_mm = max(grid.spacing_mm[long_axes(grid)].max() for grid in (fixed, moving))
-        if error["mean"] > voxel_mm:
-            yield (
-                f"The mean landmark error, {error['mean']:.2f} mm, is over the largest voxel dimension, "
-                f"{voxel_mm:.2f} mm. Check the overlays, and the landmarks' order and coordinates."
-            )

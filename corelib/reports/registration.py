@@ -80,7 +80,11 @@ def registration_content(
 def image_names(record: Mapping[str, Any]) -> dict[str, str]:
     """DICOM exports name their folders after the patient, so those names are not shown."""
     return {
-        role: "a DICOM series" if "series_uid" in source else Path(source["image"]).name
+        role: f"phase {source['phase']}"
+        if "phase" in source
+        else "a DICOM series"
+        if "series_uid" in source
+        else Path(source["image"]).name
         for role, source in record["inputs"].items()
     }
 

@@ -24,6 +24,7 @@ class ImageFiles:
     series: str | None = None
     mask: Path | None = None
     landmarks: Path | None = None
+    structures: Path | None = None
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 REQUIREMENTS = (
+    "contourpy>=1.0.1",
     "jinja2>=3.1",
     "matplotlib>=3.9",
     "nibabel>=5.3",
@@ -16,6 +17,7 @@ REQUIREMENTS = (
     "scipy>=1.13.1",
     "simpleitk>=2.5.2",
 )
+CLUSTER = "distributed>=2025.4"
 CUPY = {12: "cupy-cuda12x[ctk]>=14", 13: "cupy-cuda13x[ctk]>=14"}
 """By the driver's CUDA version."""
 LEARNING = {"safetensors": "safetensors>=0.4.3", "torch": "torch>=2.5"}

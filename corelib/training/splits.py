@@ -25,10 +25,12 @@ def split_problems(rows: Sequence[CohortRow]) -> Iterator[tuple[int, str]]:
     """Each with the number of its row."""
     of_subject: dict[str, CohortRow] = {}
     of_unit: dict[str, CohortRow] = {}
-    any_given = has_splits(rows)
+    any_given, any_group = has_splits(rows), any(row.group is not None for row in rows)
     for number, row in enumerate(rows):
         if not str(row.subject).strip():
             yield number, "It names no subject."
+        elif any_group and row.group is None:
+            yield number, "It names no group. Fill in every row, without merged cells."
         elif any_given and _given(row) not in SPLITS:
             yield number, f"Its split is {row.split or ''!r}, but must be train, val or test."
         elif (earlier := of_subject.setdefault(row.subject, row)).group != row.group:

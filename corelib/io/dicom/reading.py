@@ -1,5 +1,8 @@
 """One DICOM series as a volume. Its geometry comes from the slices' positions, never from thickness tags."""
 
+import re
+from typing import Any
+
 import numpy as np
 import SimpleITK as sitk
 
@@ -20,9 +23,12 @@ _POSITION_TOLERANCE_MM = 0.02
 _STEP_TOLERANCE = 0.05
 
 
-def read_series(path: AnyPath, series: str | None) -> tuple[Volume, dict[str, str]]:
-    """The volume, and the UIDs of its series and frame of reference."""
-    slices = find_series(checked_path(path), series)
+def read_series(path: AnyPath, series: str | None) -> tuple[Volume, dict[str, Any]]:
+    return read_slices(find_series(checked_path(path), series))
+
+
+def read_slices(slices: list[Slice]) -> tuple[Volume, dict[str, Any]]:
+    """The volume, and the UIDs by which other objects refer to it."""
     _check_alike(slices)
     along_x, along_y = slices[0].numbers("ImageOrientationPatient", 6).reshape(2, 3)
     normal = np.cross(along_x, along_y)
@@ -38,8 +44,22 @@ def read_series(path: AnyPath, series: str | None) -> tuple[Volume, dict[str, st
         except ChronoRegError as error:
             raise ChronoRegError(f"{one.path.name}: {error}") from error
         voxels[index] = sitk.GetArrayViewFromImage(image)[0]
-    uids = {"series_uid": slices[0].text("SeriesInstanceUID"), "frame_uid": slices[0].text("FrameOfReferenceUID")}
-    return adopt_volume(voxels.astype(np.int16) if holds_int16(voxels) else voxels, grid), uids
+    return adopt_volume(voxels.astype(np.int16) if holds_int16(voxels) else voxels, grid), series_uids(slices)
+
+
+def series_uids(slices: list[Slice]) -> dict[str, Any]:
+    keywords = {
+        "series": "SeriesInstance",
+        "frame": "FrameOfReference",
+        "study": "StudyInstance",
+        "sop_class": "SOPClass",
+    }
+    return {
+        **{f"{name}_uid": slices[0].text(f"{keyword}UID") for name, keyword in keywords.items()},
+        "modality": slices[0].text("Modality"),
+        "first_file": str(slices[0].path.absolute()),
+        "instance_uids": [one.text("SOPInstanceUID") for one in slices],
+    }
 
 
 def read_projection(path: AnyPath) -> Image | None:
@@ -52,7 +72,9 @@ def read_projection(path: AnyPath) -> Image | None:
         return None
     with itk_reading():
         pixels = sitk.GetArrayFromImage(sitk.ReadImage(str(checked_path(first.path)), imageIO="GDCMImageIO"))[0]
-    spacing = next((name for name in ("PixelSpacing", "ImagerPixelSpacing") if first.text(name)), None)
+    spacing = next(
+        (name for name in ("PixelSpacing", "ImagerPixelSpacing") if re.search("[1-9]", first.text(name))), None
+    )
     if pixels.ndim == 3 or not spacing:
         return pixels
     return adopt_volume(pixels, Grid(shape=pixels.shape, spacing_mm=first.numbers(spacing, 2)[::-1]))

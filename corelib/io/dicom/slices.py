@@ -17,14 +17,15 @@ from corelib.geometry.arrays import Doubles, finite_array
 
 # Only named tags are read: real files hold private ones that pydicom cannot parse.
 _TAGS = (
-    "BitsAllocated", "Columns", "FrameOfReferenceUID", "ImageOrientationPatient", "ImagePositionPatient", "ImageType",
-    "ImagerPixelSpacing",
-    "Modality", "NumberOfFrames", "PixelData", "PixelSpacing", "Rows", "SamplesPerPixel", "SeriesDescription",
-    "RescaleIntercept", "SeriesInstanceUID", "SeriesNumber", "SOPClassUID",
+    "AcquisitionNumber", "BitsAllocated", "Columns", "FrameOfReferenceUID", "ImageComments", "ImageOrientationPatient",
+    "ImagePositionPatient", "ImagerPixelSpacing", "ImageType", "InstanceNumber", "Modality",
+    "NominalPercentageOfRespiratoryPhase", "NumberOfFrames", "PixelData", "PixelSpacing", "RescaleIntercept", "Rows",
+    "SamplesPerPixel", "SeriesDescription", "SeriesInstanceUID", "SeriesNumber", "SOPClassUID", "SOPInstanceUID",
+    "StudyInstanceUID", "TemporalPositionIdentifier", "TriggerTime",
 )  # fmt: skip
 _SUFFIXES = (".dcm", ".dicom", ".ima")
 _UNDEFINED_LENGTH = 0xFFFFFFFF
-_PARSING_ERRORS = (
+PARSING_ERRORS = (
     BytesLengthException, EOFError, InvalidDicomError, NotImplementedError, OSError, TypeError, ValueError,
     struct.error, zlib.error,
 )  # fmt: skip
@@ -43,7 +44,7 @@ class Slice:
         return finite_array(f"{keyword} of {self.path.name}", np.ravel(self.header.get(keyword)), (count,))
 
     def text(self, keyword: str) -> str:
-        return str(self.header.get(keyword) or "")
+        return "" if (value := self.header.get(keyword)) is None else str(value)
 
 
 def is_dicom(path: Path) -> bool:
@@ -55,11 +56,7 @@ def is_dicom(path: Path) -> bool:
 
 def find_series(path: Path, wanted: str | None) -> list[Slice]:
     """The slices of the only image series at or under `path`, or of the one with this UID or number."""
-    files = [path] if path.is_file() else sorted(file for file in path.rglob("*") if _is_visible_file(file, path))
-    series = defaultdict(list)
-    for file in files:
-        if is_dicom(file) and (found := _read_slice(file)):
-            series[found.text("SeriesInstanceUID")].append(found)
+    series, files = all_series(path)
     if not series:
         raise ChronoRegError("There are no DICOM images here. Give an image file, or the folder of one series.")
     chosen = [slices for uid, slices in series.items() if wanted in (None, uid, slices[0].text("SeriesNumber"))]
@@ -67,18 +64,30 @@ def find_series(path: Path, wanted: str | None) -> list[Slice]:
         problem = f"{len(chosen)} series match {wanted!r}" if wanted else f"The folder holds {len(series)} series"
         raise ChronoRegError(
             f"{problem}. Give the folder of one, or its number or UID with --fixed-series or --moving-series "
-            f"(series in Python):\n{_listing(series)}"
+            f"(series in Python):\n{listing(series)}"
         )
-    slices = [one for one in chosen[0] if "LOCALIZER" not in one.text("ImageType")] or chosen[0]
-    _check_for_stumps(files, slices)
-    return slices
+    check_for_stumps(files, chosen[0])
+    return chosen[0]
+
+
+def all_series(path: Path) -> tuple[dict[str, list[Slice]], list[Path]]:
+    """Each series' slices without its localisers, by its UID; and all the files."""
+    files = [path] if path.is_file() else sorted(file for file in path.rglob("*") if _is_visible_file(file, path))
+    series = defaultdict(list)
+    for file in files:
+        if is_dicom(file) and (found := _read_slice(file)):
+            series[found.text("SeriesInstanceUID")].append(found)
+    return {
+        uid: [one for one in slices if "LOCALIZER" not in one.text("ImageType")] or slices
+        for uid, slices in series.items()
+    }, files
 
 
 def _is_visible_file(file: Path, top: Path) -> bool:
     return file.is_file() and not any(part.startswith(".") for part in file.relative_to(top).parts)
 
 
-def _listing(series: dict[str, list[Slice]]) -> str:
+def listing(series: dict[str, list[Slice]]) -> str:
     return "\n".join(
         f"  number {slices[0].text('SeriesNumber') or '?'}, {slices[0].text('SeriesDescription')!r}, "
         f"{len(slices)} slices, UID {uid}"
@@ -101,7 +110,7 @@ def _read_slice(file: Path) -> Slice | None:
             # Values are parsed on first use, which has to happen inside this guard.
             for keyword in _TAGS:
                 header.get(keyword)
-    except _PARSING_ERRORS as error:
+    except PARSING_ERRORS as error:
         raise _broken(file) from error
     # A slice that is cut short may name any class, since its UID may be cut too; but then it names no series.
     if kind == MediaStorageDirectoryStorage or (
@@ -133,7 +142,7 @@ def _is_blank(file: Path) -> bool:
     return not any(start[:128]) and start[128:] != b"DICM"
 
 
-def _check_for_stumps(files: list[Path], slices: list[Slice]) -> None:
+def check_for_stumps(files: list[Path], slices: list[Slice]) -> None:
     """A slice that is zeroed, or cut in its preamble, no longer looks like DICOM; at an end it would leave no gap."""
     kinds = {(one.path.parent, one.path.suffix if one.path.suffix[1:].isalpha() else "") for one in slices}
     for file in files:

@@ -1,22 +1,21 @@
-"""A volume as a new, anonymous DICOM series."""
+"""A volume as a new DICOM series."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pydicom
 from pydicom import uid
-from pydicom.dataset import FileMetaDataset
-from pydicom.valuerep import format_number_as_ds
 
 from corelib.errors import ChronoRegError
 from corelib.geometry import Volume
 from corelib.geometry.volume import volume_in_3d
+from corelib.io.dicom import objects
 from corelib.io.raw import holds_int16
 
 # Tags that must be present, and may be empty.
 _UNKNOWN = (
-    "AccessionNumber", "AcquisitionNumber", "Laterality", "Manufacturer", "PatientBirthDate", "PatientID",
+    "AccessionNumber", "AcquisitionNumber", "Laterality", "PatientBirthDate", "PatientID",
     "PatientName", "PatientPosition", "PatientSex", "PositionReferenceIndicator", "ReferringPhysicianName",
     "SliceThickness", "StudyDate", "StudyID", "StudyTime",
 )  # fmt: skip
@@ -32,9 +31,10 @@ _MODALITIES: dict[str, dict[str, Any]] = {
 }
 
 
-def write_series(volume: Volume, folder: Path, modality: str) -> None:
+def write_series(volume: Volume, folder: Path, modality: str, identity: Mapping[str, Any] | None = None) -> None:
+    """Without an `identity`, it is anonymous and in a study of its own."""
     if modality not in _MODALITIES:
-        raise ChronoRegError(f"dicom_modality must be 'CT' or 'MR', not {modality!r}.")
+        raise ChronoRegError(f"A DICOM series can be written as 'CT' or 'MR', not as {modality!r}. Use .nrrd or .nii.")
     volume = volume_in_3d(volume)
     grid = volume.grid
     if abs(grid.direction[:, 0] @ grid.direction[:, 1]) > 1e-3:
@@ -48,36 +48,18 @@ def write_series(volume: Volume, folder: Path, modality: str) -> None:
         "SeriesNumber": 1,
         "Rows": grid.shape[1],
         "Columns": grid.shape[2],
-        "PixelSpacing": _decimals(grid.spacing_mm[1::-1]),
-        "ImageOrientationPatient": _decimals(grid.direction[:, :2].T),
-        "SamplesPerPixel": 1,
-        "PhotometricInterpretation": "MONOCHROME2",
-        "BitsAllocated": 16,
-        "BitsStored": 16,
-        "HighBit": 15,
+        "PixelSpacing": objects.decimals(grid.spacing_mm[1::-1]),
+        "ImageOrientationPatient": objects.decimals(grid.direction[:, :2].T),
+        **objects.GREY_16_BITS,
         "PixelRepresentation": 1,
-        "RescaleSlope": _decimals(slope),
-        "RescaleIntercept": _decimals(intercept),
+        "RescaleSlope": objects.decimals(slope),
+        "RescaleIntercept": objects.decimals(intercept),
+        **(identity or {}),
     }
     folder.mkdir()
     for index, pixels in enumerate(stored):
-        meta = FileMetaDataset()
-        meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-        dataset = pydicom.FileDataset("", {}, bytes(128), meta, is_implicit_VR=False)
-        for keyword, value in shared.items():
-            setattr(dataset, keyword, value)
-        dataset.SOPInstanceUID = uid.generate_uid(None)
-        dataset.InstanceNumber = index + 1
-        dataset.ImagePositionPatient = _decimals(grid.to_world([0, 0, index]))
-        dataset.add_new("PixelData", "OW", pixels.tobytes())
-        meta.MediaStorageSOPClassUID, meta.MediaStorageSOPInstanceUID = (dataset.SOPClassUID, dataset.SOPInstanceUID)
-        pydicom.dataset.validate_file_meta(meta)
-        meta.FileMetaInformationGroupLength = 0
-        dataset.save_as(folder / f"{index + 1:04d}.dcm")
-
-
-def _decimals(values: Any) -> list[str]:
-    return [format_number_as_ds(float(value)) for value in np.ravel(values)]
+        own = {"InstanceNumber": index + 1, "ImagePositionPatient": objects.decimals(grid.to_world([0, 0, index]))}
+        objects.save(folder / f"{index + 1:04d}.dcm", {**shared, **own, "PixelData": pixels.tobytes()})
 
 
 def _as_int16(array: np.ndarray) -> tuple[np.ndarray, float, float]:

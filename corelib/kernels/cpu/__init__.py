@@ -57,3 +57,11 @@ class CpuKernels(Kernels):
                 flat.append(argument if isinstance(argument, np.ndarray) else np.float32(argument))
         with _POOL:
             _KERNELS[name](*flat)
+
+
+def run_inverting(*arguments: Any) -> None:
+    """Compiled on first use, because registering does not need it."""
+    from corelib.kernels.cpu.inverting import invert
+
+    with _POOL:
+        invert(*arguments)

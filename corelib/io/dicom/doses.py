@@ -1,0 +1,107 @@
+"""RT dose, through pydicom: SimpleITK ignores its scaling."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pydicom
+from pydicom import Dataset, uid
+from scipy import interpolate
+
+from corelib.errors import ChronoRegError
+from corelib.geometry import Grid, Volume
+from corelib.geometry.arrays import finite_array
+from corelib.io.dicom import objects
+from corelib.io.dicom.objects import References, Series
+from corelib.io.dicom.structure_sets import structure_references
+from corelib.io.integrity import check_size
+
+_MOST_STORED = 65535
+_MOST_NEIGHBOURS = 2000
+
+
+def dose_in(dataset: Dataset) -> Volume:
+    """In its own DoseUnits. Frames that are unevenly spaced are interpolated to the finest step."""
+    with objects.parsing():
+        if int(dataset.get("NumberOfFrames") or 1) < 2 or "PixelData" not in dataset:
+            raise ChronoRegError("It holds no 3D dose grid. Export the dose as one multi-frame file.")
+        check_size((int(dataset.NumberOfFrames), dataset.Rows, dataset.Columns), 8)
+        values = dataset.pixel_array.astype(np.float32) * np.float32(dataset.DoseGridScaling)
+        offsets = finite_array("GridFrameOffsetVector", dataset.GridFrameOffsetVector, (len(values),))
+        # The offsets either start at 0, or are the frames' own z.
+        offsets, axes = offsets - offsets[0], objects.axes_of(dataset)
+        steps = np.diff(offsets) * np.sign(offsets[-1])
+        if steps.min() <= 0:
+            raise ChronoRegError("Its frames are not in order. Export the dose again.")
+        if np.ptp(steps) > 0.01 * steps.mean():
+            even = np.linspace(0, offsets[-1], round(steps.sum() / steps.min()) + 1)
+            check_size((len(even), *values.shape[1:]), 8)
+            values = interpolate.make_interp_spline(abs(offsets), values, k=1)(abs(even)).astype(np.float32)
+        spacing = [*map(float, dataset.PixelSpacing[::-1]), steps.sum() / (len(values) - 1)]
+        direction = axes * (1, 1, np.sign(offsets[-1]))
+        origin = dataset.ImagePositionPatient
+        return Volume(values, Grid(shape=values.shape, spacing_mm=spacing, origin_mm=origin, direction=direction))
+
+
+def frame_of(dataset: Dataset) -> References:
+    return References(objects.uids_in([dataset], "FrameOfReferenceUID"))
+
+
+def dose_references(dataset: Dataset, folder: Path) -> References:
+    """A dose seldom names its images. Its plan names the structure set, which does; they are looked for in `folder`."""
+    with objects.parsing():
+        series, frames = dataset.get("ReferencedSeriesSequence"), frame_of(dataset).frames
+        listed = [image for one in series or () for image in one.get("ReferencedInstanceSequence") or ()]
+        listed = [one for one in listed if "Image Storage" in uid.UID(one.get("ReferencedSOPClassUID") or "").name]
+        if images := objects.image_uids([*listed, *(dataset.get("ReferencedImageSequence") or ())]):
+            return References(frames, images=images)
+        neighbours = _by_uid(folder)
+        for keyword in ("ReferencedRTPlanSequence", "ReferencedStructureSetSequence"):
+            for known in objects.image_uids(dataset.get(keyword)) & neighbours.keys():
+                dataset = pydicom.dcmread(neighbours[known], force=True)
+    found = structure_references(dataset) if dataset.get("Modality") == "RTSTRUCT" else References()
+    return References(frames, found.series, found.images)
+
+
+def _by_uid(folder: Path) -> dict[str, Path]:
+    found = {}
+    for file in sorted(folder.iterdir())[:_MOST_NEIGHBOURS]:
+        with suppress(ChronoRegError, OSError), objects.parsing():
+            if objects.modality_of(file) in ("RTPLAN", "RTSTRUCT"):
+                found[pydicom.dcmread(file, specific_tags=["SOPInstanceUID"], force=True).SOPInstanceUID] = file
+    return found
+
+
+def write_dose(dose: Volume, series: Series, source: Dataset, path: Path, comment: str) -> None:
+    """In 16 bits, on a grid of `series`. Its units and plan are those of `source`."""
+    grid, values = dose.grid, dose.array
+    objects.require_square(grid)
+    signed = bool(values.min() < 0)
+    scaling = float(objects.decimals(float(abs(values).max()) / (_MOST_STORED // (1 + signed) - 1) or 1)[0])
+    with objects.parsing():
+        carried = objects.kept(source, "DoseUnits", "DoseType", "DoseSummationType", "ReferencedRTPlanSequence")
+    # A plan without a UID would make the object invalid, as would a summation type without its plan.
+    for plan in carried.setdefault("ReferencedRTPlanSequence", [objects.item(ReferencedSOPClassUID=uid.RTPlanStorage)]):
+        plan.ReferencedSOPInstanceUID = plan.get("ReferencedSOPInstanceUID") or uid.generate_uid(None)
+    content = {
+        **objects.identity(series, source),
+        **{"DoseUnits": "GY", "DoseType": "PHYSICAL", "DoseSummationType": "PLAN"},
+        **carried,
+        **objects.placement(grid),
+        "SOPClassUID": uid.RTDoseStorage,
+        "Modality": "RTDOSE",
+        "OperatorsName": None,
+        "SeriesDescription": "ChronoReg dose, for research",
+        "DoseComment": comment,
+        "ReferencedSeriesSequence": [objects.series_item(series)],
+        "SliceThickness": None,
+        "PixelSpacing": objects.decimals(grid.spacing_mm[1::-1]),
+        "GridFrameOffsetVector": objects.decimals(grid.spacing_mm[2] * np.arange(grid.shape[0])),
+        "FrameIncrementPointer": pydicom.tag.Tag("GridFrameOffsetVector"),
+        **dict(zip(("NumberOfFrames", "Rows", "Columns"), grid.shape, strict=True)),
+        **objects.GREY_16_BITS,
+        "PixelRepresentation": int(signed),
+        "DoseGridScaling": objects.decimals(scaling),
+        "PixelData": np.round(values / scaling).astype("<i2" if signed else "<u2").tobytes(),
+    }
+    objects.save(path, content)

@@ -1,0 +1,131 @@
+"""Sorting the slices of a 4DCT into phases."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from corelib.errors import ChronoRegError
+from corelib.io.dicom.slices import Slice, all_series, check_for_stumps, listing
+
+Stack = list[Slice]
+Item = TypeVar("Item")
+
+_PERCENT = re.compile(r"(\d+(?:[.,]\d+)?)\s*%\s*(in|ex)?(?![a-z])|(\d+(?:[.,]\d+)?)\s*%", re.IGNORECASE)
+_DERIVED = re.compile(r"(?<![a-z])(t?-?m(in|ax|ean)?-?ip|aip|ave?g?|average|mean|untagged)(?![a-z])", re.IGNORECASE)
+_ORDERING_TAGS = ("TemporalPositionIdentifier", "TriggerTime", "AcquisitionNumber")
+
+_log = logging.getLogger(__name__)
+
+
+def phase_name(number: float) -> str:
+    return f"{number:02.10g}"
+
+
+def sorted_phases(folder: Path) -> dict[str, Stack]:
+    """By name, in the order of the cycle. Empty where there are no DICOM images."""
+    series, files = all_series(folder)
+    scans = [slices for slices in series.values() if len(slices) > 3 and not _DERIVED.search(_description(slices))]
+    if not scans:
+        return {"00": next(iter(series.values()))} if series else {}
+    check_for_stumps(files, [one for slices in scans for one in slices])
+    mixed = [slices for slices in scans if 1.5 * len(_grouped(slices, _position)) < len(slices)]
+    labelled = [slices for slices in scans if _label(slices[0])]
+    if len(mixed) == 1 and len(labelled) <= 1:
+        phases = _parted(mixed[0])
+    elif not mixed:
+        phases = _named(labelled if len(labelled) > 1 else max(_grouped(scans, _geometry), key=len))
+    else:
+        phases = {}
+    if not phases:
+        raise ChronoRegError(f"It seems to hold more than one 4D study. Give the folder of one:\n{listing(series)}")
+    used = {slices[0].text("SeriesInstanceUID") for slices in phases.values()}
+    if others := [slices[0].text("SeriesNumber") or "?" for uid, slices in series.items() if uid not in used]:
+        _log.warning("The series with these numbers are not phases, and are left out: %s.", ", ".join(others))
+    _require_alike(phases)
+    return phases
+
+
+def _description(slices: Stack) -> str:
+    return slices[0].text("SeriesDescription")
+
+
+def _position(one: Slice) -> Hashable:
+    return tuple(one.numbers("ImagePositionPatient", 3).round(1).tolist())
+
+
+def _geometry(slices: Stack) -> Hashable:
+    return *map(slices[0].text, ("Modality", "FrameOfReferenceUID", "Rows", "Columns")), slices[0].text("PixelSpacing")
+
+
+def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups = defaultdict(list)
+    for one in items:
+        groups[key(one)].append(one)
+    return list(groups.values())
+
+
+def _label(one: Slice) -> tuple[float, str] | None:
+    """Its place in the cycle, and its name. Amplitude bins rise while breathing in, and fall while breathing out."""
+    tagged = one.text("NominalPercentageOfRespiratoryPhase")
+    for text in (tagged and f"{tagged}%", one.text("SeriesDescription"), one.text("ImageComments")):
+        if match := _PERCENT.search(text):
+            percent, way = float((match[1] or match[3]).replace(",", ".")), (match[2] or "").lower()
+            return 201 - percent if way == "ex" else percent, phase_name(round(percent, 2)) + way
+    return None
+
+
+def _named(stacks: Sequence[Stack]) -> dict[str, Stack]:
+    """Empty where two have one name."""
+    labels = [label for slices in stacks if (label := _label(slices[0]))]
+    for text_of in (_description, lambda slices: slices[0].path.parent.name):
+        numbers = [int(found[-1]) for slices in stacks if (found := re.findall(r"\d+", text_of(slices)))]
+        if not labels and len(set(numbers)) == len(stacks) and max(numbers) <= 100:
+            labels = [(number, phase_name(number)) for number in numbers]
+    if not labels:
+        return _counted(sorted(stacks, key=lambda slices: slices[0].header.get("SeriesNumber") or 0), "SeriesNumber")
+    phases = {name: slices for (_, name), slices in sorted(zip(labels, stacks, strict=True), key=lambda one: one[0])}
+    return phases if len(phases) == len(stacks) else {}
+
+
+def _counted(stacks: Sequence[Stack], keyword: str) -> dict[str, Stack]:
+    if keyword not in _ORDERING_TAGS[:2] and len(stacks) > 1:
+        _log.warning("No tag names the phases, so they are counted by %s. Check the breathing curve.", keyword)
+    return {phase_name(number): slices for number, slices in enumerate(stacks)}
+
+
+def _parted(slices: Stack) -> dict[str, Stack]:
+    """One series that has each position once in each phase."""
+    places = _grouped(slices, _position)
+    count = max(map(len, places))
+
+    def are_phases(stacks: Sequence[Stack]) -> bool:
+        return len(stacks) == count and all(len(_grouped(stack, _position)) == len(stack) for stack in stacks)
+
+    if all(map(_label, slices)) and are_phases(stacks := _grouped(slices, _label)):
+        return _named(stacks)
+    for keyword in _ORDERING_TAGS:
+        stacks = _grouped(slices, lambda one, keyword=keyword: one.text(keyword))  # type: ignore[misc]
+        if all(stack[0].text(keyword) for stack in stacks) and are_phases(stacks):
+            return _counted(sorted(stacks, key=lambda stack: float(stack[0].text(keyword))), keyword)
+    numbers = {one.text("InstanceNumber") for one in slices} - {""}
+    if len(numbers) < len(slices) or len(slices) != count * len(places):
+        raise ChronoRegError(
+            "Its series repeats positions, but no tag sorts its slices into whole phases. A slice may be missing. "
+            "Export one series for each phase."
+        )
+    by_number = [sorted(place, key=lambda one: int(one.text("InstanceNumber"))) for place in places]
+    return _counted(list(map(list, zip(*by_number, strict=True))), "InstanceNumber")
+
+
+def _require_alike(phases: dict[str, Stack]) -> None:
+    """A phase that lacks an end slice would look whole, and have less lung."""
+    longest = max(phases, key=lambda name: len(phases[name]))
+    for name, slices in phases.items():
+        if len(slices) < len(phases[longest]) or _geometry(slices)[:2] != _geometry(phases[longest])[:2]:
+            raise ChronoRegError(
+                f"Phase {name} has {len(slices)} slices and phase {longest} {len(phases[longest])}, or they differ in "
+                "their frame of reference. Export the whole study again, or remove that phase."
+            )

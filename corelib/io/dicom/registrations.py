@@ -1,0 +1,114 @@
+"""Deformable Spatial Registration objects. Their own frame is the fixed image's, and the source frame the moving's."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydicom import Dataset, uid
+from scipy import ndimage
+
+from corelib.errors import ChronoRegError
+from corelib.geometry import DisplacementField, Grid
+from corelib.geometry.arrays import Doubles, apply_affine, finite_array
+from corelib.geometry.grid import centred_grid, slabs_mm
+from corelib.io.dicom import objects
+from corelib.io.dicom.objects import References, Series, item
+from corelib.io.integrity import check_size, damaged
+
+_DEFORMABLE = "1.2.840.10008.5.1.4.1.1.66.3"
+
+_log = logging.getLogger(__name__)
+
+
+def read_registration(path: Path) -> tuple[DisplacementField, References, References]:
+    """The field, and what it says of its fixed and its moving image."""
+    dataset = objects.read_object(path, "REG")
+    with objects.parsing():
+        entries = dataset.get("DeformableRegistrationSequence") or ()
+        fields = [entry for entry in entries if entry.get("DeformableRegistrationGridSequence")]
+        if len(fields) != 1:
+            raise ChronoRegError(f"It holds {len(fields)} deformation grids. Export one deformable registration.")
+        (entry,), own = fields, fields[0].DeformableRegistrationGridSequence[0]
+        shape, origin, axes = tuple(own.GridDimensions[::-1]), own.ImagePositionPatient, objects.axes_of(own)
+        check_size(shape, 24)
+        grid = Grid(shape=shape, spacing_mm=own.GridResolution, origin_mm=origin, direction=axes)
+        if len(own.VectorGridData) != 12 * np.prod(shape):
+            raise damaged("its vectors do not fill its grid")
+        order = "<" if dataset.file_meta.TransferSyntaxUID.is_little_endian else ">"
+        vectors = _defined(np.frombuffer(own.VectorGridData, f"{order}f4").reshape(*shape, 3).astype(np.float32))
+        before, after = (_matrix(entry.get(f"{when}DeformationMatrixRegistrationSequence")) for when in ("Pre", "Post"))
+        fixed = References(objects.uids_in([dataset], "FrameOfReferenceUID"))
+        images = objects.image_uids(entry.get("ReferencedImageSequence"))
+        moving = References(objects.uids_in([entry], "SourceFrameOfReferenceUID"), images=images)
+    if not (np.array_equal(before, np.eye(4)) and np.array_equal(after, np.eye(4))):
+        for rows, points in slabs_mm(grid):
+            vectors[rows] = apply_affine(after, apply_affine(before, points) + vectors[rows]) - points
+    return DisplacementField(vectors, grid, initial_matrix=after @ before), fixed, moving
+
+
+def _matrix(items: Any) -> Doubles:
+    numbers = items[0].FrameOfReferenceTransformationMatrix if items else np.eye(4).ravel()
+    return finite_array("FrameOfReferenceTransformationMatrix", numbers, (16,)).reshape(4, 4)
+
+
+def _defined(vectors: np.ndarray) -> np.ndarray:
+    """The standard marks an undefined vector with NaN."""
+    undefined = np.isnan(vectors).any(axis=-1)
+    if undefined.all() or not undefined.any():
+        return vectors
+    _log.warning(
+        "%.1f %% of the field's vectors are undefined. They take the nearest one's value.", 100 * undefined.mean()
+    )
+    return vectors[*ndimage.distance_transform_edt(undefined, return_distances=False, return_indices=True)]
+
+
+def write_registration(field: DisplacementField, fixed: Series, moving: Series, path: Path) -> None:
+    """The vectors hold the whole mapping, so there are no matrices."""
+    grid, vectors, (date, time) = field.grid, field.vectors_mm, objects.now()
+    objects.require_square(grid)
+    if np.linalg.det(grid.direction) < 0:
+        grid = centred_grid(grid.centre_mm, grid.extent_mm, grid.spacing_mm, grid.direction * (1, 1, -1))
+        vectors = vectors[::-1]
+    lattice = item(
+        **objects.placement(grid),
+        GridDimensions=list(grid.shape[::-1]),
+        GridResolution=grid.spacing_mm.tolist(),
+        VectorGridData=vectors.astype("<f4").tobytes(),
+    )
+    entry = item(
+        SourceFrameOfReferenceUID=moving["frame_uid"],
+        ReferencedImageSequence=objects.image_items(moving),
+        DeformableRegistrationGridSequence=[lattice],
+        RegistrationTypeCodeSequence=[
+            item(CodeValue="125024", CodingSchemeDesignator="DCM", CodeMeaning="Image Content-based Alignment")
+        ],
+    )
+    values = {
+        **objects.identity(fixed, None),
+        **_referenced(fixed, moving),
+        "SOPClassUID": uid.UID(_DEFORMABLE),
+        "Modality": "REG",
+        "Laterality": None,
+        "SeriesDescription": "ChronoReg registration, for research",
+        "ManufacturerModelName": "ChronoReg",
+        "DeviceSerialNumber": "none",
+        "ContentDate": date,
+        "ContentTime": time,
+        "ContentLabel": "CHRONOREG",
+        "ContentDescription": None,
+        "ContentCreatorName": None,
+        "DeformableRegistrationSequence": [entry],
+    }
+    objects.save(path, values)
+
+
+def _referenced(fixed: Series, moving: Series) -> dict[str, list[Dataset]]:
+    own, other = objects.series_item(fixed), objects.series_item(moving)
+    if fixed["study_uid"] != moving["study_uid"]:
+        study = item(StudyInstanceUID=moving["study_uid"], ReferencedSeriesSequence=[other])
+        return {"ReferencedSeriesSequence": [own], "StudiesContainingOtherReferencedInstancesSequence": [study]}
+    if fixed["series_uid"] != moving["series_uid"]:
+        return {"ReferencedSeriesSequence": [own, other]}
+    both = list(dict.fromkeys([*fixed["instance_uids"], *moving["instance_uids"]]))
+    return {"ReferencedSeriesSequence": [objects.series_item({**fixed, "instance_uids": both})]}

@@ -1,0 +1,133 @@
+"""Structures in whichever format: a label map, a Slicer segmentation or an RT structure set."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset
+
+from corelib.errors import ChronoRegError
+from corelib.files import naming, reading, writing
+from corelib.geometry import Grid, Volume
+from corelib.geometry.grid import grid_in_3d
+from corelib.geometry.structures import Structure, boxed, from_labels, label_layers, usual_colour
+from corelib.io import itk_images
+from corelib.io.dicom import objects, structure_sets
+from corelib.io.dicom.objects import Series
+from corelib.io.volumes import read_volume, write_volume
+
+SEGMENTATION_SUFFIX = ".seg.nrrd"
+ANY_SERIES = "If it holds for that one too, pass --any-series."
+_NOTES = ("ID", "Tags")
+
+
+@dataclass(frozen=True)
+class StoredStructures:
+    """`dataset` is the structure set, if that is what they came from."""
+
+    structures: list[Structure]
+    dataset: Dataset | None = None
+
+
+def is_segmentation(path: Path) -> bool:
+    is_nrrd = path.is_file() and path.suffix.lower() in (".nrrd", ".nhdr")
+    return is_nrrd and "segment0_id" in itk_images.read_header(path)[0]
+
+
+def read_structures(path: Path, image: Series, role: str, *, remedy: str | None = "") -> StoredStructures:
+    """`image` is what they were drawn on, and `role` its name in messages. A `remedy` of None trusts that."""
+    grid, dataset = grid_in_3d(Grid(**image["grid"])), None
+    with reading(path):
+        if objects.modality_of(path):
+            dataset = objects.read_object(path, "RTSTRUCT")
+            if remedy is not None:
+                structure_sets.structure_references(dataset).require_on(image, role, remedy or "Give that one's own.")
+            structures = structure_sets.structures_in(dataset, grid)
+        elif is_segmentation(path):
+            structures = _read_segmentation(path)
+    if dataset is None and not is_segmentation(path):
+        labels = read_volume(path)
+        with naming(path, "read"):
+            structures = list(from_labels(labels))
+    if not any(own.points_mm is not None or own.on(grid).any() for own in structures):
+        raise ChronoRegError(f"{path}: None of its structures lies in {role}. Check that it was drawn on that one.")
+    return StoredStructures(_distinctly_numbered(structures), dataset)
+
+
+def write_structures(stored: StoredStructures, grid: Grid, image: Series, path: Path) -> None:
+    """On `grid`, which is that of `image` or a box in it."""
+    name, structures, whole = path.name.lower(), stored.structures, grid_in_3d(grid)
+    if name.endswith(".dcm"):
+        with writing(path) as target:
+            objects.require_dicom(image, "the image that it is mapped onto")
+            structure_sets.write_structure_set(structures, image, stored.dataset, target)
+        return
+    layers, places = label_layers(structures, whole)
+    if name.endswith(SEGMENTATION_SUFFIX):
+        with writing(path) as target:
+            voxels = layers[0] if len(layers) == 1 else np.stack(layers, axis=-1)
+            itk_images.write_itk(voxels, whole, target, _header(structures, places, whole), compressed=True)
+    elif len(layers) > 1:
+        overlapping = structures[places.index(1)].name
+        raise ChronoRegError(f"{path}: {overlapping!r} overlaps another structure. End the name in .seg.nrrd or .dcm.")
+    else:
+        write_volume(Volume(layers[0].reshape(grid.shape), grid), path)
+
+
+def _distinctly_numbered(structures: list[Structure]) -> list[Structure]:
+    """Each layer of a segmentation counts from 1, and a structure set may count from 0."""
+    numbers = {own.number for own in structures}
+    if len(numbers) == len(structures) and min(numbers) > 0:
+        return structures
+    return [replace(own, number=number) for number, own in enumerate(structures, 1)]
+
+
+def _read_segmentation(path: Path) -> list[Structure]:
+    voxels, grid, header = itk_images.read_itk(path)
+    layers, structures = voxels.reshape(*grid.shape, -1), []
+    if "fractional" in "".join(value for key, value in header.items() if key.endswith("representation")).lower():
+        raise ChronoRegError("It is a fractional segmentation. Save it as a binary label map.")
+    for index in itertools.takewhile(lambda index: f"segment{index}_id" in header, itertools.count()):
+        own = {
+            key.partition("_")[2]: _unescaped(value)
+            for key, value in header.items()
+            if key.startswith(f"segment{index}_")
+        }
+        try:
+            # Before Slicer 4.11, each segment had a layer to itself.
+            layer, number = layers[..., int(own.get("layer", index))], int(own.get("labelvalue", 1))
+            colour = tuple(map(float, own.get("color", "").split()))[:3] or usual_colour(index + 1)
+        except (ValueError, IndexError) as error:
+            raise ChronoRegError(f"The header of its segment {index} is damaged. Save it again.") from error
+        coverage = boxed(layer == number if "labelvalue" in own else layer > 0, grid)
+        notes = {name: own[name.lower()] for name in _NOTES if name.lower() in own}
+        structures.append(
+            Structure(name=own.get("name", own["id"]), number=number, colour=colour, coverage=coverage, notes=notes)
+        )
+    return structures
+
+
+def _unescaped(value: str) -> str:
+    return value.replace("\\\\", "\\")
+
+
+def _header(structures: Sequence[Structure], layers: Sequence[int], grid: Grid) -> Mapping[str, str]:
+    header = {
+        "Segmentation_MasterRepresentation": "Binary labelmap",
+        "Segmentation_ReferenceImageExtentOffset": "0 0 0",
+    }
+    header["Segmentation_ContainedRepresentationNames"] = "Binary labelmap|"
+    for index, (own, layer) in enumerate(zip(structures, layers, strict=True)):
+        values = {
+            "ID": f"Segment_{own.number}",
+            **{name: own.notes[name] for name in _NOTES if name in own.notes},
+            "Name": own.name,
+            "Color": " ".join(f"{part:.6g}" for part in own.colour),
+            "LabelValue": str(own.number),
+            "Layer": str(layer),
+            "Extent": " ".join(f"0 {side - 1}" for side in grid.shape[::-1]),
+        }
+        header |= {f"Segment{index}_{key}": value for key, value in values.items()}
+    return header

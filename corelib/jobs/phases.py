@@ -1,0 +1,218 @@
+"""Register each phase of a 4D study to one of them, and write what the fields say of breathing."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from corelib.errors import ChronoRegError
+from corelib.files import reading
+from corelib.geometry import DisplacementField
+from corelib.geometry.grid import grid_record
+from corelib.io import read_field, write_volume
+from corelib.io.dicom import objects, structure_sets
+from corelib.io.phases import Phase, file_phases, find_phases
+from corelib.io.structures import ANY_SERIES, StoredStructures, read_structures, write_structures
+from corelib.io.tables import write_table
+from corelib.jobs import outputs
+from corelib.jobs.pair import LoadedImage, LoadedPair
+from corelib.jobs.registration_files import write_assessed
+from corelib.jobs.result_folder import check_result_folder, filling, write_summaries
+from corelib.jobs.summaries import headline
+from corelib.jobs.warning_log import collecting_warnings
+from corelib.kernels import select_kernels
+from corelib.progress import Progress, portion, silent
+from corelib.registration import Registration, register_with
+from corelib.registration.breathing import Track, litres, lungs_of, ventilation
+from corelib.reports.phases import phases_report
+from corelib.settings.flow import parameter_values
+from corelib.settings.quality import QualitySettings
+from corelib.settings.radiotherapy import PhaseSettings
+from corelib.settings.registration import RegistrationSettings
+
+_LEAST_BREATH = 0.01
+_MOST_BREATH = 0.6
+
+_log = logging.getLogger(__name__)
+
+
+def register_phases(
+    study: Path | Sequence[Path],
+    settings: RegistrationSettings,
+    options: PhaseSettings,
+    quality: QualitySettings,
+    out: Path,
+    *,
+    names: Sequence[str] = (),
+    structures: Path | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> dict[str, Any]:
+    """Returns the content of result.json. `study` is a folder or a 4D file, or files with their `names`."""
+    began, given = time.perf_counter(), [study] if isinstance(study, Path) else list(study)
+    with collecting_warnings() as warnings:
+        progress(0, "Sorting the phases")
+        phases = find_phases(study) if isinstance(study, Path) else file_phases(study, names)
+        folders = [phase.name for phase in phases]
+        check_result_folder(out, "phases", [*given, *filter(None, [structures])], overwrite=overwrite, folders=folders)
+        volumes = _lung_volumes(phases, portion(progress, 0.02, 0.1))
+        extremes = _extremes(volumes)
+        reference = _reference(phases, extremes, options, structures)
+        fixed = _loaded(reference)
+        stored = None
+        if structures:
+            remedy = None if options.any_series else f"Choose its own phase as the reference. {ANY_SERIES}"
+            stored = read_structures(structures, fixed.record, f"phase {reference.name}", remedy=remedy)
+    followed = [own for own in stored.structures if own.coverage or own.points_mm is not None] if stored else []
+    tracks, rows = [Track(own, fixed.volume.grid) for own in followed], []
+
+    with filling(out, "phases", folders) as draft:
+        for number, phase in enumerate(phases):
+            share = portion(progress, 0.1 + 0.65 * number / len(phases), 0.1 + 0.65 * (number + 1) / len(phases))
+            own = _register(
+                fixed, None if phase is reference else phase, settings, quality, draft / phase.name, tracks, share
+            )
+            _log.info("Phase %s is registered.", phase.name)
+            warnings += [f"Phase {phase.name}: {text}" for text in own["warnings"] if text not in warnings]
+            rows.append({"name": phase.name, "lung_litres": volumes.get(phase.name), **headline(own)})
+        breathing = None
+        if extremes:
+            share = portion(progress, 0.75, 0.95)
+            exhale, inhale = (phases[folders.index(extremes[role])].load()[0] for role in ("exhale", "inhale"))
+            breathing = ventilation(exhale, inhale, settings, options.ventilation_blur_mm, share)
+            breathing = read_field(draft / extremes["exhale"]).warp(breathing, outside=0.0)
+            write_volume(breathing, draft / outputs.VENTILATION_FILE)
+        progress(0.95, "Writing the report")
+        record = {
+            "task": "phases",
+            "inputs": {"study": str(given[0].absolute()), "structures": structures and str(structures.absolute())},
+            "settings": {**vars(settings), **vars(options), **vars(quality), "params": parameter_values(settings.flow)},
+            "device": own["device"],
+            "reference": reference.name,
+            **dict.fromkeys(("exhale", "inhale")) | extremes,
+            "grid": fixed.record["grid"],
+            "phases": rows,
+            "structures": [track.summary() for track in tracks],
+            "seconds": {},
+            "warnings": warnings,
+        }
+        write_table(draft / outputs.PHASES_FILE, list(rows[0]), (list(row.values()) for row in rows))
+        if stored:
+            _write_motion(draft, stored, tracks, fixed)
+        write_summaries(draft, record, phases_report(record, fixed.volume, breathing), time.perf_counter() - began)
+        progress(1, "Finished")
+    return record
+
+
+def phase_named(name: str, names: Sequence[str]) -> str | None:
+    """0, 00 and 0.0% are one name."""
+
+    def key(text: str) -> str:
+        plain = text.lower().replace("%", "").replace(" ", "").replace(",", ".")
+        return (plain.rstrip("0").rstrip(".") if "." in plain else plain).lstrip("0")
+
+    return next((own for own in names if name.strip() and key(own) == key(name)), None)
+
+
+def _lung_volumes(phases: Sequence[Phase], progress: Progress) -> dict[str, float]:
+    """Empty unless each phase has lungs. It also reads every phase, so that a bad one fails before any work."""
+    volumes = {}
+    for number, phase in enumerate(phases):
+        progress(number / len(phases), "Finding the lungs")
+        volume = phase.load()[0]
+        try:
+            lungs = lungs_of(volume)
+        except ChronoRegError as error:
+            raise ChronoRegError(f"Phase {phase.name}: {error}") from error
+        volumes[phase.name] = litres(lungs) if lungs else 0.0
+    if lacking := [name for name, value in volumes.items() if not value]:
+        _log.warning(
+            "No lungs were found in phase %s, so there is no inhale, exhale or ventilation.", ", ".join(lacking)
+        )
+    return {} if lacking else volumes
+
+
+def _extremes(volumes: dict[str, float]) -> dict[str, str]:
+    if not volumes:
+        return {}
+    exhale, *_, inhale = sorted(volumes, key=volumes.__getitem__)
+    if not _LEAST_BREATH < (breath := volumes[inhale] / volumes[exhale] - 1) < _MOST_BREATH:
+        _log.warning("The lungs' volume changes by %.1f %%, which is unlike breathing. Check the phases.", 100 * breath)
+    return {"exhale": exhale, "inhale": inhale}
+
+
+def _reference(
+    phases: Sequence[Phase], extremes: dict[str, str], options: PhaseSettings, structures: Path | None
+) -> Phase:
+    by_name = {phase.name: phase for phase in phases}
+    if options.reference is not None:
+        wanted = str(options.reference)
+        if name := extremes.get(wanted.strip().lower()) or phase_named(wanted, list(by_name)):
+            return by_name[name]
+        raise ChronoRegError(f"There is no phase {wanted!r}. Choose one of {', '.join([*by_name, *extremes])}.")
+    if not structures:
+        return by_name[extremes["exhale"]] if extremes else phases[0]
+    with reading(structures):
+        if objects.modality_of(structures):
+            references = structure_sets.structure_references(objects.read_object(structures, "RTSTRUCT"))
+            if drawn_on := [phase for phase in phases if references.is_on(phase.uids)]:
+                return drawn_on[0]
+        raise ChronoRegError(
+            "It does not name one of the phases as its own. Give the one it was drawn on as the reference."
+        )
+
+
+def _loaded(phase: Phase) -> LoadedImage:
+    volume, source = phase.load()
+    return LoadedImage(
+        volume,
+        None,
+        None,
+        {**source, "phase": phase.name, "mask": None, "landmarks": None, "grid": grid_record(volume.grid)},
+    )
+
+
+def _register(
+    fixed: LoadedImage,
+    phase: Phase | None,
+    settings: RegistrationSettings,
+    quality: QualitySettings,
+    folder: Path,
+    tracks: Sequence[Track],
+    progress: Progress,
+) -> dict[str, Any]:
+    """The reference, for which `phase` is None, gets a field of zeros, so that every phase has a folder."""
+    began, register = time.perf_counter(), partial(register_with, settings)
+    with collecting_warnings() as warnings:
+        pair = LoadedPair(fixed, _loaded(phase) if phase else fixed, None, None)
+        if phase:
+            result = register(fixed.volume, pair.moving.volume, None, None, portion(progress, 0, 0.4))
+        else:
+            still = DisplacementField(np.zeros((*fixed.volume.grid.shape, 3), np.float32), fixed.volume.grid)
+            device = select_kernels(settings.device).device
+            result = Registration(
+                field=still, params=parameter_values(settings.flow), init="none", device=device, seconds=0.0
+            )
+        for track in tracks:
+            track.follow(result.field)
+        asked, share = vars(settings), portion(progress, 0.4, 1)
+        return write_assessed(
+            folder, "register", pair, asked, result, quality, register if phase else None, warnings, began, share
+        )
+
+
+def _write_motion(folder: Path, stored: StoredStructures, tracks: Sequence[Track], reference: LoadedImage) -> None:
+    rows = [{name: value for name, value in track.summary().items() if not isinstance(value, list)} for track in tracks]
+    write_table(folder / outputs.MOTION_FILE, list(rows[0]), (list(row.values()) for row in rows))
+    envelopes = replace(stored, structures=[track.envelope for track in tracks if track.structure.coverage])
+    files = {outputs.STRUCTURES_FILE: stored} if envelopes.structures else {}
+    if envelopes.structures:
+        files[outputs.ENVELOPES_FILE] = envelopes
+        files |= {outputs.ENVELOPES_DICOM_FILE: envelopes} if objects.is_referable(reference.record) else {}
+    for name, content in files.items():
+        write_structures(content, reference.volume.grid, reference.record, folder / name)

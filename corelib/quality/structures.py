@@ -1,0 +1,80 @@
+"""How well structures agree before and after a registration."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from corelib.errors import ChronoRegError
+from corelib.geometry import DisplacementField, Volume
+from corelib.geometry.arrays import Doubles
+from corelib.geometry.structures import Structure, pulled
+
+_MOST_QUERIES = 20_000
+
+
+def paired(fixed: Sequence[Structure], moving: Sequence[Structure]) -> list[tuple[Structure | None, Structure | None]]:
+    """By name, in any letter case. One that has no partner, or no volume, is paired with None."""
+
+    def by_name(structures: Sequence[Structure]) -> dict[str, Structure]:
+        solid = [own for own in structures if own.coverage]
+        named = {own.name.strip().casefold(): own for own in solid}
+        if twice := [own.name for own in solid if named[own.name.strip().casefold()] is not own]:
+            raise ChronoRegError(f"Two structures of one image are named {twice[0]!r}. Rename one.")
+        return named
+
+    first, second = by_name(fixed), by_name(moving)
+    return [(first.get(name), second.get(name)) for name in first | second]
+
+
+def agreement(fixed: Structure | None, moving: Structure | None, field: DisplacementField) -> dict[str, Any]:
+    """Volumes in millilitres and, where both are there, each measure before and after. The field is 3D."""
+    mapped = moving and replace(moving, coverage=pulled(moving, field))
+    own = {"fixed_ml": fixed, "moving_ml": moving, "mapped_ml": mapped}
+    found: dict[str, Any] = {"name": next(one.name for one in own.values() if one)}
+    found |= {name: one and one.millilitres for name, one in own.items()}
+    for name, measure in (("dice", dice), ("surface_mm", surface_distance_mm), ("volume_percent", _volume_percent)):
+        stages = {"before": moving, "after": mapped}
+        found[name] = {stage: fixed and other and measure(fixed, other) for stage, other in stages.items()}
+    return found
+
+
+def dice(first: Structure, second: Structure) -> float:
+    """On the first one's voxels. What lies beyond its image counts against the second."""
+    assert first.coverage
+    shared = np.minimum(first.coverage.array, second.on(first.coverage.grid)).sum(dtype=float)
+    shared_ml = shared / first.coverage.array.sum(dtype=float) * first.millilitres
+    return min(float(2 * shared_ml / (first.millilitres + second.millilitres)), 1.0)
+
+
+def surface_distance_mm(first: Structure, second: Structure) -> float | None:
+    """The mean distance from each surface to the other, by area. None where one has no surface."""
+    surfaces = [_faces(own.coverage) for own in (first, second) if own.coverage and own.coverage.array.max() >= 0.5]
+    if len(surfaces) < 2:
+        return None
+    means = []
+    for (points, areas), (others, _) in (surfaces, surfaces[::-1]):
+        chosen = np.random.default_rng(0).permutation(len(points))[:_MOST_QUERIES]
+        tree = KDTree(others, balanced_tree=False, compact_nodes=False)
+        means.append(np.average(tree.query(points[chosen])[0], weights=areas[chosen]))
+    return float(np.average(means, weights=[areas.sum() for _, areas in surfaces]))
+
+
+def _faces(coverage: Volume) -> tuple[Doubles, Doubles]:
+    """Where the coverage passes a half between two voxels, and the area of each such face."""
+    grid, points, areas = coverage.grid, [], []
+    # A single slice has no top or bottom.
+    for axis in np.flatnonzero(np.array(grid.shape) > 1):
+        values = np.pad(coverage.array, [(1, 1) if axis == other else (0, 0) for other in range(3)])
+        before = np.argwhere(np.diff(values >= 0.5, axis=axis))
+        step = np.eye(3, dtype=int)[axis]
+        low, high = values[*before.T], values[*(before + step).T]
+        points.append(grid.to_world((before + np.outer((0.5 - low) / (high - low) - 1, step))[:, ::-1]))
+        areas.append(np.full(len(before), grid.spacing_mm.prod() / grid.spacing_mm[2 - axis]))
+    return np.concatenate(points), np.concatenate(areas)
+
+
+def _volume_percent(fixed: Structure, other: Structure) -> float:
+    return 100 * (other.millilitres / fixed.millilitres - 1)

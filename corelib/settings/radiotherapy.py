@@ -1,0 +1,37 @@
+"""The settings of a 4D study, and of carrying things through its fields."""
+
+from dataclasses import dataclass
+
+from corelib.settings.declaring import Settings, choice, flag, number, text
+
+PHASE_INIT = "none"
+"""A study's phases share the scanner's coordinates."""
+_ANY_SERIES_HELP = "Accept a DICOM object whose UIDs say that it was made on another series, such as the average CT."
+
+
+@dataclass(frozen=True, kw_only=True)
+class PhaseSettings(Settings):
+    reference: str | None = text(
+        None, "A phase's name, inhale or exhale. By default the one that a structure set was drawn on, or else exhale."
+    )
+    ventilation_blur_mm: float = number(12.0, 0, 100, "The sigma of the blur of the ventilation map.")
+    any_series: bool = flag(False, _ANY_SERIES_HELP)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApplySettings(Settings):
+    inverse: bool = flag(False, "Carry it from the fixed image to the moving one.")
+    kind: str = choice(
+        "auto", ["auto", "image", "labels"], "Interpolate a volume linearly as an image, or keep its labels whole."
+    )
+    any_series: bool = flag(False, _ANY_SERIES_HELP)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AccumulationSettings(Settings):
+    weights: str = choice(
+        "shares",
+        ["shares", "factors"],
+        "shares are scaled to add up to 1, for doses that are each of the whole treatment. factors are used as they are.",
+    )
+    any_series: bool = flag(False, _ANY_SERIES_HELP)
