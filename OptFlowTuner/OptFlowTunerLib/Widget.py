@@ -7,24 +7,30 @@ import ctk
 import slicer
 
 from corelib.settings.flow import format_params, parse_params
+from corelib.settings.quality import QualitySettings
+from corelib.settings.radiotherapy import PHASE_INIT, PhaseSettings
 from corelib.settings.registration import RegistrationSettings
 from corelib.settings.tuning import LUNGS, TuningSettings, parse_vary
 from corelib.slicer_host.job import Job
 from corelib.slicer_host.panel import JobPanel
-from corelib.slicer_host.results import PairResult
+from corelib.slicer_host.results import PairResult, SequenceResult
 from corelib.slicer_host.state import store_value
 from OptFlowTunerLib.Logic import OptFlowTunerLogic
 
 _REGISTERING = ("preset", "init", "device")
+_PAIR = tuple(f"{role}{part}" for part in ("", "Landmarks", "Mask", "Structures") for role in ("fixed", "moving"))
+_TOLERANCES = tuple(vars(QualitySettings()))
 _TUNING = ("objective", "search", "evaluations", "seed")
 
 
 class OptFlowTunerWidget(JobPanel):
     LOGIC = OptFlowTunerLogic
-    SELECTORS = ("fixed", "moving", "fixedLandmarks", "movingLandmarks", "fixedMask", "movingMask")
+    SELECTORS = (*_PAIR, "sequence", "structures")
     VALUES: ClassVar[Mapping[str, type | None]] = {
         **dict.fromkeys(_REGISTERING, RegistrationSettings),
         **dict.fromkeys(_TUNING, TuningSettings),
+        **dict.fromkeys(_TOLERANCES, QualitySettings),
+        "reference": PhaseSettings,
         **dict.fromkeys(("params", "vary", "lung", "outputFolder")),
     }
 
@@ -33,9 +39,12 @@ class OptFlowTunerWidget(JobPanel):
         self.ui.registerButton.connect("clicked()", lambda: self.start(self._register))
         self.ui.tuneButton.connect("clicked()", lambda: self.start(self._tune))
         self.ui.reportButton.connect("clicked()", lambda: self.open_report(self.logic.lastResult()))
+        self.ui.sequenceButton.connect("clicked()", lambda: self.start(self._registerSequence))
+        self.ui.sequenceReportButton.connect("clicked()", lambda: self.open_report(self.logic.lastSequenceResult()))
         self.ui.reuseButton.connect("clicked()", self._reuseParameters)
 
     def refresh(self, obstacle: str) -> None:
+        self._refreshSequence(obstacle)
         obstacle = obstacle or self.pair_obstacle()
         unguided = self.value("objective") == "landmarks" and not self.state.GetNodeReference("fixedLandmarks")
         tuning = obstacle or ("Choose landmarks to tune on, or another objective." if unguided else "")
@@ -49,20 +58,36 @@ class OptFlowTunerWidget(JobPanel):
         self.offer_report(self.ui.reportButton, result, absent)
         self.offer(self.ui.reuseButton, "Copy this result's parameters to Advanced, for the next run.", absent)
 
-    def show_result(self, result: PairResult) -> None:
+    def _refreshSequence(self, obstacle: str) -> None:
+        obstacle = obstacle or ("" if self.state.GetNodeReference("sequence") else "Choose a sequence of volumes.")
+        self.offer(self.ui.sequenceButton, "Register each volume to the reference, with the preset.", obstacle)
+        result = SequenceResult.stored(self.state)
+        self.ui.sequenceLabel.text, self.ui.sequenceLabel.visible = result.summary if result else "", bool(result)
+        self.offer_report(self.ui.sequenceReportButton, result, "" if result else "Register a sequence first.")
+
+    def show_result(self, result: PairResult | SequenceResult) -> None:
+        if isinstance(result, SequenceResult):
+            slicer.util.setSliceViewerLayers(foreground=result.ventilation, foregroundOpacity=0.5)
+            return
         fixed = self.state.GetNodeReference("fixed")
         slicer.util.setSliceViewerLayers(background=fixed, foreground=result.warped, foregroundOpacity=0.5)
         self.show_chart(result.convergence)
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self, selectors: tuple[str, ...] = _PAIR) -> dict[str, Any]:
         return {
-            **{name: self.state.GetNodeReference(name) for name in self.SELECTORS},
+            **{name: self.state.GetNodeReference(name) for name in selectors},
+            **{name: self.setting(name) for name in _TOLERANCES},
             **{name: self.value(name) for name in (*_REGISTERING, "outputFolder")},
             "params": parse_params(self.value("params")),
         }
 
     def _register(self) -> Job[PairResult]:
         return self.logic.startRegister(**self._options())
+
+    def _registerSequence(self) -> Job[SequenceResult]:
+        options = self._options(("structures",)) | {"reference": self.setting("reference")}
+        options["init"] = PHASE_INIT if options["init"] == RegistrationSettings.init else options["init"]
+        return self.logic.startRegisterSequence(self.state.GetNodeReference("sequence"), **options)
 
     def _tune(self) -> Job[PairResult]:
         return self.logic.startTune(

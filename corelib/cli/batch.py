@@ -44,7 +44,7 @@ def batch(
     given = dict(locals())
     with running(after_interrupt="The finished pairs are kept. Run the same command to resume.") as progress:
         tuning = TuningSettings(search, evaluations, seed, objective, parse_vary(vary or ()))
-        if not tune and tuning != TuningSettings():
+        if not tune and tuning != TuningSettings(vary={}):
             raise ChronoRegError("The options of a search need --tune.")
         registration = options.registration_settings(preset, params, init, device)
         from corelib.jobs.batch import run_batch

@@ -19,8 +19,16 @@ _INTERRUPTED = 130
 
 
 class _Messages(logging.Handler):
+    """Each is shown once: a study's registrations would all say the same."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
+        if (message := record.getMessage()) not in self._shown:
+            self._shown.add(message)
+            print(("Warning: " if record.levelno >= logging.WARNING else "") + message, file=sys.stderr)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Between closed contours and the coverage of a slice. Points are (x, y) indices. A contour within another is a hole."""
+"""Between closed contours, in (x, y) indices, and a slice's coverage. A contour within another is a hole."""
 
 from collections.abc import Sequence
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -64,10 +65,18 @@ def read_itk_image(path: Path, *, most_dimensions: int) -> tuple[sitk.Image, dic
         voxel_bytes = sitk.GetArrayViewFromImage(voxel).nbytes
         check_size(size, voxel_bytes)
         header, end = read_header(path)
-        if units := set(re.findall(r"\w+", header.get("spaceunits", "") + header.get("units", ""))) - _MILLIMETRES:
+        if units := _length_units(header) - _MILLIMETRES:
             raise ChronoRegError(f"Its lengths are in {min(units)}. Save it with millimetres.")
         _check_data(path, header, end, math.prod(size) * voxel_bytes)
         return reader.Execute(), header
+
+
+def _length_units(header: Mapping[str, str]) -> set[str]:
+    """A sequence's axis has a unit too, but no direction."""
+    directions = re.findall(r"none|\(.*?\)", header.get("spacedirections", ""))
+    units = re.findall(r'"(.*?)"', header.get("units", ""))
+    spatial = [unit for unit, direction in zip_longest(units, directions) if unit and direction != "none"]
+    return set(re.findall(r"\w+", " ".join([header.get("spaceunits", ""), *spatial])))
 
 
 def write_itk(

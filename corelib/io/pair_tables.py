@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ListedPair:
-    """`folder` stays the same when rows are added or moved. A row that cannot be used has a `problem` and no `inputs`."""
+    """`folder` stays the same when rows are added or moved. A bad row has a `problem` and no `inputs`."""
 
     line: int
     name: str

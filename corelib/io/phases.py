@@ -32,7 +32,7 @@ class Phase:
 
 
 def find_phases(path: Path) -> list[Phase]:
-    """In the order of the breathing cycle. Only one of them need be in memory, unless they are one NRRD or MetaImage."""
+    """In the order of the breathing cycle. They are loaded one at a time, unless they are one NRRD or MetaImage."""
     with reading(path) as source:
         if source.is_dir():
             phases = _in_folder(source)
@@ -74,8 +74,9 @@ def _in_folder(folder: Path) -> list[Phase]:
     files = [file for file in folder.glob("[!.]*") if file.name.lower().endswith(_SUFFIXES)]
     patterns = {re.sub(r"\d+", "#", file.name) for file in files}
     if len(patterns) != 1:
+        present = "volumes whose names differ in more than a number" if files else "no volumes"
         raise ChronoRegError(
-            f"It holds no DICOM images, and {'volumes whose names differ in more than a number' if files else 'no volumes'}. "
+            f"It holds no DICOM images, and {present}. "
             "Put the phases alone in a folder, as in phase_00.nrrd, phase_10.nrrd."
         )
     numbers = {file: re.findall(r"\d+", file.name) for file in files}

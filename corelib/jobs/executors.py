@@ -61,7 +61,7 @@ def on_cluster(jobs: Sequence[PairJob], address: str) -> Results:
             f"--scheduler needs Dask. Run {install_command(sys.executable, [CLUSTER])}"
         ) from error
     try:
-        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS)
     except (OSError, ValueError) as error:
         raise ChronoRegError(f"No Dask scheduler answers at {address} ({error}). Check the address.") from error
     waiting, running = list(reversed(jobs)), dict[Any, PairJob]()

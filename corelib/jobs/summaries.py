@@ -23,7 +23,8 @@ def summary_lines(record: Record) -> Iterator[str]:
     elif record["task"] == "phases":
         yield from _phases_lines(record)
     elif record["task"] == "accumulate":
-        yield f"Added up {len(record['doses'])} doses on phase {record['reference']}; the largest is {record['max_dose']:.4g}."
+        yield f"Added up {len(record['doses'])} doses on phase {record['reference']}."
+        yield f"The largest dose is {record['max_dose']:.4g}."
         yield from (f"{own['name']}: D95 {own['d95']:.4g}, mean {own['mean']:.4g}." for own in record["structures"])
     elif record["task"] == "batch":
         yield from _batch_lines(record["pairs"])
@@ -65,12 +66,8 @@ def _phases_lines(record: Record) -> Iterator[str]:
     yield f"Phases {', '.join(phase['name'] for phase in record['phases'])}, registered to {record['reference']}."
     if record["exhale"]:
         litres = {phase["name"]: phase["lung_litres"] for phase in record["phases"]}
-        yield (
-            "; ".join(
-                f"{end.title()}: phase {record[end]}, {litres[record[end]]:.2f} litres" for end in ("exhale", "inhale")
-            )
-            + "."
-        )
+        for end in ("exhale", "inhale"):
+            yield f"{end.title()}: phase {record[end]}, with {litres[record[end]]:.2f} litres of lung."
     for own in record["structures"]:
         yield f"{own['name']} moves by {own['amplitude_mm']:.1f} mm; its envelope is {own['envelope_ml']:.1f} ml."
 

@@ -110,7 +110,9 @@ def _evidence(
 ) -> Evidence:
     """Landmarks that were tuned on count only where they were held out. One lung's field says nothing of structures."""
     register = partial(register_with, replace(settings, params=result.params))
-    errors = result.error and (result.error.held_out_mm if result.objective == "landmarks" else result.error.field_mm)
+    errors = None
+    if result.error:
+        errors = result.error.held_out_mm if result.objective == "landmarks" else result.error.field_mm
     return Evidence(
         pair.structures if case.fixed.grid == pair.fixed.volume.grid else (),
         reversing(register, case.fixed, case.moving, mask, pair.moving.mask, progress),

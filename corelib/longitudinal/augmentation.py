@@ -8,8 +8,6 @@ from torch.nn import functional
 
 from corelib.settings.comparison import ComparisonTraining
 
-_OVEREXPOSED_SHARE = 0.15
-
 
 def disturbed(images: Tensor, subjects: Tensor, settings: ComparisonTraining) -> Tensor:
     """`subjects` numbers each image's subject from 0. A subject is mirrored as a whole."""
@@ -29,10 +27,6 @@ def disturbed(images: Tensor, subjects: Tensor, settings: ComparisonTraining) ->
     images = functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
     each, amount = [1] * (dimensions + 1), settings.contrast
-    if amount:
-        # Some images are overexposed, down to the usual foreground.
-        ceilings = torch.where(drawn(1, *each).abs() < _OVEREXPOSED_SHARE, 1.15 + drawn(0.4, *each).abs(), math.inf)
-        images = images.minimum(ceilings)
     images = images.sign() * images.abs() ** drawn(amount, *each).exp()
     gains = drawn(amount / 2, images.shape[1], *each[1:]).exp()
     return images * gains + drawn(amount / 4, *each) + torch.randn_like(images) * drawn(settings.noise, *each)

@@ -26,7 +26,7 @@ _MOST_VISITS_IN_A_BATCH = 5
 _AVERAGED_STEPS = 100
 _LOSS_LIMIT = 1e6
 # The order says nothing more about pairs that are clearly right, so their scores would grow unchecked.
-_RESTRAINT = 2e-5
+_RESTRAINT = 1e-4
 
 Batch = tuple[list[int], list[int]]
 """Rows, and for each a number that it shares with the rows of its subject."""

@@ -34,7 +34,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Evidence:
-    """What a field is held against. `reverse` registers the other way. `landmark_mm` is from points that it never saw."""
+    """What a field is held against. `reverse` registers the other way. `landmark_mm` is of unseen points."""
 
     structures: StructurePairs = ()
     reverse: Callable[[], DisplacementField] | None = None
@@ -56,7 +56,7 @@ def assured(
         "dice": _worst(both, "dice", settings.min_dice, lambda value: -value),
         "surface_mm": _worst(both, "surface_mm", distance_mm),
         "volume_percent": _worst(both, "volume_percent", settings.max_volume_percent),
-        "consistency_mm": _check(None, consistency and consistency["p95"], distance_mm),
+        "consistency_mm": _check(None, consistency["p95"] if consistency else None, distance_mm),
         "folded_voxels": _check(0, measures["jacobian"]["folded_voxels"], settings.max_folded_voxels),
     }
     quality = {"checks": checks, "structures": structures, "consistency_mm": consistency}

@@ -56,7 +56,7 @@ class ComparisonTraining(Settings):
     rotation_degrees: float = number(10.0, 0, 180, "Turn each training image at random, by up to this angle.")
     shift: float = number(0.05, 0, 0.5, "Move each training image at random, by up to this part of its size.")
     zoom: float = number(0.0, 0, 1, "Resize each training image at random, by up to this part. It hides growth.")
-    contrast: float = number(0.05, 0, 1, "Vary each training image's gamma, gain and offset by about this part.")
+    contrast: float = number(0.1, 0, 1, "Vary each training image's gamma, gain and offset by about this part.")
     noise: float = number(0.08, 0, 1, "Add noise to each training image, of up to this part of its usual intensity.")
     flip: bool = flag(True, "Mirror subjects at random. Turn it off where left and right tell the change apart.")
     device: str = like(RegistrationSettings, "device")

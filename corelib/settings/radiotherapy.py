@@ -32,6 +32,6 @@ class AccumulationSettings(Settings):
     weights: str = choice(
         "shares",
         ["shares", "factors"],
-        "shares are scaled to add up to 1, for doses that are each of the whole treatment. factors are used as they are.",
+        "shares are scaled to add up to 1, for doses that are each of the whole treatment. factors are used as given.",
     )
     any_series: bool = flag(False, _ANY_SERIES_HELP)

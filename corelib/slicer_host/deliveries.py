@@ -17,7 +17,7 @@ from corelib.slicer_host.tables import LivePlot, fill_table_node
 from corelib.slicer_host.transforms import fill_transform_node, to_world
 from corelib.slicer_host.volumes import fill_volume_node
 
-_DIVERGING = "vtkMRMLColorTableNodeFileDivergingBlueRed.txt"
+DIVERGING = "vtkMRMLColorTableNodeFileDivergingBlueRed.txt"
 _UTF8 = 106  # VTK_ENCODING_UTF_8
 
 
@@ -51,6 +51,16 @@ class FolderDelivery:
         fill_table_node(node, self._folder / file, text_columns)
         return node
 
+    def _volume(self, file: str, role: str, window: tuple[float, float] | None, colours: str = "") -> Any:
+        node = self._add("vtkMRMLScalarVolumeNode", role)
+        fill_volume_node(node, read_volume(self._folder / file))
+        if window:
+            node.GetDisplayNode().AutoWindowLevelOff()
+            node.GetDisplayNode().SetWindowLevelMinMax(*window)
+        if colours and slicer.mrmlScene.GetNodeByID(colours):
+            node.GetDisplayNode().SetAndObserveColorNodeID(colours)
+        return node
+
 
 class PairDelivery(FolderDelivery):
     """It takes what it needs from the moving volume at once, because that may be changed or deleted meanwhile."""
@@ -70,14 +80,11 @@ class PairDelivery(FolderDelivery):
     def deliver(self, record: dict[str, Any]) -> PairResult:
         transform = self._add("vtkMRMLGridTransformNode", "transform")
         fill_transform_node(transform, read_field(self._folder), self._to_world)
-        jacobian = self._volume(outputs.JACOBIAN_FILE, "Jacobian", (0.5, 1.5))
-        if slicer.mrmlScene.GetNodeByID(_DIVERGING):
-            jacobian.GetDisplayNode().SetAndObserveColorNodeID(_DIVERGING)
         result = PairResult(
             record=record,
             transform=transform,
             warped=self._volume(outputs.WARPED_FILE, "warped", self._window),
-            jacobian=jacobian,
+            jacobian=self._volume(outputs.JACOBIAN_FILE, "Jacobian", (0.5, 1.5), DIVERGING),
             landmarkErrors=self._table(outputs.ERRORS_FILE, "landmark errors"),
             trials=self._table(outputs.TRIALS_FILE, "trials") if "tuning" in record else None,
             convergence=self.plot and self.plot.chart,
@@ -87,14 +94,6 @@ class PairDelivery(FolderDelivery):
         if self._temporary:
             shutil.rmtree(self._folder, ignore_errors=True)
         return result
-
-    def _volume(self, file: str, role: str, window: tuple[float, float] | None) -> Any:
-        node = self._add("vtkMRMLScalarVolumeNode", role)
-        fill_volume_node(node, read_volume(self._folder / file))
-        if window:
-            node.GetDisplayNode().AutoWindowLevelOff()
-            node.GetDisplayNode().SetWindowLevelMinMax(*window)
-        return node
 
 
 class TrainingDelivery(FolderDelivery):

@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import slicer
 
 from corelib.geometry import Grid
 from corelib.io import write_landmarks, write_volume
-from corelib.slicer_host.volumes import landmarks_from_node, volume_from_node, voxels_and_grid
+from corelib.io.structures import SEGMENTATION_SUFFIX, StoredStructures, write_structures
+from corelib.slicer_host.volumes import landmarks_from_node, structures_from_node, volume_from_node, voxels_and_grid
 
 
 class Exports:
@@ -29,6 +31,14 @@ class Exports:
             return self.volume(node, role), grid
         np.save(path := self._path(node, f"{role}.npy"), voxels[0])
         return path, grid
+
+    def structures(self, node: Any, role: str, image: Any) -> Path:
+        """A label map as it is; a segmentation, with its names, on the grid of the volume `image`."""
+        if not (isinstance(node, slicer.vtkMRMLNode) and node.IsA("vtkMRMLSegmentationNode")):
+            return self.volume(node, role)
+        stored, path = StoredStructures(structures_from_node(node)), self._path(node, f"{role}{SEGMENTATION_SUFFIX}")
+        write_structures(stored, voxels_and_grid(image)[1], {}, path)
+        return path
 
     def landmarks(self, node: Any, role: str) -> Path:
         landmarks = landmarks_from_node(node)

@@ -8,8 +8,12 @@ _ATTRIBUTE = "ChronoReg.Interpolation"
 
 
 def keep_linear(node: Any) -> None:
+    """Of a transform, or of a sequence of them."""
     node.SetAttribute(_ATTRIBUTE, "linear")
-    if grid := node.GetTransformFromParentAs("vtkOrientedGridTransform", False, True):
+    if node.IsA("vtkMRMLSequenceNode"):
+        for number in range(node.GetNumberOfDataNodes()):
+            keep_linear(node.GetNthDataNode(number))
+    elif grid := node.GetTransformFromParentAs("vtkOrientedGridTransform", False, True):
         grid.SetInterpolationModeToLinear()
 
 
@@ -20,5 +24,8 @@ def restore_after_loading() -> None:
         for node in slicer.util.getNodesByClass("vtkMRMLTransformNode", scene):
             if node.GetAttribute(_ATTRIBUTE):
                 keep_linear(node)
+        for sequence in slicer.util.getNodesByClass("vtkMRMLSequenceNode", scene):
+            if sequence.GetAttribute(_ATTRIBUTE):
+                keep_linear(sequence)
 
     slicer.mrmlScene.AddObserver(slicer.mrmlScene.EndImportEvent, restore)

@@ -7,6 +7,7 @@ from typing import Any
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath
 from corelib.settings.inputs import ImageFiles, PairInputs
+from corelib.settings.quality import QualitySettings
 from corelib.settings.registration import RegistrationSettings
 from corelib.slicer_host.installing import ensure_packages
 from corelib.slicer_host.job import Job, temporary_folder
@@ -31,8 +32,14 @@ class PairLogic(JobLogic):
         movingLandmarks: Any = None,
         fixedMask: Any = None,
         movingMask: Any = None,
+        fixedStructures: Any = None,
+        movingStructures: Any = None,
         outputFolder: AnyPath | None = None,
+        **tolerances: Any,
     ) -> Job[PairResult]:
+        quality = QualitySettings(**tolerances)
+        if fixedStructures is not None and fixedStructures is movingStructures:
+            raise ChronoRegError("The fixed and the moving structures are the same node. Choose each scan's own.")
         if (fixedLandmarks is None) != (movingLandmarks is None):
             raise ChronoRegError("Landmarks come in pairs. Give both the fixed and the moving ones.")
         if fixedLandmarks is not None and fixedLandmarks is movingLandmarks:
@@ -45,18 +52,21 @@ class PairLogic(JobLogic):
         with self._newFolder() as folder:
             exports = Exports(folder)
 
-            def files(role: str, image: Any, mask: Any, landmarks: Any) -> ImageFiles:
+            def files(role: str, image: Any, mask: Any, landmarks: Any, structures: Any) -> ImageFiles:
                 return ImageFiles(
                     exports.volume(image, role),
                     mask=None if mask is None else exports.volume(mask, f"{role}_mask"),
                     landmarks=None if landmarks is None else exports.landmarks(landmarks, role),
+                    structures=None if structures is None else exports.structures(structures, f"{role}_parts", image),
                 )
 
             # A search's checkpoint outlives its job, so that it can be resumed.
             out = Path(outputFolder or (temporary_folder() if task == "tune" else folder) / "result").expanduser()
             inputs = PairInputs(
-                files("fixed", fixed, fixedMask, fixedLandmarks), files("moving", moving, movingMask, movingLandmarks)
+                files("fixed", fixed, fixedMask, fixedLandmarks, fixedStructures),
+                files("moving", moving, movingMask, movingLandmarks, movingStructures),
             )
             self._delivery = delivery = PairDelivery(moving, out, self.getParameterNode, temporary=not outputFolder)
-            request = {**arguments, "inputs": inputs, "settings": settings, "out": out, "overwrite": not outputFolder}
+            request = {**arguments, "inputs": inputs, "settings": settings, "quality": quality, "out": out}
+            request["overwrite"] = not outputFolder
             return Job(folder, task, request, exports.names | NO_OVERWRITING, delivery)

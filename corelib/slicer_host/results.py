@@ -50,6 +50,20 @@ class PairResult(JobResult):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SequenceResult(JobResult):
+    """`transforms` is a sequence. `transform` shows it, and follows the volumes' browser."""
+
+    _PREFIX = "phases"
+
+    transforms: Any
+    transform: Any
+    ventilation: Any
+    phases: Any
+    motion: Any
+    envelopes: Any
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrainingResult(JobResult):
     _PREFIX = "training"
     _VALUES = ("record", "modelFolder")

@@ -1,6 +1,6 @@
 """Sequences, and lists of nodes that stand in for one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,7 @@ class Frames:
         """The node that shows the sequence in the scene, if there is one."""
         return self.browser and self.browser.GetProxyNode(self.sequence)
 
-    def fill(self, sequence: Any, items: Sequence[Any], proxy: Any) -> None:
+    def fill(self, sequence: Any, items: Iterable[Any], proxy: Any) -> None:
         """Give `sequence` one item for each frame. Where ours is being browsed, `proxy` follows it."""
         sequence.SetIndexName(self.sequence.GetIndexName() if self.sequence else "image")
         sequence.SetIndexUnit(self.sequence.GetIndexUnit() if self.sequence else "")

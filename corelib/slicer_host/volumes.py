@@ -1,5 +1,6 @@
 """Volumes, masks and markups to and from our types, in world coordinates."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,17 @@ from vtk.util import numpy_support
 from corelib.errors import ChronoRegError
 from corelib.geometry import Grid, Landmarks, Volume
 from corelib.geometry.arrays import Doubles
+from corelib.geometry.structures import Structure, boxed
 from corelib.slicer_host.transforms import FLIP, to_world
 
 
-def volume_from_node(node: Any) -> Volume:
+class _EmptyError(ChronoRegError):
+    pass
+
+
+def volume_from_node(node: Any, segment: str | None = None) -> Volume:
     """A volume, label map or segmentation as it is seen: under its transforms, and with only its visible segments."""
-    voxels, grid = voxels_and_grid(node)
+    voxels, grid = voxels_and_grid(node, segment)
     if voxels.shape != grid.shape:
         raise ChronoRegError(
             f"'{node.GetName()}' has several values per voxel. Convert it with Vector to Scalar Volume."
@@ -23,12 +29,12 @@ def volume_from_node(node: Any) -> Volume:
     return Volume(voxels, grid)
 
 
-def voxels_and_grid(node: Any) -> tuple[np.ndarray, Grid]:
+def voxels_and_grid(node: Any, segment: str | None = None) -> tuple[np.ndarray, Grid]:
     """The voxels have a last axis if each has several values."""
     _check_type(node, ("vtkMRMLScalarVolumeNode", "vtkMRMLSegmentationNode"), "volume or segmentation")
     name, transform = node.GetName(), to_world(node)
     if node.IsA("vtkMRMLSegmentationNode"):
-        node = _label_map(node)
+        node = _label_map(node, [segment] if segment else _visible_segments(node))
     image = node.GetImageData()
     if not image or not image.GetPointData().GetScalars() or not image.GetNumberOfPoints():
         raise ChronoRegError(f"'{name}' is empty. Choose a volume that holds an image.")
@@ -47,6 +53,22 @@ def voxels_and_grid(node: Any) -> tuple[np.ndarray, Grid]:
     voxels = numpy_support.vtk_to_numpy(image.GetPointData().GetScalars())
     grid = _grid(FLIP[:, None] * matrix[:3], image)
     return voxels.reshape(*grid.shape, *voxels.shape[1:]), grid
+
+
+def structures_from_node(node: Any) -> list[Structure]:
+    """A segmentation's visible segments that have any content. Unlike in its label map, they may overlap."""
+    structures = []
+    for number, name in enumerate(_visible_segments(node), 1):
+        segment = node.GetSegmentation().GetSegment(name)
+        with suppress(_EmptyError):
+            labels = volume_from_node(node, name)
+            coverage = boxed(labels.array > 0, labels.grid)
+            structures.append(
+                Structure(name=segment.GetName(), number=number, colour=segment.GetColor(), coverage=coverage)
+            )
+    if not structures:
+        raise ChronoRegError(f"'{node.GetName()}' has no visible segment with any content. Show the segments to use.")
+    return structures
 
 
 def fill_volume_node(node: Any, volume: Volume) -> None:
@@ -87,20 +109,24 @@ def _grid(index_to_lps: Doubles, image: Any) -> Grid:
     )
 
 
-def _label_map(node: Any) -> Any:
+def _visible_segments(node: Any) -> list[str]:
+    display = node.GetDisplayNode()
+    return [own for own in node.GetSegmentation().GetSegmentIDs() if not display or display.GetSegmentVisibility(own)]
+
+
+def _label_map(node: Any, segments: list[str]) -> Any:
     """Made from a copy and outside the scene, which must not change."""
-    copy, display, shown = slicer.vtkMRMLSegmentationNode(), node.GetDisplayNode(), vtk.vtkStringArray()
+    copy, shown = slicer.vtkMRMLSegmentationNode(), vtk.vtkStringArray()
     segmentation = copy.GetSegmentation()
     segmentation.DeepCopy(node.GetSegmentation())
-    for name in segmentation.GetSegmentIDs():
-        if not display or display.GetSegmentVisibility(name):
-            shown.InsertNextValue(name)
+    for name in segments:
+        shown.InsertNextValue(name)
     image, matrix = slicer.vtkOrientedImageData(), vtk.vtkMatrix4x4()
     if shown.GetNumberOfValues() and segmentation.CreateRepresentation("Binary labelmap"):
         extent = segmentation.EXTENT_UNION_OF_EFFECTIVE_SEGMENTS_PADDED
         copy.GenerateMergedLabelmapForAllSegments(image, extent, None, shown)
     if image.IsEmpty():
-        raise ChronoRegError(f"'{node.GetName()}' has no visible segment with any content. Show the lung segments.")
+        raise _EmptyError(f"'{node.GetName()}' has no visible segment with any content. Show the segments to use.")
     image.GetImageToWorldMatrix(matrix)
     plain = vtk.vtkImageData()
     plain.SetDimensions(image.GetDimensions())

@@ -94,6 +94,7 @@ def write_dose(dose: Volume, series: Series, source: Dataset, path: Path, commen
         "SeriesDescription": "ChronoReg dose, for research",
         "DoseComment": comment,
         "ReferencedSeriesSequence": [objects.series_item(series)],
+        "ReferencedImageSequence": objects.image_items(series),
         "SliceThickness": None,
         "PixelSpacing": objects.decimals(grid.spacing_mm[1::-1]),
         "GridFrameOffsetVector": objects.decimals(grid.spacing_mm[2] * np.arange(grid.shape[0])),

@@ -123,7 +123,8 @@ def uids_in(items: Any, keyword: str) -> frozenset[str]:
 def item(**values: Any) -> Dataset:
     dataset = Dataset()
     with warnings.catch_warnings(action="ignore"):
-        dataset.update(values)
+        for keyword, value in values.items():
+            setattr(dataset, keyword, value)
     return dataset
 
 

@@ -56,7 +56,7 @@ def _position(one: Slice) -> Hashable:
     return tuple(one.numbers("ImagePositionPatient", 3).round(1).tolist())
 
 
-def _geometry(slices: Stack) -> Hashable:
+def _geometry(slices: Stack) -> tuple[str, ...]:
     return *map(slices[0].text, ("Modality", "FrameOfReferenceUID", "Rows", "Columns")), slices[0].text("PixelSpacing")
 
 

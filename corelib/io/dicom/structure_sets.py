@@ -116,8 +116,8 @@ def write_structure_set(structures: Sequence[Structure], series: Series, source:
         )
         contours = list(_contours(own, Grid(**series["grid"]), images))
         colour = [round(255 * part) for part in own.colour]
-        drawn.append(item(ReferencedROINumber=own.number, ROIDisplayColor=colour))
-        drawn[-1].update({"ContourSequence": contours} if contours else {})
+        shapes = {"ContourSequence": contours} if contours else {}
+        drawn.append(item(ReferencedROINumber=own.number, ROIDisplayColor=colour, **shapes))
         kind = {_KIND: own.notes.get(_KIND)}
         observations.append(
             item(ObservationNumber=own.number, ReferencedROINumber=own.number, ROIInterpreter=None, **kind)

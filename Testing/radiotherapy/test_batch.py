@@ -1,0 +1,98 @@
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import distributed
+import numpy as np
+import psutil
+import pytest
+
+import corelib
+from Testing.radiotherapy.tools import chronoreg, record, refused, table, voxels
+from Testing.scenes import moved
+
+NAMES = ["007", "=1+1<b>ü", "../up", "last"]
+COMMAND = "batch", "pairs.csv", "--preset", "fast"
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="It uses POSIX signals.")
+
+
+@pytest.fixture(autouse=True)
+def _pairs(awkward, _in_its_own_folder):
+    corelib.write_volume(awkward, "fixed.nrrd")
+    for number in range(len(NAMES)):
+        corelib.write_volume(moved(awkward, shift_mm=(number, 1, 0)), f"{number}.nrrd")
+    rows = [f"{name};fixed.nrrd;{number}.nrrd" for number, name in enumerate(NAMES)]
+    Path("pairs.csv").write_text("\n".join(["My cohort", "", "Name;FIXED;Moving", *rows]), encoding="utf-8-sig")
+
+
+def started(*arguments):
+    return subprocess.Popen([sys.executable, "-m", "corelib", *COMMAND, *arguments])
+
+
+def wait_for(found):
+    deadline = time.monotonic() + 90
+    while not (result := found()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return result
+
+
+def test_a_bad_pair_or_a_crash_costs_only_itself_and_the_next_run_does_what_is_missing(tmp_path):
+    shutil.move("1.nrrd", "aside.nrrd")
+    process = started("--out", "run")
+    wait_for(lambda: Path("run/007/pair.json").exists())
+    next(child for child in psutil.Process(process.pid).children() if "spawn_main" in str(child.cmdline())).kill()
+    assert process.wait() == 1
+    rows = table(tmp_path / "run/summary.csv")
+    assert [row["status"] for row in rows] == ["failed", "failed", "finished", "finished"]
+    assert ("died" in rows[0]["error"], "1.nrrd" in rows[1]["error"]) == (True, True)
+
+    shutil.move("aside.nrrd", "1.nrrd")
+    stamp = Path("run/last/result.json").stat().st_mtime_ns
+    assert "2 of 4 pairs are still to do" in chronoreg(*COMMAND, "--out", "run")
+    assert Path("run/last/result.json").stat().st_mtime_ns == stamp
+    rows = table(tmp_path / "run/summary.csv")
+    assert [row["name"] for row in rows] == ["007", "'=1+1<b>ü", "../up", "last"]
+    assert "=1+1&lt;b&gt;ü" in Path("run/report.html").read_text(encoding="utf-8")
+    for number, row in enumerate(record(tmp_path / "run")["pairs"]):
+        assert (tmp_path / "run" / row["folder"]).resolve().parent == tmp_path / "run"
+        assert np.median(voxels(f"run/{row['folder']}/displacement.nrrd")[..., 0]) == pytest.approx(number, abs=0.1)
+    assert "differs from this one" in refused("batch", "pairs.csv", "--out", "run")
+
+    Path("3.nrrd").write_text("Another scan took its place.")
+    assert "1 of 4 pairs are still to do" in chronoreg(*COMMAND, "--out", "run", code=1)
+
+
+def test_a_cluster_gives_the_same_and_loses_nothing_with_a_worker(tmp_path):
+    tuning = "--tune", "--evaluations", "3", "--no-consistency"
+    places = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": str(tmp_path / "dask")}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=2, resources={"GPU": 1}, **places) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        workers = client.run(os.getpid)
+        process = started(*tuning, "--scheduler", cluster.scheduler_address, "--out", "cluster")
+        wait_for(lambda: Path("cluster/007/checkpoint.jsonl").exists())
+        busy = {address: tasks for address, tasks in client.processing().items() if tasks}
+        assert set(map(len, busy.values())) == {1}
+        os.kill(workers[next(iter(busy))], signal.SIGKILL)
+        assert process.wait() == 0
+    chronoreg(*COMMAND, *tuning, "--out", "local")
+    for row, other in zip(*(table(tmp_path / name / "summary.csv") for name in ("local", "cluster")), strict=True):
+        assert row | {"seconds": 0} == other | {"seconds": 0}
+        fields = (voxels(f"{name}/{row['folder']}/displacement.nrrd") for name in ("local", "cluster"))
+        assert np.array_equal(*fields)
+
+
+def test_mistakes_are_named():
+    assert "need --tune" in refused(*COMMAND, "--evaluations", 5, "--out", "run")
+    Path("pairs.csv").write_text("fixed,other\na,b\n")
+    assert "'moving'" in refused(*COMMAND, "--out", "run")
+    Path("pairs.csv").write_text("fixed,moving,fixed_landmarks\na,,\na,b,c\n")
+    output = chronoreg(*COMMAND, "--out", "run", code=1)
+    assert ("names no moving image" in output, "0 of 2 pairs are finished" in output) == (True, True)

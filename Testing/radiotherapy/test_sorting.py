@@ -1,0 +1,100 @@
+"""A study, however it was exported, gives the same phases."""
+
+import shutil
+
+import nibabel
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+import corelib
+from corelib.io.itk_images import to_itk
+from corelib.io.phases import find_phases
+from Testing.io.test_dicom import GRID, edit
+from Testing.radiotherapy.tools import save_series
+from Testing.scenes import textured
+
+VOLUMES = [corelib.Volume(textured(GRID, seed=seed).array.astype(np.int16), GRID) for seed in range(3)]
+
+
+def assert_found(path, names):
+    phases = find_phases(path)
+    assert [phase.name for phase in phases] == names
+    for phase, expected in zip(phases, VOLUMES, strict=True):
+        volume = phase.load()[0]
+        assert (volume.grid, np.array_equal(volume.array, expected.array)) == (GRID, True)
+
+
+def save_all(folder, tags):
+    for name, volume, own in zip("bca", VOLUMES, tags, strict=True):
+        save_series(volume, folder / name, **own)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("descriptions", "names"),
+    [
+        (["P4^P100^S300^I00003, Gated, 0.0%A", "Gated, 12.5%A", "Gated, 100.0%A"], ["00", "12.5", "100"]),
+        (["Resp 2.0 Br38 25% In", "Resp 2.0 Br38 75% Ex", "Resp 2.0 Br38 25% Ex"], ["25in", "75ex", "25ex"]),
+        (["T=5%,PR=2% -> 8%", "T=10%,PR=7% -> 13%", "T=90%,PR=87% -> 93%"], ["05", "10", "90"]),
+        (["4DCT phase 2", "4DCT phase 10", "4DCT phase 11"], ["02", "10", "11"]),
+    ],
+)
+def test_one_series_each_among_others(tmp_path, descriptions, names, caplog):
+    save_all(tmp_path, [{"SeriesDescription": text} for text in descriptions])
+    save_series(VOLUMES[0], tmp_path / "mean", SeriesDescription="Average 0-90%", SeriesNumber=44)
+    assert_found(tmp_path, names)
+    assert "left out: 44" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("tag", "values", "names"),
+    [
+        ("ImageComments", ["0 %", "30 %", "60 %"], ["00", "30", "60"]),
+        ("TemporalPositionIdentifier", [2, 10, 11], ["00", "01", "02"]),
+        ("AcquisitionNumber", [9, 10, 11], ["00", "01", "02"]),
+    ],
+)
+def test_one_mixed_series(tmp_path, tag, values, names):
+    assert_found(save_all(tmp_path, [{"SeriesInstanceUID": "1.5", tag: value} for value in values]), names)
+
+
+def test_a_mixed_series_with_only_instance_numbers_warns_and_a_gap_is_refused(tmp_path, caplog):
+    save_all(tmp_path, [{"SeriesInstanceUID": "1.5"}] * 3)
+    for phase, name in enumerate("bca"):
+        for number, file in enumerate(sorted((tmp_path / name).iterdir())):
+            edit(file, InstanceNumber=1 + 3 * number + phase)
+    assert_found(tmp_path, ["00", "01", "02"])
+    assert "counted by InstanceNumber" in caplog.text
+    file.unlink()
+    with pytest.raises(corelib.ChronoRegError, match="slice may be missing"):
+        find_phases(tmp_path)
+
+
+def test_a_short_phase_two_studies_and_one_volume_are_refused(tmp_path):
+    study = save_all(tmp_path / "one", [{"SeriesDescription": f"{percent}%"} for percent in (0, 10, 20)])
+    with pytest.raises(corelib.ChronoRegError, match="only one volume"):
+        find_phases(study / "a")
+    other = save_all(tmp_path / "two", [{"SeriesDescription": f"{percent}%"} for percent in (0, 10, 20)])
+    with pytest.raises(corelib.ChronoRegError, match="more than one 4D study"):
+        find_phases(tmp_path)
+    shutil.rmtree(other)
+    (study / "c/0007.dcm").unlink()
+    with pytest.raises(corelib.ChronoRegError, match="Phase 10 has 6 slices"):
+        find_phases(study)
+
+
+@pytest.mark.parametrize("name", ["4d.nii.gz", "4d.nrrd", "4d.mha", "4d.seq.nrrd"])
+def test_a_4d_file_from_simpleitk(tmp_path, name):
+    images = [to_itk(volume.array, GRID) for volume in VOLUMES]
+    sitk.WriteImage(sitk.Compose(images) if "seq" in name else sitk.JoinSeries(images), name)
+    assert_found(tmp_path / name, ["00", "01", "02"])
+
+
+def test_a_folder_of_volumes_is_in_the_order_of_its_numbers(tmp_path):
+    for number, volume in zip((5, 10, 100), VOLUMES, strict=True):
+        corelib.write_volume(volume, f"case1_T{number}.nii")
+    assert_found(tmp_path, ["05", "10", "100"])
+    nibabel.save(nibabel.load("case1_T5.nii"), "mask.nii")
+    with pytest.raises(corelib.ChronoRegError, match="differ in more than a number"):
+        find_phases(tmp_path)

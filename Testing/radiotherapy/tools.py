@@ -1,0 +1,83 @@
+"""Our command, the programs that judge it, and a DICOM study."""
+
+import csv
+import json
+import shutil
+import subprocess
+
+import numpy as np
+import pydicom
+import SimpleITK as sitk
+from typer.testing import CliRunner
+
+import corelib
+from corelib.cli import app
+from corelib.geometry.grid import voxel_centres_mm
+from corelib.io.dicom import write_series
+from Testing.conftest import needs
+
+STUDY = {"StudyInstanceUID": "1.2.3", "FrameOfReferenceUID": "1.2.4", "PatientID": "007", "PatientName": "Phantom^Ü"}
+
+
+def chronoreg(*arguments, code=0):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result.output
+
+
+def refused(*arguments):
+    return chronoreg(*arguments, code=2)
+
+
+def plastimatch(*arguments):
+    needs(shutil.which("plastimatch"), "It needs plastimatch.")
+    subprocess.run(["plastimatch", *map(str, arguments)], check=True, capture_output=True)
+
+
+def dicom_errors(path):
+    needs(shutil.which("dciodvfy"), "It needs dciodvfy, from dicom3tools.")
+    lines = subprocess.run(["dciodvfy", path], capture_output=True, text=True, errors="replace").stderr.splitlines()
+    assert any(line in ("CTImage", "RTDose", "RTStructureSet", "DeformableSpatialRegistration") for line in lines)
+    return [line for line in lines if line.startswith("Error")]
+
+
+def record(folder):
+    return json.loads((folder / "result.json").read_text(encoding="utf-8"))
+
+
+def table(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def voxels(path):
+    return sitk.GetArrayFromImage(sitk.ReadImage(path))
+
+
+def dice(first, second):
+    return 2 * ((first > 0) & (second > 0)).sum() / ((first > 0).sum() + (second > 0).sum())
+
+
+def ball(grid, centre_mm, radius_mm):
+    return np.linalg.norm(voxel_centres_mm(grid) - centre_mm, axis=-1) < radius_mm
+
+
+def save_series(volume, folder, **tags):
+    folder.parent.mkdir(exist_ok=True, parents=True)
+    write_series(volume, folder, "CT", STUDY | {"PatientPosition": "HFS", "SliceThickness": 1} | tags)
+    return folder
+
+
+def headers(folder):
+    return [pydicom.dcmread(file) for file in sorted(folder.iterdir())]
+
+
+def rt_objects(series, folder, masks, dose):
+    """plastimatch's structure set and dose on a series."""
+    grid = corelib.read_volume(series).grid
+    for name, mask in masks.items():
+        corelib.write_volume(corelib.Volume(mask.astype(np.uint8), grid), folder / "masks" / f"{name}.mha")
+    corelib.write_volume(dose, folder / "dose.mha")
+    inputs = "--input-prefix", folder / "masks", "--input-dose-img", folder / "dose.mha"
+    plastimatch("convert", *inputs, "--referenced-ct", series, "--output-dicom", folder, "--filenames-without-uids")
+    return folder / "rtss.dcm", folder / "dose.dcm"

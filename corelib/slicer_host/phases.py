@@ -1,0 +1,71 @@
+"""Bringing a 4D study's fields into the scene, as a sequence of transforms."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import slicer
+
+from corelib.errors import ChronoRegError
+from corelib.io import read_field
+from corelib.jobs import outputs
+from corelib.slicer_host.deliveries import DIVERGING, FolderDelivery
+from corelib.slicer_host.interpolation import keep_linear
+from corelib.slicer_host.results import SequenceResult
+from corelib.slicer_host.sequences import Frames
+from corelib.slicer_host.transforms import fill_transform_node, to_world
+
+_TEXT_COLUMNS = ("name", "worst_structure", "failed_checks")
+
+
+class SequenceDelivery(FolderDelivery):
+    def __init__(self, frames: Frames, folder: Path, state: Callable[[], Any]) -> None:
+        super().__init__((frames.sequence or frames.nodes[0]).GetName(), folder, state)
+        self._frames, self._to_world = frames, list(map(to_world, frames.nodes))
+
+    def add_points(self, points: list[dict[str, float]]) -> None:
+        """There is no live plot."""
+
+    def deliver(self, record: dict[str, Any]) -> SequenceResult:
+        names, browser = [phase["name"] for phase in record["phases"]], self._frames.browser
+        shown = browser.GetSelectedItemNumber() if browser else names.index(record["reference"])
+        transforms = self._add("vtkMRMLSequenceNode", "transforms")
+        # A reopened sequence's items are of this class, and its browser would replace a node of any other.
+        transform = self._add("vtkMRMLTransformNode", "transform")
+        self._fill(transform, names, min(max(shown, 0), len(names) - 1))
+        self._frames.fill(transforms, self._items(names), transform)
+        keep_linear(transforms)
+        ventilation = None
+        if record["exhale"]:
+            ventilation = self._volume(outputs.VENTILATION_FILE, "ventilation", (-0.5, 0.5), DIVERGING)
+        result = SequenceResult(
+            record=record,
+            transforms=transforms,
+            transform=transform,
+            ventilation=ventilation,
+            phases=self._table(outputs.PHASES_FILE, "phases", _TEXT_COLUMNS),
+            motion=self._table(outputs.MOTION_FILE, "motion", _TEXT_COLUMNS),
+            envelopes=self._envelopes(),
+            report=self._report(),
+        )
+        result.store(self._state())
+        return result
+
+    def _fill(self, node: Any, names: list[str], number: int) -> None:
+        fill_transform_node(node, read_field(self._folder / names[number]), self._to_world[number])
+
+    def _items(self, names: list[str]) -> Iterator[Any]:
+        """One at a time, because the sequence copies each."""
+        for number in range(len(names)):
+            self._fill(node := slicer.vtkMRMLTransformNode(), names, number)
+            yield node
+
+    def _envelopes(self) -> Any:
+        if not (path := self._folder / outputs.ENVELOPES_FILE).exists():
+            return None
+        node, storage = self._add("vtkMRMLSegmentationNode", "envelopes"), slicer.vtkMRMLSegmentationStorageNode()
+        storage.SetFileName(str(path))
+        if not storage.ReadData(node):
+            raise ChronoRegError("Slicer could not read the envelopes.")
+        node.CreateDefaultDisplayNodes()
+        return node
