@@ -59,7 +59,7 @@ def test_a_stable_lesion_stays_dark_and_noise_stays_faint(model):
     before, after = (np.where(distance < radius, 240, brain.image.array) for radius in (10, 16))
     images = [corelib.Volume(array, brain.image.grid) for array in (np.roll(before, (7, -5), (0, 1)), after)]
     change = compare(model, images).maps[1].array
-    assert change[distance < 16].max() > 0.9 > 4 * change[brain.tumour.array > 0].max()
+    assert change[distance < 16].max() == change.max() > 0.5 > 4 * change[brain.tumour.array > 0].max()
     noisy = corelib.Volume(after + np.random.default_rng(0).normal(0, 2, after.shape), brain.image.grid)
     assert compare(model, [images[1], noisy]).maps[1].array.max() < 0.15
 

@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from corelib.longitudinal import PaIRNet, maps
+from corelib.longitudinal.model import scores_of
 
 
 @pytest.mark.parametrize(("channels", "count"), [(3, 11_177_024), (1, 11_170_752)])
@@ -23,16 +24,14 @@ def test_reflexive_antisymmetric_and_transitive(backbone, dimensions, side, seed
     assert torch.allclose(network(a, b) + network(b, c), network(a, c), atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("backbone", "shape"), [("small", (32, 40)), ("small", (16, 20, 24)), ("resnet18", (160, 192))]
-)
+@pytest.mark.parametrize("flip", [False, True])
+@pytest.mark.parametrize(("backbone", "shape"), [("small", (32, 40)), ("small", (16, 20, 24)), ("resnet18", (64, 96))])
 @torch.no_grad()
-def test_evidence_lies_where_its_cause_does(backbone, shape):
-    """With even, positive weights, the answer to one bright pixel is centred on it."""
-    network, view = PaIRNet(backbone=backbone, dimensions=len(shape)).eval(), torch.zeros(1, *shape)
-    for weights in network.parameters():
-        weights.fill_(1 / weights[0].numel()) if weights.ndim > 1 else None
-    view[(0, *(place := [side // 2 - 1 for side in shape]))] = 1
-    found = torch.from_numpy(maps.evidence([network], view, flip=False))
-    centre = [(found * index).sum() / found.sum() for index in torch.meshgrid(*map(torch.arange, shape), indexing="ij")]
-    assert centre == pytest.approx(place, abs=network.stride / 7)
+def test_evidence_lies_where_its_cause_does_and_adds_up_to_the_change_in_score(backbone, shape, flip):
+    torch.manual_seed(0)
+    network, other = PaIRNet(backbone=backbone, dimensions=len(shape)).eval(), torch.rand(1, *shape)
+    view = other.clone()
+    view[..., 3:12, 4:14] += 1
+    found = maps.evidence([network], view.numpy(), other.numpy(), flip=flip)
+    first, second = scores_of(network, torch.stack([view, other]), flip=flip)
+    assert (found[(view == other)[0]].any(), found.sum()) == (False, pytest.approx(first - second, rel=0.2))

@@ -54,9 +54,8 @@ def test_contours_are_plastimatchs_and_refer_to_the_fixed_slices(study):
     for roi, before in zip(mapped.ROIContourSequence, source.ROIContourSequence, strict=True):
         assert roi.ROIDisplayColor == before.ROIDisplayColor
         for contour in roi.ContourSequence:
-            assert_allclose(
-                contour.ContourData[2::3], heights[contour.ContourImageSequence[0].ReferencedSOPInstanceUID]
-            )
+            (image,) = contour.ContourImageSequence
+            assert_allclose(contour.ContourData[2::3], heights[image.ReferencedSOPInstanceUID])
     assert dicom_errors("mapped.dcm") == []
     chronoreg("apply", study.pair, "mapped.dcm", "--inverse", "--out", "back.dcm")
     assert dice(masks_by_plastimatch("back.dcm", study.inhale, "convert")["Ring"], study.masks["Ring"]) > 0.97

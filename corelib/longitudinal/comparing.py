@@ -102,7 +102,7 @@ def compare_pictures(
         if settings.map == "paper":
             found = [maps.paper_map(networks, view, views[other]) for view, other in _partners(views)]
         else:
-            found = _evidence_maps(networks, images, views, motions, scores, flip, portion(progress, 0.05, 0.95))
+            found = _evidence_maps(networks, images, motions, scores, flip, portion(progress, 0.05, 0.95))
     volumes = [frame.returned(values, image.picture) for values, image in zip(found, images, strict=True)]
     if settings.map == "evidence":
         volumes = _on_one_scale(volumes, np.ptp(scores), model.description["usual_change"])
@@ -119,19 +119,17 @@ def _partners(items: Sequence[Item]) -> Iterator[tuple[Item, int]]:
 def _evidence_maps(
     networks: Sequence[PaIRNet],
     images: Sequence[Viewed],
-    views: Sequence[torch.Tensor],
     motions: Sequence[maps.Motion],
     scores: Sequence[float],
     flip: bool,
     progress: Progress,
 ) -> list[Floats]:
-    evidence, found = [], []
-    for number, view in enumerate(views):
-        progress(number / len(views), f"Image {number + 1} of {len(views)}")
-        evidence.append(maps.evidence(networks, view, flip=flip))
+    found = []
     for number, (image, other) in enumerate(_partners(images)):
-        change = np.sign(scores[number] - scores[other]) * motions[number].gain(evidence[number], evidence[other])
-        found.append(maps.sharpened(change.astype(np.float32), image.view).clip(0))
+        progress(number / len(images), f"Image {number + 1} of {len(images)}")
+        partner = motions[number].matched(image.view, images[other].view)
+        shares = maps.evidence(networks, image.view, partner, flip=flip)
+        found.append(maps.outlined(shares * np.float32(np.sign(scores[number] - scores[other])), image.view, partner))
     return found
 
 

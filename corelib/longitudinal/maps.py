@@ -21,35 +21,35 @@ from corelib.geometry.scan import Scan
 from corelib.longitudinal.networks import PaIRNet, Regressor
 from corelib.quality.similarity import correlation
 
-# How many times finer than the network's last layer the evidence is sampled, by number of dimensions.
-_FINER = {2: 4, 3: 2}
+_PATH_STEPS = 8
+# In parts of the view's side. Gains and losses this close together cancel: they come from a slight misalignment.
+_CANCELLING = 1 / 128
 # Neighbours lie within this part of the view's side, at this many distances, and differ by about this much.
 _REACH = 1 / 7
 _DISTANCES = {2: 9, 3: 5}
 _ALIKE = 0.2
+_REWEIGHTINGS = 8
 
 
-def evidence(networks: Sequence[PaIRNet], view: Tensor, *, flip: bool) -> Floats:
-    """w . F at each pixel. Its mean is the score, but for the network's edge effects."""
-    found = np.mean([_evidence(network, view) for network in networks], axis=0)
-    return (found + evidence(networks, view.flip(-1), flip=False)[..., ::-1]) / 2 if flip else found
+def evidence(networks: Sequence[PaIRNet], view: Floats, other: Floats, *, flip: bool) -> Floats:
+    """Each pixel's share of score(view) - score(other), by integrated gradients (Sundararajan et al., 2017).
+
+    The last layer would not do: it may hold a lesion's evidence anywhere within its receptive field.
+    """
+    device = networks[0].gain.device
+    start, step = torch.from_numpy(other).to(device), torch.from_numpy(view - other).to(device)
+    slopes = torch.zeros_like(step)
+    for number, network, axes in itertools.product(range(_PATH_STEPS), networks, [(), (-1,)][: 1 + flip]):
+        with torch.enable_grad():
+            between = (start + (number + 0.5) / _PATH_STEPS * step).requires_grad_()
+            slopes += torch.autograd.grad(network.score(between.flip(axes)[None]).sum(), between)[0]
+    return (slopes * step).sum(0).cpu().numpy() / (_PATH_STEPS * len(networks) * (1 + flip))
 
 
-def _evidence(network: PaIRNet, view: Tensor) -> Floats:
-    """The network runs on shifted copies, whose cells are then interleaved."""
-    shape, stride = np.array(view.shape[1:]), network.stride
-    finer, margin = _FINER[len(shape)], 2 * stride
-    step, cells = stride // finer, (shape + 2 * margin) // stride
-    padded = functional.pad(view[None], [margin, margin + stride] * len(shape), "replicate")
-    dense = np.empty(cells * finer, np.float32)
-    for offsets in itertools.product(range(finer), repeat=len(shape)):
-        window = [
-            slice(offset * step, offset * step + count * stride) for offset, count in zip(offsets, cells, strict=True)
-        ]
-        values = torch.tensordot(network.weights, network.activations(padded[:, :, *window])[0], 1)
-        dense[tuple(slice(offset, None, finer) for offset in offsets)] = values.cpu().numpy()
-    first = (margin - network.first_centre) / step
-    return ndimage.affine_transform(dense, np.eye(len(shape)) / step, first, tuple(shape), order=1, mode="nearest")
+def outlined(shares: Floats, view: Floats, other: Floats) -> Floats:
+    """The positive shares, spread over the thing that changed. It may show in either view."""
+    positive = ndimage.gaussian_filter(shares, _CANCELLING * shares.size ** (1 / shares.ndim)).clip(0)
+    return np.maximum(_spread(positive, view), _spread(positive, other))
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,21 @@ class Motion:
     matrix: Doubles
     correlation: float
 
-    def gain(self, own: Floats, other: Floats) -> Floats:
-        """What the first has more of, at the same anatomy. 0 where the other does not reach."""
-        seen = ndimage.affine_transform(other, self.matrix, order=3, mode="nearest")
-        return (own - seen) * ndimage.affine_transform(np.ones_like(other), self.matrix, order=1, mode="grid-constant")
+    def matched(self, view: Floats, other: Floats) -> Floats:
+        """`other` in the place and the light of `view`, which also fills in where it does not reach."""
+        ones = np.ones_like(other[0])
+        reached = ndimage.affine_transform(ones, self.matrix, order=1, mode="grid-constant")
+        moved = (ndimage.affine_transform(channel, self.matrix, order=3, mode="nearest") for channel in other)
+        return np.stack([own + reached * (_relit(seen, own) - own) for own, seen in zip(view, moved, strict=True)])
+
+
+def _relit(values: Floats, wanted: Floats) -> Floats:
+    """The gain and offset with the least absolute error, which a lesion does not sway."""
+    terms, weights = np.stack([values.ravel(), np.ones_like(values.ravel())], 1), np.ones(values.size, np.float32)
+    for _ in range(_REWEIGHTINGS):
+        fitted = terms @ np.linalg.lstsq(terms * weights[:, None], wanted.ravel() * weights, rcond=None)[0]
+        weights = (abs(wanted.ravel() - fitted) + 0.01) ** -0.5
+    return fitted.reshape(values.shape)
 
 
 def rigid_motion(view: Floats, other_view: Floats) -> Motion:
@@ -78,7 +89,7 @@ def rigid_motion(view: Floats, other_view: Floats) -> Motion:
     return Motion(matrix, correlation(fixed, ndimage.affine_transform(moving, matrix, order=1, mode="nearest")))
 
 
-def sharpened(change: Floats, view: Floats) -> Floats:
+def _spread(change: Floats, view: Floats) -> Floats:
     """Each pixel takes the mean of its neighbours that look like it, so that the map follows the image's edges."""
     reach = round(_REACH * change.size ** (1 / change.ndim))
     shifts = np.unique(np.linspace(-reach, reach, 2 * _DISTANCES[change.ndim] + 1).round().astype(int))

@@ -33,8 +33,6 @@ class PaIRNet(nn.Module):
         self.backbone = _small(dimensions, channels) if small else _resnet18(dimensions, channels)
         self.head = nn.Linear((_SMALL_WIDTHS[dimensions] if small else _RESNET_WIDTHS)[-1], 1, bias=False)
         self.register_buffer("gain", torch.tensor(_SMALL_GAIN if small else 1.0))
-        # In pixels: between the cells of the last layer, and the centre of its first.
-        self.stride, self.first_centre = (4, 1.5) if small else (32, 0.0)
         self._layout = torch.channels_last if dimensions == 2 else torch.channels_last_3d
 
     def forward(self, first: Tensor, second: Tensor | None = None) -> Tensor:
