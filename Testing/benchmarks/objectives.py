@@ -18,7 +18,7 @@ from corelib.settings.registration import RegistrationSettings
 from corelib.settings.tuning import TuningSettings
 from Testing.benchmarks import pairs
 from Testing.benchmarks.hard_pairs import VARIANTS
-from Testing.benchmarks.registration import print_header, print_row
+from Testing.benchmarks.tables import print_header, print_row
 
 _NAMES = ("Keypoints", "Known deformation", "Inverse consistency", "Similarity")
 

@@ -14,6 +14,7 @@ import corelib
 from corelib.quality.landmark_error import mean_interval
 from Testing.benchmarks import methods, pairs
 from Testing.benchmarks.measuring import measure
+from Testing.benchmarks.tables import print_header, print_row
 
 _COLUMNS = (
     "Method", "Error (mm)", "Minus `{reference}` (95 % interval)", "Folded: lungs / all", "Seconds", "Runs",
@@ -33,15 +34,6 @@ def row(name, own, reference):
         name, f"{own.errors_mm.mean():.2f}", paired, f"{in_lungs} / {own.folded:,}", f"{own.seconds:.2f}", own.runs,
         f"{own.seconds / reference.seconds:.1f}", f"{own.bytes_per_voxel:.0f}",
     )  # fmt: skip
-
-
-def print_row(cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_header(columns):
-    print_row(columns)
-    print_row(["---"] * len(columns))
 
 
 def compare(title, pair, names, device, repeats):

@@ -13,7 +13,7 @@ from corelib.settings.tuning import SPACES
 from corelib.tuning import minimise
 from corelib.tuning.annealing import PAPER_TEMPERATURE
 from Testing.benchmarks import pairs
-from Testing.benchmarks.registration import print_header, print_row
+from Testing.benchmarks.tables import print_header, print_row
 
 GRID_FILE = Path(__file__).parent / "stored/followup_grid.csv"
 SPACE = {name: SPACES["intensity"][name] for name in ("smoothness", "iterations")}

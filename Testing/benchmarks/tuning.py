@@ -13,7 +13,7 @@ from corelib.quality.landmark_error import mean_interval
 from corelib.settings.flow import PRESETS
 from Testing.benchmarks import pairs
 from Testing.benchmarks.hard_pairs import VARIANTS
-from Testing.benchmarks.registration import print_header, print_row
+from Testing.benchmarks.tables import print_header, print_row
 
 _ERROR_COLUMNS = (
     "Untuned", "Landmarks: held out", "Gain (95 % interval)", "Landmarks: seen", "Keypoints", "Gain (95 % interval)",

@@ -14,17 +14,18 @@ from corelib.geometry.grid import voxel_centres_mm
 from corelib.io.dicom.doses import dose_in
 from Testing.io.test_dicom import edit, read_with_itk
 from Testing.radiotherapy.conftest import TUMOUR_MM, dose_at
-from Testing.radiotherapy.tools import chronoreg, dice, dicom_errors, headers, plastimatch, refused, voxels
+from Testing.radiotherapy.tools import (
+    chronoreg,
+    dice,
+    dicom_errors,
+    headers,
+    masks_by_plastimatch,
+    plastimatch,
+    refused,
+    voxels,
+)
 
 STORED = Path(__file__).parents[1] / "stored"
-
-
-def masks_by_plastimatch(structures, series, *command):
-    where = "--referenced-ct", series, "--xor-contours", "--prefix-format", "mha"
-    plastimatch(*command, "--input", structures, *where, "--output-prefix", "masks")
-    masks = {file.stem: voxels(file) for file in Path("masks").iterdir()}
-    shutil.rmtree("masks")
-    return masks
 
 
 def test_dose_is_plastimatchs_and_refers_to_the_fixed_series(study):

@@ -10,7 +10,17 @@ from corelib.io.structures import read_structures
 from corelib.samples import breathing_pair
 from corelib.samples.breathing_lung import _motion_mm
 from Testing.radiotherapy.conftest import TUMOUR_MM
-from Testing.radiotherapy.tools import ball, chronoreg, dice, dicom_errors, record, refused, table, voxels
+from Testing.radiotherapy.tools import (
+    ball,
+    chronoreg,
+    dice,
+    dicom_errors,
+    known_ventilation,
+    record,
+    refused,
+    table,
+    voxels,
+)
 from Testing.scenes import moved, rotation
 
 
@@ -64,10 +74,7 @@ def test_ventilation_follows_the_known_change_in_volume(fine, degrees):
     for number, volume in enumerate((fine.inhale, fine.exhale)):
         corelib.write_volume(moved(volume, rotation(0, 0, degrees)), f"study/{number}.nrrd")
     chronoreg("phases", "study", "--preset", "fast", "--no-consistency", "--out", "run")
-    inside = fine.exhale_lungs.array > 0
-    points = voxel_centres_mm(fine.exhale.grid)[inside]
-    slopes = [(_motion_mm(points + step, 15) - _motion_mm(points - step, 15)) / 0.02 for step in 0.01 * np.eye(3)]
-    known, found = np.linalg.det(np.eye(3) + np.stack(slopes, 1)) - 1, voxels("run/ventilation.nrrd")[inside]
+    known, found = known_ventilation(fine), voxels("run/ventilation.nrrd")[fine.exhale_lungs.array > 0]
     assert np.corrcoef(known, found)[0, 1] >= 0.9
     assert found.mean() == pytest.approx(known.mean(), abs=0.015)
 

@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pydicom
@@ -14,6 +15,7 @@ import corelib
 from corelib.cli import app
 from corelib.geometry.grid import voxel_centres_mm
 from corelib.io.dicom import write_series
+from corelib.samples.breathing_lung import _motion_mm
 from Testing.conftest import needs
 
 STUDY = {"StudyInstanceUID": "1.2.3", "FrameOfReferenceUID": "1.2.4", "PatientID": "007", "PatientName": "Phantom^Ü"}
@@ -32,6 +34,21 @@ def refused(*arguments):
 def plastimatch(*arguments):
     needs(shutil.which("plastimatch"), "It needs plastimatch.")
     subprocess.run(["plastimatch", *map(str, arguments)], check=True, capture_output=True)
+
+
+def masks_by_plastimatch(structures, series, *command):
+    where = "--referenced-ct", series, "--xor-contours", "--prefix-format", "mha"
+    plastimatch(*command, "--input", structures, *where, "--output-prefix", "masks")
+    masks = {file.stem: voxels(file) for file in Path("masks").iterdir()}
+    shutil.rmtree("masks")
+    return masks
+
+
+def known_ventilation(pair):
+    """In the exhaled lungs, from the phantom's formula."""
+    points = voxel_centres_mm(pair.exhale.grid)[pair.exhale_lungs.array > 0]
+    slopes = [(_motion_mm(points + step, 15) - _motion_mm(points - step, 15)) / 0.02 for step in 0.01 * np.eye(3)]
+    return np.linalg.det(np.eye(3) + np.stack(slopes, 1)) - 1
 
 
 def dicom_errors(path):

@@ -11,6 +11,8 @@ from corelib.settings.comparison import ComparisonTraining
 
 # A small lesion fills a few hundredths of the pooled features. Adam's steps would take long to make up for that.
 _SMALL_GAIN = 30.0
+# In standard deviations.
+_RAREST = 2.5
 _SMALL_WIDTHS = {2: (16, 32, 64, 64), 3: (8, 16, 32, 32)}
 _RESNET_WIDTHS = (64, 128, 256, 512)
 
@@ -84,9 +86,27 @@ def _small(dimensions: int, channels: int) -> nn.Sequential:
     layers: list[nn.Module] = []
     for depth, width in enumerate(_SMALL_WIDTHS[dimensions]):
         layers += [*_convolution(dimensions, channels, width, 3), nn.ReLU(inplace=True)]
-        layers += [_layer("AvgPool", dimensions, 2)] if depth < 2 else []
+        layers += [nn.AvgPool2d(2) if dimensions == 2 else _Halving()] if depth < 2 else []
         channels = width
-    return nn.Sequential(*layers)
+    return _sparse(nn.Sequential(*layers)) if dimensions == 3 else nn.Sequential(*layers)
+
+
+@torch.no_grad()
+def _sparse(network: nn.Sequential) -> nn.Sequential:
+    """Some channels start by answering only to rare intensities. A lesion in a volume is too small to move the rest."""
+    network[0].weight[1::2].abs_()
+    for layer in network:
+        if isinstance(layer, nn.BatchNorm3d):
+            layer.bias.copy_(torch.linspace(0, -_RAREST, len(layer.bias)))
+    return network
+
+
+class _Halving(nn.Module):
+    """As AvgPool3d(2), which on a CPU leaves the channels-last layout and so doubles the time of a step."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        channels = values.shape[1]
+        return nn.functional.conv3d(values, values.new_full((channels, 1, 2, 2, 2), 1 / 8), stride=2, groups=channels)
 
 
 class _Residual(nn.Module):

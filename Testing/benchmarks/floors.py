@@ -1,0 +1,84 @@
+"""How far each kernel is from its floor: python -m Testing.benchmarks.floors [--device cuda] [--pair NAME].
+
+The floor is the time that copying would take to move the kernel's arrays once.
+"""
+
+import argparse
+import time
+from collections import Counter
+from unittest import mock
+
+import numba
+import numpy as np
+
+import corelib
+from corelib.kernels import select_kernels
+from Testing.benchmarks import pairs
+from Testing.benchmarks.tables import print_header, print_row
+
+_READ_AND_WRITTEN = ("jacobi", "normalise_distances", "relax")
+_COPIED_VALUES = 2**26
+
+
+def seconds_of(kernels, action):
+    """Until the device has finished."""
+    wait = kernels.xp.cuda.runtime.deviceSynchronize if kernels.device == "cuda" else lambda: None
+    wait()
+    began = time.perf_counter()
+    action()
+    wait()
+    return time.perf_counter() - began
+
+
+@numba.njit(parallel=True)
+def _copy_on_all_threads(target, source):
+    for i in numba.prange(len(source)):
+        target[i] = source[i]
+
+
+def copy_bytes_per_second(kernels):
+    """Read plus written, between arrays that fit no cache."""
+    source, target = kernels.xp.ones(_COPIED_VALUES, np.float32), kernels.empty(_COPIED_VALUES)
+    copy = kernels.xp.copyto if kernels.device == "cuda" else _copy_on_all_threads
+    return 2 * source.nbytes / min(seconds_of(kernels, lambda: copy(target, source)) for _ in range(7))
+
+
+def traffic(kernels, action):
+    """By kernel: the calls, seconds and bytes that `action` takes."""
+    calls, seconds, moved, run = Counter(), Counter(), Counter(), type(kernels).run
+
+    def timed(self, name, *arguments):
+        if self.device != kernels.device:
+            return run(self, name, *arguments)
+        stacks = {id(own): own.nbytes for own in arguments if getattr(own, "ndim", 0) == 4}
+        calls[name] += 1
+        seconds[name] += seconds_of(kernels, lambda: run(self, name, *arguments))
+        moved[name] += sum(stacks.values()) + arguments[-1].nbytes * (name in _READ_AND_WRITTEN)
+
+    with mock.patch.object(type(kernels), "run", timed):
+        action()
+    return calls, seconds, moved
+
+
+def print_floors(pair, device, preset="default"):
+    kernels = select_kernels(device)
+
+    def register():
+        corelib.register(pair.fixed, pair.moving, preset=preset, device=device)
+
+    runs, bandwidth = [traffic(kernels, register) for _ in range(5)], copy_bytes_per_second(kernels)
+    print(f"\n{kernels.description}; copying moves {bandwidth / 1e9:.1f} GB/s\n")
+    print_header(("Kernel", "Calls", "Time (ms)", "Moved (MB)", "Time / floor"))
+    calls, seconds, moved = min(runs, key=lambda run: run[1].total())
+    for name, own in seconds.most_common():
+        figures = f"{1000 * own:.1f}", f"{moved[name] / 1e6:.0f}", f"{own * bandwidth / moved[name]:.1f}"
+        print_row((f"`{name}`", calls[name], *figures))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--pair", choices=pairs.NAMES, default="breathing-pair")
+    parser.add_argument("--preset", default="default")
+    options = parser.parse_args()
+    print_floors(pairs.load(options.pair), options.device, options.preset)

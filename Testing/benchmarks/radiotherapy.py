@@ -1,0 +1,96 @@
+"""Agreement with plastimatch, ventilation, and memory: python -m Testing.benchmarks.radiotherapy."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+
+import corelib
+from corelib.geometry.grid import voxel_centres_mm
+from corelib.samples import breathing_pair
+from Testing.radiotherapy.tools import (
+    ball,
+    chronoreg,
+    dice,
+    known_ventilation,
+    masks_by_plastimatch,
+    plastimatch,
+    record,
+    rt_objects,
+    save_series,
+    voxels,
+)
+from Testing.scenes import data_folder, moved, rotation
+
+
+def popi():
+    chronoreg("phases", data_folder() / "lung/popi-4dct", "--out", "popi")
+    found = record(Path("popi"))
+    litres = ", ".join(f"{phase['name']}: {phase['lung_litres']:.2f}" for phase in found["phases"])
+    print(
+        f"POPI: a step of {found['grid']['spacing_mm'][2]:.2f} mm; litres {litres}; {found['seconds']['total']:.0f} s"
+    )
+
+
+def against_plastimatch():
+    pair = data_folder() / "lung/breathing-pair"
+    fixed, moving = (save_series(corelib.read_volume(pair / f"{n}.nrrd"), Path(n)) for n in ("exhale", "inhale"))
+    grid = corelib.read_volume(moving).grid
+    centre = corelib.read_landmarks(pair / "inhale_points.txt", grid=grid).points_mm[0]
+    masks = {f"ball of {2 * radius} mm": ball(grid, centre, radius) for radius in (10, 25)}
+    masks["shell"] = ball(grid, centre, 45) & ~masks["ball of 50 mm"]
+    dose = 60 / (1 + np.exp((np.linalg.norm(voxel_centres_mm(grid) - centre, axis=-1) - 30) / 3))
+    structures, dose = rt_objects(moving, Path("rt"), masks, corelib.Volume(dose.astype(np.float32), grid))
+    chronoreg("register", fixed, moving, "--out", "pair")
+    field = "pair/displacement.nrrd"
+    chronoreg("apply", "pair", dose, "--out", "ours.mha")
+    plastimatch("warp", "--input", dose, "--xf", field, "--fixed", field, "--output-dose-img", "theirs.mha")
+    print(f"Dose: at most {abs(voxels('ours.mha') - voxels('theirs.mha')).max() / 60:.4%} of the maximum apart")
+    chronoreg("apply", "pair", structures, "--out", "mapped.dcm")
+    ours = masks_by_plastimatch("mapped.dcm", fixed, "convert")
+    for name, theirs in masks_by_plastimatch(structures, moving, "warp", "--xf", field).items():
+        print(f"Contours, {name}: Dice {dice(ours[name], theirs):.3f}")
+
+
+def ventilation():
+    for seed in range(3):
+        pair = breathing_pair(seed=seed)
+        for name, degrees in (("supine", 0), ("prone", 180)):
+            for number, volume in enumerate((pair.inhale, pair.exhale)):
+                corelib.write_volume(moved(volume, rotation(0, 0, degrees)), f"phantom/{number}.nrrd")
+            chronoreg("phases", "phantom", "--out", "ventilation", "--overwrite")
+            found = voxels("ventilation/ventilation.nrrd")[pair.exhale_lungs.array > 0]
+            print(f"Ventilation, seed {seed}, {name}: r {np.corrcoef(known_ventilation(pair), found)[0, 1]:.3f}")
+
+
+def peak_megabytes(*arguments):
+    """Of the command, or of its largest child."""
+    quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+    process = subprocess.Popen([sys.executable, "-m", "corelib", *arguments], **quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return usage.ru_maxrss / 1024
+
+
+def memory():
+    pair = breathing_pair()
+    for count in (4, 16):
+        for number in range(count):
+            corelib.write_volume(pair.inhale if number % 2 else pair.exhale, f"many/{number}.nrrd")
+        Path("pairs.csv").write_text(
+            "name,fixed,moving\n" + "".join(f"{n},many/0.nrrd,many/1.nrrd\n" for n in range(count))
+        )
+        for command, source in (("phases", "many"), ("batch", "pairs.csv")):
+            print(f"{command} of {count}: {peak_megabytes(command, source, '--out', f'{command}{count}'):.0f} MB")
+
+
+if __name__ == "__main__":
+    os.environ["CHRONOREG_DATA"] = str(data_folder().absolute())
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        # Memory comes first: a child's peak starts from its parent's.
+        for part in (memory, popi, against_plastimatch, ventilation):
+            part()
