@@ -40,8 +40,11 @@ print(corelib.register(pair.exhale, pair.inhale, init="affine").init)
     assert python(code, blocked=("SimpleITK", "nibabel", "pydicom", "matplotlib", "typer")).stdout == "affine\n"
 
 
-def test_optical_flow_never_loads_torch():
-    assert python("import corelib.jobs.register, corelib.jobs.tune; print('torch' in sys.modules)").stdout == "False\n"
+def test_optical_flow_loads_nothing_slow_that_it_does_not_need():
+    slow = {"torch", "scipy.signal", "scipy.stats", "scipy.interpolate", "openpyxl", "distributed"}
+    assert (
+        python(f"import corelib.jobs.register, corelib.jobs.tune; print({slow} & set(sys.modules))").stdout == "set()\n"
+    )
 
 
 def test_a_kernel_compiles_where_no_cache_can_be_written():

@@ -12,7 +12,7 @@ from Testing.kernels import reference
 SPACING = (0.8, 1.3, 2.5)
 
 
-@pytest.fixture(params=[(7, 10, 13), (1, 9, 11), (5, 1, 6), (6, 5, 1), (2, 2, 2), (2, 3, 601)], ids=str)
+@pytest.fixture(params=[(7, 10, 13), (1, 9, 11), (5, 1, 6), (6, 5, 1), (2, 2, 2), (2, 3, 32), (2, 3, 601)], ids=str)
 def shape(request):
     return request.param
 
@@ -46,6 +46,14 @@ def test_warp(kernels, shape, outside):
     )  # fmt: skip
     enlarged = np.einsum("Zz,czyx->cZyx", reference.dense(band), field)
     assert_allclose(kernels.download(result), reference.warp(image, matrix, enlarged, to_image, outside), atol=5e-4)
+
+
+@pytest.mark.parametrize("roughness", [0.01, 0.4, 9])
+@pytest.mark.parametrize("width", [15, 16, 17, 81])
+def test_warp_where_neighbours_share_their_cells_or_do_not(kernels, width, roughness):
+    image, field = noise(3, 4, 5, width), roughness * noise(3, 4, 5, width, seed=1)
+    result = kernels.warp(kernels.upload(image), (4, 5, width), np.eye(4), field=kernels.upload(field), outside=-7.0)
+    assert_allclose(kernels.download(result), reference.warp(image, np.eye(4), field, np.eye(3), -7.0), atol=1e-4)
 
 
 @pytest.mark.parametrize("wild", [np.nan, np.inf, -1e30])

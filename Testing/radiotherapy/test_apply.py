@@ -97,6 +97,31 @@ def test_points_and_labels_go_the_same_way_and_come_back(study, phantom):
     assert dice(voxels("back.nrrd"), study.masks["GTV"]) > 0.93
 
 
+def test_a_cropped_dose_volume_is_0_beyond_itself_and_is_no_structure(study):
+    grid = corelib.Grid(shape=(9, 9, 9), spacing_mm=(5, 5, 5), origin_mm=TUMOUR_MM - 20)
+    corelib.write_volume(corelib.Volume(dose_at(voxel_centres_mm(grid)).astype(np.int16), grid), "dose.nrrd")
+    chronoreg("apply", study.pair, "dose.nrrd", "--out", "mapped.nrrd")
+    assert (np.median(voxels("mapped.nrrd")), voxels("mapped.nrrd").max() > 55) == (0, True)
+    assert "for structures" in refused("apply", study.pair, "dose.nrrd", "--out", "mapped.dcm")
+
+
+def test_a_stray_or_empty_contour_costs_only_its_own_structure(study):
+    dataset = pydicom.dcmread(study.structures)
+    stray, other = (roi.ContourSequence[0] for roi in dataset.ROIContourSequence)
+    stray.ContourData, other.ContourData = (
+        (np.reshape(stray.ContourData, (-1, 3)) + (0, 0, 2)).ravel().round(2).tolist(),
+        None,
+    )
+    dataset.save_as("in.dcm")
+    assert "do not lie on the image's slices" in chronoreg("apply", study.pair, "in.dcm", "--out", "out.dcm")
+    assert ["ContourSequence" in roi for roi in pydicom.dcmread("out.dcm").ROIContourSequence] == [False, True]
+
+
+def test_a_field_of_another_fixed_phase_is_not_imported(study):
+    chronoreg("export", study.pair, "--out", "field.dcm")
+    assert "than the fixed image" in refused("import", "field.dcm", study.ct / "b", study.inhale, "--out", "run")
+
+
 def test_mistakes_lose_nothing(study):
     Path("mine.dcm").write_text("mine")
     Path("cut.dcm").write_bytes(study.structures.read_bytes()[:-3000])

@@ -23,10 +23,10 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="It uses POSIX s
 
 @pytest.fixture(autouse=True)
 def _pairs(awkward, _in_its_own_folder):
-    corelib.write_volume(awkward, "fixed.nrrd")
+    corelib.write_volume(awkward, "fixed", dicom_modality="CT")
     for number in range(len(NAMES)):
         corelib.write_volume(moved(awkward, shift_mm=(number, 1, 0)), f"{number}.nrrd")
-    rows = [f"{name};fixed.nrrd;{number}.nrrd" for number, name in enumerate(NAMES)]
+    rows = [f"{name};fixed;{number}.nrrd" for number, name in enumerate(NAMES)]
     Path("pairs.csv").write_text("\n".join(["My cohort", "", "Name;FIXED;Moving", *rows]), encoding="utf-8-sig")
 
 
@@ -64,8 +64,8 @@ def test_a_bad_pair_or_a_crash_costs_only_itself_and_the_next_run_does_what_is_m
         assert np.median(voxels(f"run/{row['folder']}/displacement.nrrd")[..., 0]) == pytest.approx(number, abs=0.1)
     assert "differs from this one" in refused("batch", "pairs.csv", "--out", "run")
 
-    Path("3.nrrd").write_text("Another scan took its place.")
-    assert "1 of 4 pairs are still to do" in chronoreg(*COMMAND, "--out", "run", code=1)
+    Path("fixed/0001.dcm").write_text("Another slice took its place.")
+    assert "4 of 4 pairs are still to do" in chronoreg(*COMMAND, "--out", "run", code=1)
 
 
 def test_a_cluster_gives_the_same_and_loses_nothing_with_a_worker(tmp_path):

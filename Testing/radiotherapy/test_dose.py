@@ -1,13 +1,18 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pydicom
 import pytest
 from numpy.testing import assert_allclose
 
 import corelib
 from corelib.geometry.grid import voxel_centres_mm
+from corelib.io.dicom.objects import item
 from corelib.io.dose_tables import read_doses
+from corelib.jobs.phases import phase_named
+from Testing.io.test_dicom import edit
 from Testing.radiotherapy.conftest import dose_at
 from Testing.radiotherapy.tools import chronoreg, dicom_errors, record, refused, table, voxels
 
@@ -59,6 +64,48 @@ def test_a_bad_table_is_refused(study, rows, message, tmp_path):
     Path("doses.csv").write_text(f"phase,dose,weight\n{rows}\n")
     assert message in refused("accumulate", study.phases, "doses.csv", "--out", "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_dose_of_another_patient_or_phase_is_refused_and_the_study_is_kept(study):
+    shutil.copy(study.dose, "other.dcm")
+    edit("other.dcm", FrameOfReferenceUID="1.9")
+    assert "another frame of reference" in refused("accumulate", study.phases, "other.dcm", "--out", "run")
+    chronoreg("apply", study.pair, study.dose, "--out", "00.dcm")
+    Path("doses.csv").write_text(f"phase,dose\n0,00.dcm\n60,00.dcm\n30,{study.dose}\n")
+    assert "than phase 60" in refused("accumulate", study.phases, "doses.csv", "--out", "run")
+    assert "its own input" in refused(
+        "accumulate", study.phases, study.dose, "--out", study.phases / "60", "--overwrite"
+    )
+
+
+def test_a_sum_of_beams_is_the_plans_and_the_studys_structures_are_the_given_ones(study, tmp_path):
+    for beam in (1, 2):
+        group = item(ReferencedFractionGroupNumber=1, ReferencedBeamSequence=[item(ReferencedBeamNumber=beam)])
+        plan = item(
+            ReferencedSOPClassUID=pydicom.uid.RTPlanStorage,
+            ReferencedSOPInstanceUID="1.6",
+            ReferencedFractionGroupSequence=[group],
+        )
+        edit(shutil.copy(study.dose, f"{beam}.dcm"), DoseSummationType="BEAM", ReferencedRTPlanSequence=[plan])
+    Path("doses.csv").write_text("phase,dose\n30,1.dcm\n30,2.dcm\n")
+    command = "accumulate", study.phases, "doses.csv", "--weights", "factors"
+    chronoreg(*command, "--out", "kept")
+    chronoreg(*command, "--structures", study.structures, "--out", "given")
+    assert record(tmp_path / "kept")["structures"] == record(tmp_path / "given")["structures"]
+    assert (pydicom.dcmread("kept/accumulated.dcm").DoseSummationType, dicom_errors("kept/accumulated.dcm")) == (
+        "PLAN",
+        [],
+    )
+
+
+def test_a_workbooks_percentages_are_read_as_they_show(tmp_path):
+    sheet = (book := openpyxl.Workbook()).active
+    for row in (("phase", "dose", "weight"), (0.3, "a.dcm", 0.125)):
+        sheet.append(row)
+    sheet["A2"].number_format = sheet["C2"].number_format = "0%"
+    book.save("doses.xlsx")
+    (row,) = read_doses(tmp_path / "doses.xlsx")
+    assert (phase_named(row.phase, ["03", "30"]), row.weight) == ("30", 0.125)
 
 
 def test_percentages_and_a_total_row(tmp_path):

@@ -64,6 +64,14 @@ def test_structures_of_another_phase_or_of_an_unknown_one_are_refused(study, pha
     assert not (tmp_path / "run").exists()
 
 
+def test_a_short_or_flat_phase_is_refused(phantom):
+    corelib.write_volume(phantom.exhale, "study/0.nrrd")
+    for array, message in ((phantom.inhale.array[:30], "Crop all phases alike"), (phantom.inhale.array[9], "It is 2D")):
+        grid = corelib.Grid(shape=array.shape, spacing_mm=(4, 4, 5)[: array.ndim])
+        corelib.write_volume(corelib.Volume(array, grid), "study/1.nrrd")
+        assert message in refused("phases", "study", "--out", "run")
+
+
 @pytest.fixture(scope="module")
 def fine():
     return breathing_pair()

@@ -34,15 +34,19 @@ def save_all(folder, tags):
 @pytest.mark.parametrize(
     ("descriptions", "names"),
     [
-        (["P4^P100^S300^I00003, Gated, 0.0%A", "Gated, 12.5%A", "Gated, 100.0%A"], ["00", "12.5", "100"]),
+        ([f"P4^S30{k}, Gated, {percent}%A" for k, percent in enumerate((0.0, 12.5, 100.0))], ["00", "12.5", "100"]),
         (["Resp 2.0 Br38 25% In", "Resp 2.0 Br38 75% Ex", "Resp 2.0 Br38 25% Ex"], ["25in", "75ex", "25ex"]),
         (["T=5%,PR=2% -> 8%", "T=10%,PR=7% -> 13%", "T=90%,PR=87% -> 93%"], ["05", "10", "90"]),
-        (["4DCT phase 2", "4DCT phase 10", "4DCT phase 11"], ["02", "10", "11"]),
+        (["Phase 2 B30f", "Phase 10 B30f", "Phase 11 B30f"], ["02", "10", "11"]),
+        (["ASIR 40% T=0%", "ASIR 40% T=30%", "ASIR 40% T=60%"], ["00", "30", "60"]),
+        (["0% Inspiration", "50% Inspiration", "50% Expiration"], ["00in", "50in", "50ex"]),
     ],
 )
 def test_one_series_each_among_others(tmp_path, descriptions, names, caplog):
     save_all(tmp_path, [{"SeriesDescription": text} for text in descriptions])
     save_series(VOLUMES[0], tmp_path / "mean", SeriesDescription="Average 0-90%", SeriesNumber=44)
+    for number, text in enumerate(["AvgIP 0-90%", "Chest ASIR 40%", "Free breathing 3.0"]):
+        save_series(VOLUMES[0], tmp_path / f"other{number}", SeriesDescription=text)
     assert_found(tmp_path, names)
     assert "left out: 44" in caplog.text
 
@@ -79,6 +83,9 @@ def test_a_short_phase_two_studies_and_one_volume_are_refused(tmp_path):
     with pytest.raises(corelib.ChronoRegError, match="more than one 4D study"):
         find_phases(tmp_path)
     shutil.rmtree(other)
+    save_all(other, [{"SeriesDescription": f"{percent}%", "StudyInstanceUID": "1.9"} for percent in (30, 40, 50)])
+    with pytest.raises(corelib.ChronoRegError, match="more than one 4D study"):
+        find_phases(tmp_path)
     (study / "c/0007.dcm").unlink()
     with pytest.raises(corelib.ChronoRegError, match="Phase 10 has 6 slices"):
         find_phases(study)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft, ndimage, signal
+from scipy import fft, ndimage
 
 from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles
@@ -79,6 +79,9 @@ def _correlations(
         return np.lib.stride_tricks.sliding_window_view(padded, tuple(2 * reach + 1))[tuple(indices.T)]
 
     def sums(regions: Image, weights: Image) -> Image:
+        # It takes longer to import than a pair takes to register.
+        from scipy import signal
+
         with fft.set_workers(-1):
             return signal.fftconvolve(regions, weights[:, ::-1, ::-1, ::-1], "valid", axes=(1, 2, 3))
 

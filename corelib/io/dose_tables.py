@@ -21,7 +21,7 @@ class PhaseDose:
 def read_doses(path: Path) -> list[PhaseDose]:
     """The columns are phase, dose and, optionally, weight."""
     with reading(path) as source:
-        header, rows = read_listing(source, "phase")
+        header, rows = read_listing(source, "phase", percentages=True)
         phase, dose = (find_column(header, name, required=True) or 0 for name in ("phase", "dose"))
         column = find_column(header, "weight", required=False)
         if column is None and (

@@ -13,12 +13,13 @@ from corelib.records import read_text
 _log = logging.getLogger(__name__)
 
 
-def read_listing(path: Path, column: str) -> tuple[Row, list[Row]]:
+def read_listing(path: Path, column: str, *, percentages: bool = False) -> tuple[Row, list[Row]]:
     """The header, which is the row that names `column`, and the rows below it."""
     if path.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise ChronoRegError(f"{path.suffix} tables cannot be read. Save it as .xlsx or as CSV UTF-8.")
     if path.suffix.lower() in workbooks.SUFFIXES:
-        header, rows = sheet_under_header(list(workbooks.visible_sheets(path, 2 * MAX_ROWS)), column)
+        sheets = workbooks.visible_sheets(path, 2 * MAX_ROWS, percentages=percentages)
+        header, rows = sheet_under_header(list(sheets), column)
     else:
         header, rows = rows_under_header(read_text(path), column)
     if not rows:

@@ -1,6 +1,7 @@
 """Structures in whichever format: a label map, a Slicer segmentation or an RT structure set."""
 
 import itertools
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,13 +23,16 @@ SEGMENTATION_SUFFIX = ".seg.nrrd"
 ANY_SERIES = "If it holds for that one too, pass --any-series."
 _NOTES = ("ID", "Tags")
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class StoredStructures:
-    """`dataset` is the structure set, if that is what they came from."""
+    """They came from the structure set `dataset`, or from voxels on `grid`."""
 
     structures: list[Structure]
     dataset: Dataset | None = None
+    grid: Grid | None = None
 
 
 def is_segmentation(path: Path) -> bool:
@@ -38,7 +42,7 @@ def is_segmentation(path: Path) -> bool:
 
 def read_structures(path: Path, image: Series, role: str, *, remedy: str | None = "") -> StoredStructures:
     """`image` is what they were drawn on, and `role` its name in messages. A `remedy` of None trusts that."""
-    grid, dataset = grid_in_3d(Grid(**image["grid"])), None
+    grid, dataset, own_grid = grid_in_3d(Grid(**image["grid"])), None, None
     with reading(path):
         if objects.modality_of(path):
             dataset = objects.read_object(path, "RTSTRUCT")
@@ -46,19 +50,21 @@ def read_structures(path: Path, image: Series, role: str, *, remedy: str | None 
                 structure_sets.structure_references(dataset).require_on(image, role, remedy or "Give that one's own.")
             structures = structure_sets.structures_in(dataset, grid)
         elif is_segmentation(path):
-            structures = _read_segmentation(path)
+            structures, own_grid = _read_segmentation(path)
     if dataset is None and not is_segmentation(path):
         labels = read_volume(path)
         with naming(path, "read"):
-            structures = list(from_labels(labels))
+            structures, own_grid = list(from_labels(labels)), labels.grid
     if not any(own.points_mm is not None or own.on(grid).any() for own in structures):
         raise ChronoRegError(f"{path}: None of its structures lies in {role}. Check that it was drawn on that one.")
-    return StoredStructures(_distinctly_numbered(structures), dataset)
+    return StoredStructures(_distinctly_numbered(structures), dataset, own_grid)
 
 
 def write_structures(stored: StoredStructures, grid: Grid, image: Series, path: Path) -> None:
     """On `grid`, which is that of `image` or a box in it."""
     name, structures, whole = path.name.lower(), stored.structures, grid_in_3d(grid)
+    if thin := [repr(own.name) for own in structures if own.coverage and own.coverage.array.max() < 0.5]:
+        _log.warning("These are smaller than the voxels, and are written empty: %s.", ", ".join(thin))
     if name.endswith(".dcm"):
         with writing(path) as target:
             objects.require_dicom(image, "the image that it is mapped onto")
@@ -84,7 +90,7 @@ def _distinctly_numbered(structures: list[Structure]) -> list[Structure]:
     return [replace(own, number=number) for number, own in enumerate(structures, 1)]
 
 
-def _read_segmentation(path: Path) -> list[Structure]:
+def _read_segmentation(path: Path) -> tuple[list[Structure], Grid]:
     voxels, grid, header = itk_images.read_itk(path)
     layers, structures = voxels.reshape(*grid.shape, -1), []
     if "fractional" in "".join(value for key, value in header.items() if key.endswith("representation")).lower():
@@ -106,7 +112,7 @@ def _read_segmentation(path: Path) -> list[Structure]:
         structures.append(
             Structure(name=own.get("name", own["id"]), number=number, colour=colour, coverage=coverage, notes=notes)
         )
-    return structures
+    return structures, grid
 
 
 def _unescaped(value: str) -> str:

@@ -15,28 +15,35 @@ from corelib.io.integrity import damaged
 SUFFIXES = (".xlsx", ".xlsm")
 
 
-def visible_sheets(path: Path, most_rows: int) -> Iterator[list[list[str]]]:
-    """A formula gives the value that was saved with it."""
+def visible_sheets(path: Path, most_rows: int, *, percentages: bool = False) -> Iterator[list[list[str]]]:
+    """A formula gives the value that was saved with it. With `percentages`, 0.3 that shows as 30% stays so."""
     import openpyxl
 
     try:
         # It warns of every feature that it would lose on saving.
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            sheets = [_cells(sheet, most_rows) for sheet in book.worksheets if sheet.sheet_state == "visible"]
+            sheets = [
+                _cells(sheet, most_rows, percentages) for sheet in book.worksheets if sheet.sheet_state == "visible"
+            ]
     except (zipfile.BadZipFile, zlib.error, KeyError, ParseError, ValueError) as error:
         raise damaged("it is not an Excel workbook, or it has a password") from error
     yield from sheets
 
 
-def _cells(sheet: Any, most_rows: int) -> list[list[str]]:
+def _cells(sheet: Any, most_rows: int, percentages: bool) -> list[list[str]]:
     # Some programs state a wrong size, which would cut rows off.
     sheet.reset_dimensions()
-    return [list(map(_text, cells)) for cells, _ in zip(sheet.iter_rows(), range(most_rows), strict=False)]
+    return [
+        [_text(cell, percentages) for cell in cells]
+        for cells, _ in zip(sheet.iter_rows(), range(most_rows), strict=False)
+    ]
 
 
-def _text(cell: Any) -> str:
+def _text(cell: Any, percentages: bool) -> str:
     value = cell.value
+    if percentages and isinstance(value, int | float) and (cell.number_format or "").endswith("%"):
+        return f"{100 * value:.4f}%"
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     if isinstance(value, datetime.timedelta):

@@ -52,13 +52,18 @@ def accumulate_files(
         raise ChronoRegError(f"{study}: It is not a study. Give the folder that chronoreg phases wrote.")
     with collecting_warnings() as warnings:
         rows = _weighted(source, [phase["name"] for phase in phases["phases"]], settings)
-        inputs = [source, study / RESULT_FILE, *(row.dose for row in rows), *filter(None, [structures])]
+        records = [study / name / RESULT_FILE for name in ("", *(phase["name"] for phase in phases["phases"]))]
+        inputs = [source, *records, *(row.dose for row in rows), *filter(None, [structures])]
         check_result_folder(out, "accumulate", inputs, overwrite=overwrite)
         reference = finished_record(study / phases["reference"], "phase")["inputs"]["fixed"]
         remedy = None if settings.any_series else ANY_SERIES
-        structures = structures or next(study.glob(outputs.STRUCTURES_FILE), None)
+        kept = [study / name for name in (outputs.STRUCTURES_FILE, outputs.STRUCTURES_DICOM_FILE)]
+        if not structures:
+            structures = next(filter(Path.exists, kept), None)
         given = (
-            read_structures(structures, reference, "the reference phase", remedy=remedy).structures
+            read_structures(
+                structures, reference, "the reference phase", remedy=None if structures in kept else remedy
+            ).structures
             if structures
             else []
         )
@@ -135,9 +140,9 @@ def _summed(
     for number, row in enumerate(rows):
         progress(number / len(rows), f"Phase {row.phase}")
         mapping = read_mapping(study / row.phase)
-        # One dose for several phases stands still while the patient breathes, so it belongs to none of them.
-        is_shared = len({other.phase for other in rows if other.dose == row.dose}) > 1
-        dose, dataset = read_dose(row.dose, mapping.source, f"phase {row.phase}", None if is_shared else remedy)
+        # One dose for all phases stands still while the patient breathes, so it belongs to none of them.
+        is_shared = len({own.phase for own in rows if own.dose == row.dose}) == len({own.phase for own in rows}) > 1
+        dose, dataset = read_dose(row.dose, mapping.source, f"phase {row.phase}", remedy, any_phase=is_shared)
         units.add("an unknown unit" if dataset is None else _units(dataset))
         if len(units) > 1:
             raise ChronoRegError(f"{row.dose}: The doses are in {' and '.join(sorted(units))}. Give all in one.")
@@ -148,7 +153,7 @@ def _summed(
             raise ChronoRegError(f"{row.dose}: It lies outside phase {row.phase}. Check that it is this study's.")
         covered &= np.isfinite(mapped)
         total += np.float32(row.weight) * np.nan_to_num(mapped)
-        first = dataset if first is None else first
+        first = dataset if first is None or dataset is None else doses.with_plans_of(first, dataset)
     return adopt_volume(total, grid), covered, first
 
 
@@ -156,6 +161,7 @@ def _measured(
     structure: Structure, dose: Volume, covered: np.ndarray, levels: np.ndarray
 ) -> tuple[Structure, dict[str, Any], np.ndarray] | None:
     if not (histogram := dose_volume(dose, structure)):
+        _log.warning("%r has no volume in the reference phase, and is left out.", structure.name)
         return None
     inside = structure.on(dose.grid)
     if (beyond := inside[~covered].sum() / inside.sum()) > 0.005:

@@ -12,7 +12,7 @@ from corelib.geometry import Grid, Landmarks, Volume
 from corelib.geometry.field import field_in_3d
 from corelib.geometry.structures import is_label_map, pulled
 from corelib.geometry.volume import adopt_volume, lowest_value, volume_in_3d
-from corelib.io import read_landmarks, write_field, write_landmarks, write_volume
+from corelib.io import read_landmarks, read_volume, write_field, write_landmarks, write_volume
 from corelib.io.dicom import doses, objects, registrations, write_series
 from corelib.io.structures import SEGMENTATION_SUFFIX, is_segmentation, read_structures, write_structures
 from corelib.io.volumes import read_volume_and_uids
@@ -44,7 +44,13 @@ def apply_file(
         modality, has_segments = objects.modality_of(source), is_segmentation(source)
     if modality == "RTDOSE":
         kind = _dose(mapping, source, out, settings)
-    elif modality == "RTSTRUCT" or has_segments or out.name.lower().endswith((SEGMENTATION_SUFFIX, ".dcm")):
+    elif modality == "RTSTRUCT" or has_segments:
+        kind = _structures(mapping, source, out, settings)
+    elif out.name.lower().endswith((SEGMENTATION_SUFFIX, ".dcm")):
+        if not (
+            settings.kind == "labels" or (settings.kind == "auto" and is_label_map(read_volume(source, series=series)))
+        ):
+            raise ChronoRegError(f"{out}: That format is for structures. Use .nrrd or .nii, or pass --kind labels.")
         kind = _structures(mapping, source, out, settings)
     elif source.is_file() and source.suffix.lower() in _POINT_SUFFIXES:
         kind = _landmarks(mapping, source, out, landmark_coordinates)
@@ -92,9 +98,8 @@ def _structures(mapping: Mapping, source: Path, out: Path, settings: ApplySettin
     for own in stored.structures:
         points = None if own.points_mm is None else mapping.points(own.points_mm)
         carried.append(new := replace(own, coverage=pulled(own, field), points_mm=points))
-        has_vanished = own.coverage and not (new.coverage and new.coverage.array.max() >= 0.5)
-        if has_vanished or new.millilitres < _MOST_VOLUME_LOST * own.millilitres:
-            _log.warning("%r has lost most of its volume. It is thinner than a voxel, or leaves the image.", own.name)
+        if new.millilitres < _MOST_VOLUME_LOST * own.millilitres:
+            _log.warning("%r has lost most of its volume. It may lie beyond the other image.", own.name)
         if points is not None and out.suffix.lower() != ".dcm":
             _log.warning("The points of %r are left out: only a structure set can hold them.", own.name)
     write_structures(replace(stored, structures=carried), mapping.pulling.grid, mapping.target, out)
@@ -123,7 +128,7 @@ def _volume(mapping: Mapping, source: Path, out: Path, settings: ApplySettings, 
         field = field_in_3d(mapping.pulling)
         mapped = adopt_volume(carried_labels(volume_in_3d(volume), field.grid, field), mapping.pulling.grid)
     else:
-        mapped = _warped(mapping, volume, source, lowest_value(volume))
+        mapped = _warped(mapping, volume, source, min(lowest_value(volume), 0))
     if out.suffix or not uids:
         write_volume(mapped, out)
     else:

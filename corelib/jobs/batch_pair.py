@@ -1,5 +1,6 @@
 """One pair of a batch, wherever it runs."""
 
+import hashlib
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
@@ -81,8 +82,9 @@ class PairJob:
 
     def _stamp(self) -> dict[str, Any]:
         assert self.pair.inputs
-        states = [path.stat() for path in input_paths(self.pair.inputs) if path.exists()]
-        files = [[state.st_size, int(state.st_mtime)] for state in states]
+        paths = [file for path in input_paths(self.pair.inputs) for file in (path, *sorted(path.rglob("*")))]
+        states = [(path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.is_file()]
+        files = hashlib.sha256(repr(states).encode()).hexdigest()
         return {
             "run": self.run,
             "cells": self.pair.cells,

@@ -58,7 +58,7 @@ def _read(source: Path, pair: LoadedPair) -> DisplacementField:
             remedy = "FIXED is the image in the object's own frame, and MOVING its source. They may be swapped."
             of_moving.require_on(pair.moving.record, "the moving image", remedy)
             if of_fixed.is_on(pair.fixed.record) is False:
-                raise ChronoRegError(f"It was made in another frame of reference than the fixed image. {remedy}")
+                of_fixed.require_on(pair.fixed.record, "the fixed image", remedy)
             return field
     return read_field(source, grid=pair.fixed.volume.grid)
 

@@ -104,14 +104,17 @@ def finished_record(folder: Path, kind: str) -> dict[str, Any]:
     return read_record(folder / RESULT_FILE, RESULT_FORMAT_VERSION)
 
 
-def read_dose(path: Path, image: Series, role: str, remedy: str | None) -> tuple[Volume, Dataset | None]:
-    """An RT dose with its data set, or any volume. A `remedy` of None checks only the frame of reference."""
+def read_dose(
+    path: Path, image: Series, role: str, remedy: str | None, *, any_phase: bool = False
+) -> tuple[Volume, Dataset | None]:
+    """An RT dose with its data set, or any volume. With a `remedy` of None, another frame of reference only warns."""
     with reading(path):
         if objects.modality_of(path):
             dataset = objects.read_object(path, "RTDOSE")
-            if remedy is not None:
+            is_elsewhere = doses.frame_of(dataset).is_on(image) is False
+            if remedy is not None and (is_elsewhere or not any_phase):
                 doses.dose_references(dataset, path.parent).require_on(image, role, remedy)
-            elif doses.frame_of(dataset).is_on(image) is False:
+            elif is_elsewhere:
                 _log.warning("A dose lies in another frame of reference than %s.", role)
             return doses.dose_in(dataset), dataset
     return read_volume(path), None

@@ -17,6 +17,7 @@ PHASES_FILE = "phases.csv"
 VENTILATION_FILE = "ventilation.nrrd"
 MOTION_FILE = "motion.csv"
 STRUCTURES_FILE = "structures.seg.nrrd"
+STRUCTURES_DICOM_FILE = "structures.dcm"
 ENVELOPES_FILE = "envelopes.seg.nrrd"
 ENVELOPES_DICOM_FILE = "envelopes.dcm"
 DOSE_FILE = "accumulated.nrrd"
@@ -38,6 +39,7 @@ OUTPUTS = {
         VENTILATION_FILE,
         MOTION_FILE,
         STRUCTURES_FILE,
+        STRUCTURES_DICOM_FILE,
         ENVELOPES_FILE,
         ENVELOPES_DICOM_FILE,
         REPORT_FILE,

@@ -1,6 +1,7 @@
 """Register each phase of a 4D study to one of them, and write what the fields say of breathing."""
 
 import logging
+import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ import numpy as np
 
 from corelib.errors import ChronoRegError
 from corelib.files import reading
-from corelib.geometry import DisplacementField
+from corelib.geometry import DisplacementField, Grid
 from corelib.geometry.grid import grid_record
 from corelib.io import read_field, write_volume
 from corelib.io.dicom import objects, structure_sets
@@ -102,8 +103,10 @@ def register_phases(
             "warnings": warnings,
         }
         write_table(draft / outputs.PHASES_FILE, list(rows[0]), (list(row.values()) for row in rows))
-        if stored:
-            _write_motion(draft, stored, tracks, fixed)
+        if structures and stored:
+            with collecting_warnings() as lost:
+                _write_motion(draft, structures, stored, tracks, fixed)
+            warnings += lost
         write_summaries(draft, record, phases_report(record, fixed.volume, breathing), time.perf_counter() - began)
         progress(1, "Finished")
     return record
@@ -121,11 +124,13 @@ def phase_named(name: str, names: Sequence[str]) -> str | None:
 
 def _lung_volumes(phases: Sequence[Phase], progress: Progress) -> dict[str, float]:
     """Empty unless each phase has lungs. It also reads every phase, so that a bad one fails before any work."""
-    volumes = {}
+    volumes, grids = {}, []
     for number, phase in enumerate(phases):
         progress(number / len(phases), "Finding the lungs")
         volume = phase.load()[0]
+        grids.append(volume.grid)
         try:
+            _require_same_extent(volume.grid, grids[0], phases[0].name)
             lungs = lungs_of(volume)
         except ChronoRegError as error:
             raise ChronoRegError(f"Phase {phase.name}: {error}") from error
@@ -135,6 +140,15 @@ def _lung_volumes(phases: Sequence[Phase], progress: Progress) -> dict[str, floa
             "No lungs were found in phase %s, so there is no inhale, exhale or ventilation.", ", ".join(lacking)
         )
     return {} if lacking else volumes
+
+
+def _require_same_extent(grid: Grid, first: Grid, name: str) -> None:
+    """A phase that covers less would pass for exhale."""
+    if grid.ndim != 3:
+        raise ChronoRegError("It is 2D, but a study's phases are volumes. chronoreg batch registers 2D pairs.")
+    if (abs(np.sort(grid.extent_mm) - np.sort(first.extent_mm)) > 0.9 * first.spacing_mm.max()).any():
+        sizes = [" x ".join(f"{side:.0f}" for side in own.extent_mm) for own in (grid, first)]
+        raise ChronoRegError(f"It covers {sizes[0]} mm, and phase {name} {sizes[1]} mm. Crop all phases alike.")
 
 
 def _extremes(volumes: dict[str, float]) -> dict[str, str]:
@@ -206,13 +220,18 @@ def _register(
         )
 
 
-def _write_motion(folder: Path, stored: StoredStructures, tracks: Sequence[Track], reference: LoadedImage) -> None:
+def _write_motion(
+    folder: Path, source: Path, stored: StoredStructures, tracks: Sequence[Track], reference: LoadedImage
+) -> None:
     rows = [{name: value for name, value in track.summary().items() if not isinstance(value, list)} for track in tracks]
     write_table(folder / outputs.MOTION_FILE, list(rows[0]), (list(row.values()) for row in rows))
     envelopes = replace(stored, structures=[track.envelope for track in tracks if track.structure.coverage])
-    files = {outputs.STRUCTURES_FILE: stored} if envelopes.structures else {}
-    if envelopes.structures:
-        files[outputs.ENVELOPES_FILE] = envelopes
-        files |= {outputs.ENVELOPES_DICOM_FILE: envelopes} if objects.is_referable(reference.record) else {}
-    for name, content in files.items():
-        write_structures(content, reference.volume.grid, reference.record, folder / name)
+    if not envelopes.structures:
+        return
+    # As they were given: on the reference's voxels, small ones would change their dose or vanish.
+    if stored.grid:
+        write_structures(stored, stored.grid, reference.record, folder / outputs.STRUCTURES_FILE)
+    else:
+        shutil.copyfile(source, folder / outputs.STRUCTURES_DICOM_FILE)
+    for name in [outputs.ENVELOPES_FILE, *[outputs.ENVELOPES_DICOM_FILE] * objects.is_referable(reference.record)]:
+        write_structures(envelopes, reference.volume.grid, reference.record, folder / name)

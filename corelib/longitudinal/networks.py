@@ -94,7 +94,7 @@ def _small(dimensions: int, channels: int) -> nn.Sequential:
 @torch.no_grad()
 def _sparse(network: nn.Sequential) -> nn.Sequential:
     """Some channels start by answering only to rare intensities. A lesion in a volume is too small to move the rest."""
-    network[0].weight[1::2].abs_()
+    network.get_parameter("0.weight")[1::2].abs_()
     for layer in network:
         if isinstance(layer, nn.BatchNorm3d):
             layer.bias.copy_(torch.linspace(0, -_RAREST, len(layer.bias)))

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pydicom
 from pydicom import Dataset, uid
-from scipy import interpolate
 
 from corelib.errors import ChronoRegError
 from corelib.geometry import Grid, Volume
@@ -34,6 +33,8 @@ def dose_in(dataset: Dataset) -> Volume:
         if steps.min() <= 0:
             raise ChronoRegError("Its frames are not in order. Export the dose again.")
         if np.ptp(steps) > 0.01 * steps.mean():
+            from scipy import interpolate
+
             even = np.linspace(0, offsets[-1], round(steps.sum() / steps.min()) + 1)
             check_size((len(even), *values.shape[1:]), 8)
             values = interpolate.make_interp_spline(abs(offsets), values, k=1)(abs(even)).astype(np.float32)
@@ -70,6 +71,20 @@ def _by_uid(folder: Path) -> dict[str, Path]:
             if objects.modality_of(file) in ("RTPLAN", "RTSTRUCT"):
                 found[pydicom.dcmread(file, specific_tags=["SOPInstanceUID"], force=True).SOPInstanceUID] = file
     return found
+
+
+def with_plans_of(dose: Dataset, added: Dataset) -> Dataset:
+    """`dose`, changed to describe a sum. One of several beams or plans is no longer that of its first."""
+    with objects.parsing():
+        own, other = (list(one.get("ReferencedRTPlanSequence") or ()) for one in (dose, added))
+        if own != other:
+            plans = sorted(objects.image_uids([*own, *other]))
+            kind = next(iter(objects.uids_in([*own, *other], "ReferencedSOPClassUID")), uid.RTPlanStorage)
+            dose.ReferencedRTPlanSequence = [
+                objects.item(ReferencedSOPClassUID=kind, ReferencedSOPInstanceUID=one) for one in plans
+            ]
+            dose.DoseSummationType = "MULTI_PLAN" if len(plans) > 1 else "PLAN"
+    return dose
 
 
 def write_dose(dose: Volume, series: Series, source: Dataset, path: Path, comment: str) -> None:

@@ -13,8 +13,13 @@ from corelib.io.dicom.slices import Slice, all_series, check_for_stumps, listing
 Stack = list[Slice]
 Item = TypeVar("Item")
 
-_PERCENT = re.compile(r"(\d+(?:[.,]\d+)?)\s*%\s*(in|ex)?(?![a-z])|(\d+(?:[.,]\d+)?)\s*%", re.IGNORECASE)
-_DERIVED = re.compile(r"(?<![a-z])(t?-?m(in|ax|ean)?-?ip|aip|ave?g?|average|mean|untagged)(?![a-z])", re.IGNORECASE)
+_WAY = r"(?:(in|ex)(?:hal\w*|sp\w*|p\w*)?(?![a-z]))"
+_PERCENT = re.compile(rf"(\d+(?:[.,]\d+)?)\s*%\s*{_WAY}?", re.IGNORECASE)
+_NUMBER = re.compile(r"(\d+)()")
+_VARIABLE = re.compile(rf"[\d\W_]+|(?<![a-z]){_WAY}", re.IGNORECASE)
+_DERIVED = re.compile(
+    r"(?<![a-z])(t?-?m(in|ax|ean)?-?ip|av?e?g?-?ip|ave?g?|mean|untagged)(?![a-z])|average", re.IGNORECASE
+)
 _ORDERING_TAGS = ("TemporalPositionIdentifier", "TriggerTime", "AcquisitionNumber")
 
 _log = logging.getLogger(__name__)
@@ -32,13 +37,17 @@ def sorted_phases(folder: Path) -> dict[str, Stack]:
         return {"00": next(iter(series.values()))} if series else {}
     check_for_stumps(files, [one for slices in scans for one in slices])
     mixed = [slices for slices in scans if 1.5 * len(_grouped(slices, _position)) < len(slices)]
-    labelled = [slices for slices in scans if _label(slices[0])]
-    if len(mixed) == 1 and len(labelled) <= 1:
-        phases = _parted(mixed[0])
-    elif not mixed:
-        phases = _named(labelled if len(labelled) > 1 else max(_grouped(scans, _geometry), key=len))
+    # A study's phases are described alike, but for their numbers. Other scans may have a percentage too.
+    kin = sorted(
+        _grouped([own for own in scans if not any(own is one for one in mixed)], _family), key=len, reverse=True
+    )
+    largest, second = [*map(len, kin), 0, 0][:2]
+    if mixed:
+        phases = _parted(mixed[0]) if len(mixed) == 1 and largest < 3 else {}
+    elif largest == 1:
+        phases = _named(max(_grouped(scans, _geometry), key=len))
     else:
-        phases = {}
+        phases = _named(kin[0]) if second < min(largest, 3) else {}
     if not phases:
         raise ChronoRegError(f"It seems to hold more than one 4D study. Give the folder of one:\n{listing(series)}")
     used = {slices[0].text("SeriesInstanceUID") for slices in phases.values()}
@@ -67,27 +76,46 @@ def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[lis
     return list(groups.values())
 
 
-def _label(one: Slice) -> tuple[float, str] | None:
+def _family(slices: Stack) -> Hashable:
+    return _geometry(slices), slices[0].text("StudyInstanceUID"), _VARIABLE.sub("", _description(slices)).casefold()
+
+
+def _percentages(one: Slice) -> tuple[tuple[str, str], ...]:
+    """Each with the "in" or "ex" that follows it."""
+    texts = (
+        f"{one.text('NominalPercentageOfRespiratoryPhase')}%",
+        one.text("SeriesDescription"),
+        one.text("ImageComments"),
+    )
+    return tuple(_PERCENT.findall(";".join(texts)))
+
+
+def _label(number: str, way: str) -> tuple[float, str]:
     """Its place in the cycle, and its name. Amplitude bins rise while breathing in, and fall while breathing out."""
-    tagged = one.text("NominalPercentageOfRespiratoryPhase")
-    for text in (tagged and f"{tagged}%", one.text("SeriesDescription"), one.text("ImageComments")):
-        if match := _PERCENT.search(text):
-            percent, way = float((match[1] or match[3]).replace(",", ".")), (match[2] or "").lower()
-            return 201 - percent if way == "ex" else percent, phase_name(round(percent, 2)) + way
-    return None
+    value, way = float(number.replace(",", ".")), way.lower()
+    return 201 - value if way == "ex" else value, phase_name(round(value, 2)) + way
 
 
 def _named(stacks: Sequence[Stack]) -> dict[str, Stack]:
-    """Empty where two have one name."""
-    labels = [label for slices in stacks if (label := _label(slices[0]))]
-    for text_of in (_description, lambda slices: slices[0].path.parent.name):
-        numbers = [int(found[-1]) for slices in stacks if (found := re.findall(r"\d+", text_of(slices)))]
-        if not labels and len(set(numbers)) == len(stacks) and max(numbers) <= 100:
-            labels = [(number, phase_name(number)) for number in numbers]
-    if not labels:
-        return _counted(sorted(stacks, key=lambda slices: slices[0].header.get("SeriesNumber") or 0), "SeriesNumber")
-    phases = {name: slices for (_, name), slices in sorted(zip(labels, stacks, strict=True), key=lambda one: one[0])}
-    return phases if len(phases) == len(stacks) else {}
+    """By the first number that tells them all apart. Empty where one tells only some apart."""
+    for source, found in (
+        ("percentage", [_percentages(slices[0]) for slices in stacks]),
+        ("description", [_NUMBER.findall(_description(slices)) for slices in stacks]),
+        ("folder", [_NUMBER.findall(slices[0].path.parent.name) for slices in stacks]),
+    ):
+        columns = [[_label(*own) for own in column] for column in zip(*found, strict=False)]
+        columns = [
+            labels for labels in columns if len(set(labels)) > 1 and (source == "percentage" or max(labels)[0] <= 100)
+        ]
+        if labels := next((labels for labels in columns if len(set(labels)) == len(stacks)), None):
+            if source == "folder":
+                _log.warning("No tag names the phases, so their folders do. Check the breathing curve.")
+            return {
+                name: slices for (_, name), slices in sorted(zip(labels, stacks, strict=True), key=lambda one: one[0])
+            }
+        if columns and source != "folder":
+            return {}
+    return _counted(sorted(stacks, key=lambda slices: slices[0].header.get("SeriesNumber") or 0), "SeriesNumber")
 
 
 def _counted(stacks: Sequence[Stack], keyword: str) -> dict[str, Stack]:
@@ -104,7 +132,7 @@ def _parted(slices: Stack) -> dict[str, Stack]:
     def are_phases(stacks: Sequence[Stack]) -> bool:
         return len(stacks) == count and all(len(_grouped(stack, _position)) == len(stack) for stack in stacks)
 
-    if all(map(_label, slices)) and are_phases(stacks := _grouped(slices, _label)):
+    if are_phases(stacks := _grouped(slices, _percentages)):
         return _named(stacks)
     for keyword in _ORDERING_TAGS:
         stacks = _grouped(slices, lambda one, keyword=keyword: one.text(keyword))  # type: ignore[misc]

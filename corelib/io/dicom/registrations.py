@@ -38,8 +38,15 @@ def read_registration(path: Path) -> tuple[DisplacementField, References, Refere
         order = "<" if dataset.file_meta.TransferSyntaxUID.is_little_endian else ">"
         vectors = _defined(np.frombuffer(own.VectorGridData, f"{order}f4").reshape(*shape, 3).astype(np.float32))
         before, after = (_matrix(entry.get(f"{when}DeformationMatrixRegistrationSequence")) for when in ("Pre", "Post"))
-        fixed = References(objects.uids_in([dataset], "FrameOfReferenceUID"))
         images = objects.image_uids(entry.get("ReferencedImageSequence"))
+        listed = [
+            one
+            for own in dataset.get("ReferencedSeriesSequence") or ()
+            for one in own.get("ReferencedInstanceSequence") or ()
+        ]
+        # The list at the top has both images, without saying which is which.
+        others = objects.image_uids(listed) - images if images else frozenset()
+        fixed = References(objects.uids_in([dataset], "FrameOfReferenceUID"), images=others)
         moving = References(objects.uids_in([entry], "SourceFrameOfReferenceUID"), images=images)
     if not (np.array_equal(before, np.eye(4)) and np.array_equal(after, np.eye(4))):
         for rows, points in slabs_mm(grid):

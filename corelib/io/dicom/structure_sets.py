@@ -55,7 +55,7 @@ def structures_in(dataset: Dataset, grid: Grid) -> list[Structure]:
         for roi in dataset.StructureSetROISequence:
             number, name = int(roi.ROINumber), str(roi.get("ROIName") or roi.ROINumber)
             own, shapes = drawn.get(number, Dataset()), defaultdict(list)
-            for contour in own.get("ContourSequence") or ():
+            for contour in (one for one in own.get("ContourSequence") or () if one.get("ContourData")):
                 points = finite_array(f"A contour of {name!r}", np.reshape(contour.ContourData, (-1, 3)), (None, 3))
                 shapes[contour.ContourGeometricType in _CLOSED or contour.ContourGeometricType].append(points)
             if shapes.keys() - {True, "POINT"}:
@@ -80,7 +80,8 @@ def _coverage(name: str, contours: Sequence[Doubles], grid: Grid) -> Volume | No
     part, by_slice = box_round(grid, points, 2 * grid.spacing_mm.max())[1], defaultdict(list)
     for indices in map(part.to_index, contours):
         if abs(indices[:, 2] - (z := round(indices[0, 2]))).max() > _OFF_PLANE:
-            raise ChronoRegError(f"The contours of {name!r} do not lie on the image's slices. Was it drawn on another?")
+            _log.warning("The contours of %r do not lie on the image's slices, and are left out.", name)
+            return None
         by_slice[z].append(indices[:, :2])
     steps = np.diff(sorted(by_slice))
     if len(steps) > 2 and np.median(steps) > 1:

@@ -29,7 +29,8 @@ _EXPLICIT_LOOPS_ONLY = dict.fromkeys(
 
 _log = logging.getLogger(__name__)
 
-inlined = numba.njit(forceinline=True, **_ARITHMETIC)
+# Without Numba's runtime, which would count references to each row with an atomic instruction.
+inlined = numba.njit(forceinline=True, _nrt=False, **_ARITHMETIC)
 
 
 def kernel(*argument_types: Any) -> Callable[[Callable[..., None]], Any]:

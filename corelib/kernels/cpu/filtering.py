@@ -3,44 +3,68 @@
 Moves 4 bytes for each input value and 4 for each output value.
 """
 
-from numba import float32, int64, prange, uint64
+import numpy as np
+from numba import int64, njit, prange, uint64
 
 from corelib.kernels.cpu.compiling import BAND, OUTPUT, STACK, Floats, Starts, inlined, kernel
+from corelib.kernels.cpu.lanes import WIDTH, load, load_whole, spread, store, store_whole
+
+
+@njit
+def band_blocks(starts: Starts, weights: Floats) -> Floats:
+    """For each register of outputs: what each input, from the first output's start on, adds to each of them."""
+    size, taps = weights.shape
+    reach = 0
+    for j in range(size):
+        reach = max(reach, starts[j] - starts[j - j % WIDTH] + taps)
+    blocks = np.zeros(((size + WIDTH - 1) // WIDTH, reach, WIDTH), np.float32)
+    for j in range(size):
+        for k in range(taps):
+            blocks[j // WIDTH, starts[j] - starts[j - j % WIDTH] + k, j % WIDTH] = weights[j, k]
+    return blocks
 
 
 @inlined
-def filter_four_rows(source: Floats, starts: Starts, weights: Floats, out: Floats, rows: tuple[int, ...]) -> None:
+def filter_four_rows(source: Floats, starts: Starts, blocks: Floats, out: Floats, rows: tuple[int, ...]) -> None:
     """Filter along the contiguous axis of 2D arrays. Four rows share each weight and hide the add's latency."""
     a, b, c, d = uint64(rows[0]), uint64(rows[1]), uint64(rows[2]), uint64(rows[3])
-    for j in range(len(starts)):
-        sum_a = sum_b = sum_c = sum_d = float32(0)
-        i = uint64(starts[j])
-        for k in range(weights.shape[1]):
-            weight = weights[j, k]
-            sum_a += weight * source[a, i]
-            sum_b += weight * source[b, i]
-            sum_c += weight * source[c, i]
-            sum_d += weight * source[d, i]
-            i += uint64(1)
-        out[a, j], out[b, j], out[c, j], out[d, j] = sum_a, sum_b, sum_c, sum_d
+    size, reach = len(starts), blocks.shape[1]
+    for j in range(0, size, WIDTH):
+        sum_a = sum_b = sum_c = sum_d = spread(0)
+        for k in range(min(reach, source.shape[1] - starts[j])):
+            weight, i = load_whole(blocks, j * reach + k * WIDTH), uint64(starts[j] + k)
+            sum_a += weight * spread(source[a, i])
+            sum_b += weight * spread(source[b, i])
+            sum_c += weight * spread(source[c, i])
+            sum_d += weight * spread(source[d, i])
+        store(out, rows[0] * size, j, size, sum_a)
+        store(out, rows[1] * size, j, size, sum_b)
+        store(out, rows[2] * size, j, size, sum_c)
+        store(out, rows[3] * size, j, size, sum_d)
 
 
 @inlined
-def blend_rows(source: Floats, first: int, weights: Floats, out: Floats) -> None:
-    """The weighted sum of consecutive rows of `source`. Row numbers wrap round, so it may be a ring."""
-    count, taps = len(source), len(weights)
-    if taps % 2:
-        weight, row = weights[0], source[first % count]
-        for i in range(len(out)):
-            out[i] = weight * row[i]
-    else:
-        for i in range(len(out)):
-            out[i] = 0
-    for k in range(taps % 2, taps, 2):
-        weight, row = weights[k], source[(first + k) % count]
-        next_weight, next_row = weights[k + 1], source[(first + k + 1) % count]
-        for i in range(len(out)):
-            out[i] += weight * row[i] + next_weight * next_row[i]
+def blend_rows(source: Floats, first: int, column: int, weights: Floats, out: Floats) -> None:
+    """The weighted sum of consecutive rows of `source`, from a column on. Rows wrap round, so it may be a ring."""
+    (count, width), size = source.shape, len(out)
+    begin, end = first % count * width + column, count * width
+    whole = size - size % (4 * WIDTH)
+    for x in range(0, whole, 4 * WIDTH):
+        a = b = c = d = spread(0)
+        row = begin
+        for weight in weights:
+            share, i = spread(weight), row + x
+            a, b = a + share * load_whole(source, i), b + share * load_whole(source, i + WIDTH)
+            c, d = c + share * load_whole(source, i + 2 * WIDTH), d + share * load_whole(source, i + 3 * WIDTH)
+            row = row + width if row + width < end else column
+        for part, values in enumerate((a, b, c, d)):
+            store_whole(out, x + part * WIDTH, values)
+    for x in range(whole, size, WIDTH):
+        total, row = spread(0), begin
+        for weight in weights:
+            total += spread(weight) * load(source, row, x, size)
+            row = row + width if row + width < end else column
+        store(out, 0, x, size, total)
 
 
 @kernel(STACK, *BAND, OUTPUT)
@@ -49,12 +73,12 @@ def filter_axis(source: Floats, starts: Starts, weights: Floats, out: Floats) ->
     _, rows, size, width = out.shape
     if width == 1:
         lines, out_lines = source.reshape(rows, source.shape[2]), out.reshape(rows, size)
-        last = rows - 1
+        last, blocks = rows - 1, band_blocks(starts, weights)
         for block in prange((rows + 3) // 4):
             row = 4 * int64(block)
             four = (min(row, last), min(row + 1, last), min(row + 2, last), min(row + 3, last))
-            filter_four_rows(lines, starts, weights, out_lines, four)
+            filter_four_rows(lines, starts, blocks, out_lines, four)
     else:
         for task in prange(rows * size):
             row, j = int64(task) // size, int64(task) % size
-            blend_rows(source[0, row], starts[j], weights[j], out[0, row, j])
+            blend_rows(source[0, row], starts[j], 0, weights[j], out[0, row, j])

@@ -5,52 +5,58 @@ Reads 8 bytes per voxel and channel, and writes 36 per pooled voxel.
 """
 
 import numpy as np
-from numba import float32, int64, prange, uint64
+from numba import float32, int64, prange
 
 from corelib.kernels.cpu.compiling import BAND, CONSTANTS, NUMBER, OUTPUT, STACK, Floats, Starts, inlined, kernel
+from corelib.kernels.cpu.filtering import blend_rows
+from corelib.kernels.cpu.lanes import (
+    WIDTH,
+    Lanes,
+    load_continued,
+    load_whole,
+    prefetch,
+    root,
+    spread,
+    store,
+    store_whole,
+    where_known,
+)
 from corelib.kernels.cpu.spans import interleaved, known_span
 from corelib.kernels.interface import TENSOR_CHANNELS
 
-# Sums for a run of voxels sit at fixed distances, so the compiler knows that they do not overlap.
-_RUN = 272
-_PRODUCTS = TENSOR_CHANNELS + 1
+
+@inlined
+def _both(fixed: Floats, warped: Floats, row: int, x: int, nx: int, is_inner: bool) -> tuple[Lanes, Lanes]:
+    if is_inner:
+        return load_whole(fixed, row + x), load_whole(warped, row + x)
+    return load_continued(fixed, row, x, nx), load_continued(warped, row, x, nx)
 
 
 @inlined
-def _add_products(sums: Floats, i: int, gx: float, gy: float, gz: float, r: float) -> None:
-    sums[i] += gx * gx
-    sums[i + _RUN] += gy * gy
-    sums[i + 2 * _RUN] += gz * gz
-    sums[i + 3 * _RUN] += gx * gy
-    sums[i + 4 * _RUN] += gx * gz
-    sums[i + 5 * _RUN] += gy * gz
-    sums[i + 6 * _RUN] += gx * r
-    sums[i + 7 * _RUN] += gy * r
-    sums[i + 8 * _RUN] += gz * r
-    sums[i + 9 * _RUN] += r * r
+def _difference(before: tuple[Lanes, Lanes], after: tuple[Lanes, Lanes]) -> Lanes:
+    return (after[0] - before[0]) + (after[1] - before[1])
 
 
 @inlined
-def _add_channel(
-    fixed: Floats, warped: Floats, at: tuple[int, ...], first: int, count: int, nx: int, work: Floats, sums: Floats
-) -> None:
-    """`at` holds the flat index of the row and of its four neighbours; x runs from `first`."""
-    row, y0, y1, z0, z1 = at
-    start = uint64(first)
-    for i in range(count):
-        x = start + uint64(i)
-        work[i + 1] = fixed[row + x] + warped[row + x]
-        work[i + 2 * _RUN] = warped[row + x] - fixed[row + x]
-    for i in range(count):
-        x = start + uint64(i)
-        work[i + 3 * _RUN] = fixed[y1 + x] - fixed[y0 + x] + warped[y1 + x] - warped[y0 + x]
-    for i in range(count):
-        x = start + uint64(i)
-        work[i + 4 * _RUN] = fixed[z1 + x] - fixed[z0 + x] + warped[z1 + x] - warped[z0 + x]
-    left, right = row + uint64(max(first - 1, 0)), row + uint64(min(first + count, nx - 1))
-    work[0], work[count + 1] = fixed[left] + warped[left], fixed[right] + warped[right]
-    for i in range(count):
-        _add_products(sums, i, work[i + 2] - work[i], work[i + 3 * _RUN], work[i + 4 * _RUN], work[i + 2 * _RUN])
+def _products(fixed: Floats, warped: Floats, z: int, y: int, x: int, is_inner: bool) -> tuple[Lanes, ...]:
+    """Of raw differences, summed over the channels. The squared residual comes last."""
+    channels, nz, ny, nx = fixed.shape
+    xx = yy = zz = xy = xz = yz = xt = yt = zt = tt = spread(0)
+    for channel in range(channels):
+        row = ((channel * nz + z) * ny + y) * nx
+        y0, y1 = row - (y > 0) * nx, row + (y < ny - 1) * nx
+        z0, z1 = row - (z > 0) * ny * nx, row + (z < nz - 1) * ny * nx
+        for ahead in (y1, z0, z1):
+            prefetch(fixed, ahead + x + nx)
+            prefetch(warped, ahead + x + nx)
+        gx = _difference(_both(fixed, warped, row, x - 1, nx, is_inner), _both(fixed, warped, row, x + 1, nx, is_inner))
+        gy = _difference(_both(fixed, warped, y0, x, nx, is_inner), _both(fixed, warped, y1, x, nx, is_inner))
+        gz = _difference(_both(fixed, warped, z0, x, nx, is_inner), _both(fixed, warped, z1, x, nx, is_inner))
+        own, other = _both(fixed, warped, row, x, nx, is_inner)
+        r = other - own
+        xx, yy, zz, xy, xz, yz = xx + gx * gx, yy + gy * gy, zz + gz * gz, xy + gx * gy, xz + gx * gz, yz + gy * gz
+        xt, yt, zt, tt = xt + gx * r, yt + gy * r, zt + gz * r, tt + r * r
+    return xx, yy, zz, xy, xz, yz, xt, yt, zt, tt
 
 
 @inlined
@@ -62,19 +68,24 @@ def _product_scales(spacing: Floats, weight: float) -> tuple[float, ...]:
 
 
 @inlined
-def _weigh(
-    sums: Floats, count: int, scales: tuple[float, ...], outlier: float, work: Floats, out: Floats, first: int
+def _fill_row(
+    fixed: Floats, warped: Floats, z: int, y: int, scales: tuple[float, ...], outlier: float, out: Floats
 ) -> None:
-    per_outlier = float32(1) / (outlier * outlier)
-    for i in range(count):
-        total = sums[i] + sums[i + _RUN] + sums[i + 2 * _RUN] + sums[i + 9 * _RUN]
-        weight = float32(1) / np.sqrt(float32(1) + sums[i + 9 * _RUN] * per_outlier)
-        work[i] = weight if total == total else float32(0)
-    for product in range(TENSOR_CHANNELS):
-        scale, source, target = scales[product], uint64(product * _RUN), uint64(first)
-        for i in range(count):
-            value = scale * work[i] * sums[source + uint64(i)]
-            out[product, target + uint64(i)] = value if work[i] > 0 else float32(0)
+    nx, one, per_outlier = fixed.shape[3], spread(1), spread(1 / outlier**2)
+    first, stop = known_span(fixed[0, z, y])
+    if stop - first < nx:
+        for x in range(0, len(out), WIDTH):
+            store(out, 0, x, len(out), spread(0))
+    for x in range(first, stop, WIDTH):
+        # Two copies, of which the first checks no bounds.
+        sums = (
+            _products(fixed, warped, z, y, x, True) if 0 < x < nx - WIDTH else _products(fixed, warped, z, y, x, False)
+        )
+        total, weight = sums[0] + sums[1] + sums[2] + sums[9], one / root(one + sums[9] * per_outlier)
+        for product in range(TENSOR_CHANNELS):
+            store_whole(
+                out, product * (nx + WIDTH) + x, where_known(total, spread(scales[product]) * weight * sums[product])
+            )
 
 
 @kernel(STACK, STACK, CONSTANTS, NUMBER, NUMBER, *BAND, OUTPUT)
@@ -82,44 +93,14 @@ def motion_tensor(
     fixed: Floats, warped: Floats, spacing: Floats, weight: float, outlier: float,
     starts: Starts, weights: Floats, out: Floats,
 ) -> None:  # fmt: skip
-    channels, nz, ny, nx = fixed.shape
+    _, nz, _, nx = fixed.shape
     taps = weights.shape[1]
-    flat_fixed, flat_warped = fixed.ravel(), warped.ravel()
     for plane in prange(nz):
-        z = interleaved(int64(plane), nz)
-        scales = _product_scales(spacing, weight)
-        ring = np.empty((taps, TENSOR_CHANNELS, nx), np.float32)
-        work, sums = np.empty(5 * _RUN, np.float32), np.empty(_PRODUCTS * _RUN, np.float32)
-        done, any_known = 0, np.zeros(taps, np.bool_)
+        z, done = interleaved(int64(plane), nz), 0
+        scales, ring = _product_scales(spacing, weight), np.empty((taps, TENSOR_CHANNELS * (nx + WIDTH)), np.float32)
         for j in range(len(starts)):
             for y in range(max(done, starts[j]), starts[j] + taps):
-                begin, stop = known_span(fixed[0, z, y])
-                any_known[y % taps] = begin < stop
-                if 0 < stop - begin < nx:
-                    cleared = ring[y % taps].ravel()
-                    for i in range(len(cleared)):
-                        cleared[i] = 0
-                for first in range(begin, stop, _RUN):
-                    count = min(_RUN, stop - first)
-                    for i in range(len(sums)):
-                        sums[i] = 0
-                    for channel in range(channels):
-                        row = ((channel * nz + z) * ny + y) * nx
-                        at = (
-                            uint64(row),
-                            uint64(row - (y > 0) * nx), uint64(row + (y < ny - 1) * nx),
-                            uint64(row - (z > 0) * ny * nx), uint64(row + (z < nz - 1) * ny * nx),
-                        )  # fmt: skip
-                        _add_channel(flat_fixed, flat_warped, at, first, count, nx, work, sums)
-                    _weigh(sums, count, scales, outlier, work, ring[y % taps], first)
+                _fill_row(fixed, warped, z, y, scales, outlier, ring[y % taps])
             done = starts[j] + taps
             for product in range(TENSOR_CHANNELS):
-                pooled = out[product, z, j]
-                for x in range(nx):
-                    pooled[x] = 0
-                slot = starts[j] % taps
-                for k in range(taps):
-                    share = weights[j, k]
-                    for x in range(nx if any_known[slot] else 0):
-                        pooled[x] += share * ring[uint64(slot), product, x]
-                    slot = slot + 1 if slot + 1 < taps else 0
+                blend_rows(ring, starts[j], product * (nx + WIDTH), weights[j], out[product, z, j])

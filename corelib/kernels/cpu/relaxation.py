@@ -5,12 +5,12 @@ inverse of the left side (xx, yy, zz, xy, xz, yz), the constant part of the righ
 and +z. Assembling moves 100 bytes per node, and a sweep 84.
 """
 
-import numpy as np
-from numba import float32, float64, int64, prange, uint64
+from numba import float32, float64, int64, prange
 
 from corelib.kernels.cpu.compiling import CONSTANTS, NUMBER, OUTPUT, STACK, Floats, inlined, kernel
+from corelib.kernels.cpu.lanes import WIDTH, Lanes, load, spread, store
 
-_RUN = 528
+_RUN = 64 * WIDTH
 
 
 @kernel(STACK, STACK, STACK, CONSTANTS, NUMBER, OUTPUT)
@@ -52,39 +52,36 @@ def assemble(tensor: Floats, field: Floats, stiffness: Floats, coupling: Floats,
 
 
 @inlined
-def _add_neighbours(links: Floats, field: Floats, link: int, node: int, count: int, into: int, sums: Floats) -> None:
-    """Add a run of links, from `link` on, times the vectors from `node` on, to the sums from `into` on."""
-    for i in range(count):
-        a, n, k = links[uint64(link + i)], uint64(node + i), into + i
-        sums[uint64(k)] += a * field[0, n]
-        sums[uint64(k + _RUN)] += a * field[1, n]
-        sums[uint64(k + 2 * _RUN)] += a * field[2, n]
+def _right_side(system: Floats, field: Floats, component: int, n: int, nodes: int) -> Lanes:
+    """Links across the grid's faces are 0, so a register may pass from one row into the next."""
+    _, _, ny, nx = field.shape
+    total, own = load(system, (6 + component) * nodes, n, nodes), component * nodes
+    for axis, stride in enumerate((1, nx, nx * ny)):
+        links = (9 + axis) * nodes
+        total += load(system, links, n, nodes) * load(field, own, n + stride, nodes)
+        total += load(system, links, n - stride, nodes) * load(field, own, n - stride, nodes)
+    return total
+
+
+@inlined
+def _sweep(
+    system: Floats, field: Floats, gain: float, momentum: float, previous: Floats, first: int, stop: int
+) -> None:
+    nodes = field.size // 3
+    for n in range(first, stop, WIDTH):
+        x, y = _right_side(system, field, 0, n, nodes), _right_side(system, field, 1, n, nodes)
+        z = _right_side(system, field, 2, n, nodes)
+        for component, (a, b, c) in enumerate(((0, 3, 4), (3, 1, 5), (4, 5, 2))):
+            solved = load(system, a * nodes, n, nodes) * x + load(system, b * nodes, n, nodes) * y
+            solved += load(system, c * nodes, n, nodes) * z
+            own = component * nodes
+            now, before = load(field, own, n, nodes), load(previous, own, n, nodes)
+            store(previous, own, n, nodes, now + spread(gain) * (solved - now) + spread(momentum) * (now - before))
 
 
 @kernel(STACK, STACK, NUMBER, NUMBER, OUTPUT)
 def relax(system: Floats, field: Floats, gain: float, momentum: float, previous: Floats) -> None:
     """previous <- field + gain (Jacobi(field) - field) + momentum (field - previous)."""
-    _, nz, ny, nx = field.shape
-    nodes = nz * ny * nx
-    s, u, out = system.reshape(12, nodes), field.reshape(3, nodes), previous.reshape(3, nodes)
-    strides = (1, nx, nx * ny)
-    # Links across the grid's faces are 0, so runs may pass from one row into the next.
+    nodes = field.size // 3
     for run in prange((nodes + _RUN - 1) // _RUN):
-        first = int64(run) * _RUN
-        count = min(_RUN, nodes - first)
-        sums = np.empty(3 * _RUN, np.float32)
-        for i in range(count):
-            n = uint64(first + i)
-            sums[i], sums[i + _RUN], sums[i + 2 * _RUN] = s[6, n], s[7, n], s[8, n]
-        for axis in range(3):
-            links, stride = s[9 + axis], strides[axis]
-            _add_neighbours(links, u, first, first + stride, min(count, nodes - first - stride), 0, sums)
-            skipped = max(stride - first, 0)
-            behind = first + skipped - stride
-            _add_neighbours(links, u, behind, behind, count - skipped, skipped, sums)
-        for axis, (a, b, c) in enumerate(((0, 3, 4), (3, 1, 5), (4, 5, 2))):
-            by_x, by_y, by_z, now, before = s[a], s[b], s[c], u[axis], out[axis]
-            for i in range(count):
-                n = uint64(first + i)
-                solved = by_x[n] * sums[i] + by_y[n] * sums[i + _RUN] + by_z[n] * sums[i + 2 * _RUN]
-                before[n] = now[n] + gain * (solved - now[n]) + momentum * (now[n] - before[n])
+        _sweep(system, field, gain, momentum, previous, int64(run) * _RUN, min((int64(run) + 1) * _RUN, nodes))

@@ -2,21 +2,18 @@
 
 from corelib.kernels.cpu.compiling import Floats, inlined
 
-_VECTOR = 8
 _BLOCK = 8
 
 
 @inlined
 def known_span(row: Floats) -> tuple[int, int]:
-    """A start and a stop round all that is not NaN. Whole vectors are quicker than a few values less."""
+    """A start and a stop round all that is not NaN."""
     first, stop = 0, len(row)
     while first < stop and row[first] != row[first]:
         first += 1
     while first < stop and row[stop - 1] != row[stop - 1]:
         stop -= 1
-    count = min((stop - first + _VECTOR - 1) // _VECTOR * _VECTOR, len(row))
-    first = min(first, len(row) - count)
-    return first, first + count
+    return first, stop
 
 
 @inlined

@@ -4,49 +4,109 @@ Moves 8 bytes per voxel and channel, and 12 for each stored vector of the field.
 """
 
 import numpy as np
-from numba import float32, int32, int64, njit, prange, uint32, uint64
+from numba import int64, prange
+from numba.cpython.unsafe.numbers import trailing_zeros
 
+from corelib.kernels.cpu import lanes
 from corelib.kernels.cpu.compiling import BAND, CONSTANTS, NUMBER, OUTPUT, STACK, Floats, Starts, inlined, kernel
+from corelib.kernels.cpu.filtering import blend_rows
+from corelib.kernels.cpu.lanes import WIDTH, Lanes, above, load, load_whole, prefetch, spread, store, store_whole
 from corelib.kernels.cpu.spans import interleaved, known_span
+
+# The rows of a buffer: three each of vectors, cells and places within the cells.
+_CELLS, _FRACTIONS, _ROWS = 3, 6, 9
 
 
 @inlined
 def _locate(
-    vectors: Floats, row: Floats, first: int, y: int, z: int, size: int, stride: int, margin: float,
-    fractions: Floats, cells: Starts, beyond: Starts,
-) -> None:  # fmt: skip
-    """Find the cell and the place within it along one axis of the image, for a row of points."""
-    per_x, start = row[0], row[1] * float32(y) + row[2] * float32(z) + row[3]
-    per_u, per_v, per_w = row[4], row[5], row[6]
-    last, last_cell, step = float32(size - 1), float32(max(size - 2, 0)), int32(stride)
-    for x in range(len(cells)):
-        position = start + per_x * float32(int32(first + x))
-        position += per_u * vectors[0, x] + per_v * vectors[1, x] + per_w * vectors[2, x]
-        # Written so that NaN lands on 0 and can never index outside the image.
-        clamped = position if position > 0 else float32(0)
-        clamped = clamped if clamped < last else last
-        cell = int32(clamped if clamped < last_cell else last_cell)
-        fractions[x] = clamped - float32(cell)
-        cells[x] += cell * step
-        beyond[x] |= abs(position - clamped) > margin
+    matrix: Floats, axis: int, first: int, y: int, z: int, size: int, margin: float, work: Floats, within: Starts
+) -> None:
+    """Along one axis of the image, for a row of points. `within` has a bit for each, which is cleared beyond it."""
+    m, room = matrix[7 * axis :], work.shape[1]
+    start, last, last_cell = m[1] * np.float32(y) + m[2] * np.float32(z) + m[3], size - 1, max(size - 2, 0)
+    per_x, per_u, per_v, per_w = spread(m[0]), spread(m[4]), spread(m[5]), spread(m[6])
+    for block in range(len(within)):
+        x = block * WIDTH
+        u, v, w = load_whole(work, x), load_whole(work, room + x), load_whole(work, 2 * room + x)
+        position = spread(start) + per_x * (spread(first + x) + lanes.counting()) + (per_u * u + per_v * v + per_w * w)
+        clamped = lanes.least(lanes.most(position, spread(0)), spread(last))
+        cell = lanes.least(lanes.floor(clamped), spread(last_cell))
+        store_whole(work, (_CELLS + axis) * room + x, cell - spread(axis == 0) * lanes.counting())
+        store_whole(work, (_FRACTIONS + axis) * room + x, clamped - cell)
+        within[block] &= ~above(lanes.most(position - clamped, clamped - position), spread(margin))
 
 
-@njit(forceinline=True, fastmath={"contract"})
-def _between(a: float, b: float, t: float) -> float:
-    """Exact at both ends, unlike a + t (b - a), so the compiler may not reorder it."""
+@inlined
+def _find_groups(work: Floats, within: Starts, height: int, width: int, groups: Starts) -> int:
+    """Points of a register that lie in neighbouring cells need no gathering. A smooth field makes few such groups.
+
+    Each has its register's place in the row, the flat index of that register's first cell, and its bits.
+    """
+    count, room = 0, work.shape[1]
+    for block in range(len(within)):
+        at, pending = _CELLS * room + block * WIDTH, int64(within[block])
+        xs, ys, zs = load_whole(work, at), load_whole(work, at + room), load_whole(work, at + 2 * room)
+        while pending:
+            first = np.uint64(block * WIDTH + trailing_zeros(pending))
+            x, y, z = work[_CELLS, first], work[_CELLS + 1, first], work[_CELLS + 2, first]
+            dx, dy, dz = xs - spread(x), ys - spread(y), zs - spread(z)
+            others = pending & above(dx * dx + dy * dy + dz * dz, spread(0))
+            own = groups[np.uint64(count)]
+            own[0], own[1], own[2] = block * WIDTH, (int64(z) * height + int64(y)) * width + int64(x), pending ^ others
+            count, pending = count + 1, others
+    return count
+
+
+@inlined
+def _between(a: Lanes, b: Lanes, t: Lanes) -> Lanes:
+    """Exact at both ends, unlike a + t (b - a)."""
     return t * b + (a - t * a)
 
 
 @inlined
-def _interpolate(voxels: Floats, cells: Starts, fractions: Floats, steps: tuple[int, ...], out: Floats) -> None:
-    dx, dy, dz = steps
-    for x in range(len(out)):
-        i = uint64(uint32(cells[x]))
-        j, k, m = i + dy, i + dz, i + dy + dz
-        tx, ty = fractions[0, x], fractions[1, x]
-        near = _between(_between(voxels[i], voxels[i + dx], tx), _between(voxels[j], voxels[j + dx], tx), ty)
-        far = _between(_between(voxels[k], voxels[k + dx], tx), _between(voxels[m], voxels[m + dx], tx), ty)
-        out[x] = _between(near, far, fractions[2, x])
+def _along_x(image: Floats, start: int, i: int, t: Lanes, is_safe: bool) -> Lanes:
+    _, depth, height, width = image.shape
+    j, size = i + (width > 1), depth * height * width
+    if is_safe:
+        return _between(load_whole(image, start + i), load_whole(image, start + j), t)
+    return _between(load(image, start, i, size), load(image, start, j, size), t)
+
+
+@inlined
+def _interpolate(image: Floats, channel: int, work: Floats, groups: Starts, out: Floats, at: int) -> None:
+    (_, depth, height, width), room = image.shape, work.shape[1]
+    dy, dz, size = (height > 1) * width, (depth > 1) * width * height, depth * height * width
+    start, limit = channel * size, size - dz - dy - 1 - WIDTH
+    for group in groups:
+        i, place = int64(group[1]), _FRACTIONS * room + group[0]
+        tx, ty, tz = load_whole(work, place), load_whole(work, place + room), load_whole(work, place + 2 * room)
+        prefetch(image, start + i + 2 * dy)
+        prefetch(image, start + i + 2 * dy + dz)
+        prefetch(out, at + group[0] + out.shape[3])
+        safe = 0 <= i <= limit
+        near = _between(_along_x(image, start, i, tx, safe), _along_x(image, start, i + dy, tx, safe), ty)
+        far = _between(_along_x(image, start, i + dz, tx, safe), _along_x(image, start, i + dz + dy, tx, safe), ty)
+        lanes.store_where(out, at + group[0], group[2], _between(near, far, tz))
+
+
+@inlined
+def _warp_row(
+    image: Floats, matrix: Floats, margin: float, outside: float, at: tuple[int, int, int], count: int,
+    work: Floats, bits: Starts, groups: Starts, out: Floats,
+) -> None:  # fmt: skip
+    """`count` points from the z, y and x of `at` on, whose vectors are in `work`."""
+    (channels, depth, height, width), (_, nz, ny, nx), (z, y, first) = image.shape, out.shape, at
+    within = bits[: (count + WIDTH - 1) // WIDTH]
+    for block in range(len(within)):
+        within[block] = (1 << min(count - block * WIDTH, WIDTH)) - 1
+    for axis, size in enumerate((width, height, depth)):
+        _locate(matrix, axis, first, y, z, size, margin, work, within)
+    found = groups[: _find_groups(work, within, height, width, groups)]
+    for channel in range(channels):
+        row = ((channel * nz + z) * ny + y) * nx
+        for x in range(0, nx, WIDTH):
+            store(out, row, x, nx, spread(outside))
+        _interpolate(image, channel, work, found, out, row + first)
 
 
 @kernel(STACK, STACK, *BAND, CONSTANTS, NUMBER, NUMBER, STACK, OUTPUT)
@@ -55,39 +115,14 @@ def warp(
     margin: float, outside: float, marks: Floats, out: Floats,
 ) -> None:  # fmt: skip
     """Each row of `matrix` holds four values of A and three of B. `marks` counts only if it has the shape of `out`."""
-    channels, depth, height, width = image.shape
     _, nz, ny, nx = out.shape
-    voxels = image.reshape(channels, depth * height * width)
     marked = marks.shape[1] == nz and marks.shape[2] == ny and marks.shape[3] == nx
-    sizes, strides = (width, height, depth), (1, width, width * height)
+    planes = field.reshape(3, field.shape[1], ny * nx)
     for task in prange(nz):
-        z = interleaved(int64(task), nz)
-        steps = (uint64(width > 1), uint64((height > 1) * width), uint64((depth > 1) * width * height))
-        vectors, fractions = np.empty((3, nx), np.float32), np.empty((3, nx), np.float32)
-        row_of_cells, beyond = np.empty(nx, np.int32), np.empty(nx, np.int32)
+        z, work = interleaved(int64(task), nz), np.zeros((_ROWS, nx + WIDTH), np.float32)
+        bits, groups = np.empty(nx, np.int32), np.empty((nx, 3), np.int32)
         for y in range(ny):
             first, stop = known_span(marks[0, z, y]) if marked else (0, nx)
-            count = stop - first
-            cells = row_of_cells[:count]
             for axis in range(3):
-                blended = vectors[axis]
-                for x in range(count):
-                    blended[x] = 0
-                for k in range(weights.shape[1]):
-                    weight, stored = weights[z, k], field[axis, starts[z] + k, y, first:stop]
-                    for x in range(count):
-                        blended[x] += weight * stored[x]
-            for x in range(count):
-                cells[x] = beyond[x] = 0
-            for axis in range(3):
-                row = matrix[7 * axis :]
-                _locate(vectors, row, first, y, z, sizes[axis], strides[axis], margin, fractions[axis], cells, beyond)
-            for channel in range(channels):
-                whole = out[channel, z, y]
-                if count < nx:
-                    for x in range(nx):
-                        whole[x] = outside
-                values = whole[first:stop]
-                _interpolate(voxels[channel], cells, fractions, steps, values)
-                for x in range(count):
-                    values[x] = outside if beyond[x] else values[x]
+                blend_rows(planes[axis], starts[z], y * nx + first, weights[z], work[axis, : stop - first])
+            _warp_row(image, matrix, margin, outside, (z, y, first), stop - first, work, bits, groups, out)
