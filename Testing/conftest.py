@@ -47,11 +47,15 @@ def kernels(request):
     if request.param == "cuda-on-host":
         request.getfixturevalue("cuda_on_host")
     try:
-        return select_kernels("cpu" if request.param == "cpu" else "cuda")
+        found = select_kernels("cpu" if request.param == "cpu" else "cuda")
     except corelib.ChronoRegError:
         if request.param != "gpu" or os.environ.get("CHRONOREG_REQUIRE_GPU"):
             raise
         pytest.skip("There is no usable GPU.")
+    if request.param == "gpu":
+        # Without CuPy's pool each array is an allocation of its own, whose ends compute-sanitizer knows.
+        found.xp.cuda.set_allocator(None)
+    return found
 
 
 @pytest.fixture(scope="session")

@@ -63,19 +63,25 @@ print(out.item())
     assert "NUMBA_CACHE_DIR" in done.stderr
 
 
-def test_a_fresh_kernel_and_its_cached_copy_give_the_same_bits(tmp_path):
+@pytest.mark.skipif(sys.platform != "linux", reason="It moves the user's cache folder as Linux does.")
+def test_a_read_only_installation_compiles_once_and_the_cached_copy_gives_the_same_bits(tmp_path):
+    shutil.copytree(ROOT / "corelib/kernels/cpu", tmp_path / "cpu", ignore=shutil.ignore_patterns("__pycache__"))
+    # Unlike permissions, this stops root too.
+    (tmp_path / "cpu/__pycache__").touch()
     code = """
-import hashlib, types, numpy as np
+import hashlib, logging, os, types, numpy as np
 # Without the package's own file, only this kernel is compiled.
 sys.modules["corelib.kernels.cpu"] = package = types.ModuleType("cpu")
-package.__path__ = ["corelib/kernels/cpu"]
+package.__path__ = [os.environ["XDG_CACHE_HOME"] + "/cpu"]
+logging.basicConfig(level=logging.INFO, stream=sys.stdout)
 from corelib.kernels.cpu.jacobian import jacobian
 random, out = np.random.default_rng(0), np.empty((1, 29, 41, 47), np.float32)
 jacobian(random.random((3, 29, 41, 47), np.float32), random.random(9, np.float32), out)
 print(len(jacobian.stats.cache_hits), hashlib.sha256(out).hexdigest())
 """
-    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
-    (fresh, first), (cached, second) = (python(code, env=environment).stdout.split() for _ in range(2))
+    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path), "NUMBA_CACHE_DIR": ""}
+    (*message, fresh, first), (cached, second) = (python(code, env=environment).stdout.split() for _ in range(2))
+    assert "once." in message
     assert (fresh, cached, first) == ("0", "1", second)
 
 

@@ -45,6 +45,23 @@ def compare(title, pair, names, device, repeats):
     for name in names:
         results.append(measure(name, pair, device, repeats))
         print_row(row(name, results[-1], results[0]))
+    return dict(zip(names, results, strict=True))
+
+
+def plot(results, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure((5 * len(results), 3.6), layout="constrained")
+    for axes, (title, found) in zip(figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True):
+        for name, own in found.items():
+            place, colour = (own.seconds, own.errors_mm.mean()), "0.35" if name in methods.PEERS else "tab:blue"
+            axes.vlines(own.seconds, *mean_interval(own.errors_mm), colour, alpha=0.3)
+            axes.plot(*place, "o", color=colour)
+            axes.annotate(name, place, (4, 5), textcoords="offset points", color=colour, fontsize=9)
+        axes.set(title=title, xscale="log", xlabel="Seconds", ylabel="Mean landmark error (mm)", ylim=(0, None))
+        axes.margins(x=0.2)
+        axes.xaxis.set_major_formatter("{x:g}")
+    figure.savefig(path, dpi=90, metadata={"Software": None})
 
 
 def main(arguments=None):
@@ -56,6 +73,7 @@ def main(arguments=None):
     )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="for ChronoReg; peers use the CPU")
     parser.add_argument("--repeats", type=int, default=5, help="the most runs whose median time is taken")
+    parser.add_argument("--plot", metavar="FILE.png", help="error against time")
     options = parser.parse_args(arguments)
     if missing := [name for name in options.methods if not methods.is_installed(name)]:
         parser.error(f"{' and '.join(missing)} not installed. Run pip install '.[benchmark]', or set --methods.")
@@ -66,10 +84,14 @@ def main(arguments=None):
             if options.dirlab
             else {name: partial(pairs.load, name) for name in options.pairs}
         )
-        for title, load in loaders.items():
-            compare(title, load(), options.methods, options.device, options.repeats)
+        results = {
+            title: compare(title, load(), options.methods, options.device, options.repeats)
+            for title, load in loaders.items()
+        }
     except corelib.ChronoRegError as error:
         parser.error(str(error))
+    if options.plot:
+        plot(results, options.plot)
 
 
 if __name__ == "__main__":

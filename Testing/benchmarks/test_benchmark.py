@@ -1,12 +1,17 @@
 """The benchmark's own workings. No test here depends on a time."""
 
+import sys
+
 import numpy as np
 import pytest
 
 import corelib
 from corelib.geometry.grid import centred_grid
-from Testing.benchmarks import full_size_step, learning, methods, pairs, registration
+from corelib.kernels import cpu_kernels
+from corelib.samples import breathing_pair
+from Testing.benchmarks import floors, full_size_step, gpu, learning, methods, pairs, registration
 from Testing.scenes import CENTRE_MM, interior_points, mean_distance, moved, rotation, textured
+from Testing.test_package import python
 
 
 @pytest.mark.parametrize("name", methods.PEERS)
@@ -29,7 +34,9 @@ def test_a_dirlab_folder_is_found_and_scored(tmp_path, capsys):
     for phase, slices in (("T50", 0), ("T00", 2)):
         np.roll(voxels, slices, axis=0).tofile(tmp_path / f"Case1Pack/Images/case1_{phase}_s.img")
         np.savetxt(tmp_path / f"Case1Pack/ExtremePhases/Case1_300_{phase}_xyz.txt", indices + (0, 0, slices), "%d")
-    registration.main(["--dirlab", str(tmp_path), "--methods", "fast", "--repeats", "1"])
+    registration.main(
+        ["--dirlab", str(tmp_path), "--methods", "fast", "--repeats", "1", "--plot", str(tmp_path / "a.png")]
+    )
     printed = capsys.readouterr().out
     assert "case1: 256 x 256 x 94 voxels, 300 landmarks, 5.00 mm apart" in printed
     assert float(printed.splitlines()[-1].split("|")[2]) < 0.3
@@ -47,6 +54,35 @@ def test_the_ablation_pairs_each_arm_with_the_first_by_seed(monkeypatch, capsys)
     monkeypatch.setattr(learning, "short_run", run)
     learning.main(["ablation", "--arms", "none", "blur"])
     assert "| blur | 0.6200 ± 0.2484 | +0.0200 ± 0.0000 |" in capsys.readouterr().out
+
+
+def test_traffic_counts_each_array_once_and_one_that_is_updated_twice():
+    kernels = cpu_kernels()
+    system, field = kernels.zeros(12, 4, 5, 6), kernels.zeros(3, 4, 5, 6)
+    calls, _, moved_bytes = floors.traffic(kernels, lambda: kernels.relax(system, field, np.ones((2, 2))))
+    assert (calls, moved_bytes) == ({"relax": 2}, {"relax": 2 * 84 * 120})
+
+
+def test_the_gpu_benchmarks_run_on_a_cpu_without_an_imaging_library(tmp_path):
+    made = breathing_pair(spacing_mm=(8, 8, 8))
+    pair = pairs._pair(made.exhale, made.inhale, made.exhale_points, made.inhale_points, None)
+    gpu.save_arrays(pair, tmp_path / "pair.npz")
+    code = f"""
+import pytest
+from Testing.benchmarks import gpu
+gpu.flow(gpu.load_pair({str(tmp_path / "pair.npz")!r}), "cpu", 3)
+gpu.trainers("cpu", 8, 4)
+sys.exit(pytest.main(["-q", "--collect-only", "-k", "gpu", *gpu.TESTS]))
+"""
+    printed = python(code, blocked=("SimpleITK", "vtk", "slicer", "nibabel", "pydicom")).stdout
+    assert ("`warp`" in printed, "Tuning with 3" in printed, printed.count("waits for its data")) == (True, True, 2)
+    assert all(f"{file}::" in printed for file in gpu.TESTS)
+
+
+def test_a_gpu_check_that_fails_hangs_or_cannot_start_has_not_passed():
+    commands = [sys.executable, "-c", "exit(3)"], [sys.executable, "-c", "while True: pass"], ["no-such-tool"]
+    outcomes = [gpu.run_part("", seconds, command) for seconds, command in zip((60, 0.1, 1), commands, strict=True)]
+    assert outcomes == ["exit code 3", "stopped after 0.1 s", "no-such-tool is not on the path"]
 
 
 def test_the_full_size_step_runs_on_a_cpu_too(capsys):

@@ -20,7 +20,6 @@ from corelib.samples import organ_cohort
 from corelib.training import devices, folder
 from corelib.training.splits import assign_splits
 from corelib.training.tensor_files import read_tensors
-from Testing.benchmarks.learning import itk_dice
 from Testing.scenes import moved
 
 QUICK = {"init": "centre", "spacing_mm": 3.5, "device": "cpu"}
@@ -53,6 +52,9 @@ def few():
 
 
 def test_the_network_learns_and_its_test_scores_are_simpleitks(trained_organs):
+    # A GPU server collects this file without SimpleITK.
+    from Testing.benchmarks.learning import itk_dice
+
     fixed, moving = organ_cohort(10)[-2:]
     record = json.loads((trained_organs / "result.json").read_text())["test"]
     start, network, refined = (own["mean"] for own in record["dice"].values())

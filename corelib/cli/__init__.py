@@ -1,5 +1,7 @@
 """The command line. Commands import their jobs when they run, so that --help is quick."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -45,4 +47,7 @@ def _chronoreg(
 
 
 def main() -> None:
+    # A user's names must not end a finished job in an error, whatever the terminal can show.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="chronoreg")

@@ -21,7 +21,8 @@ _MOST_SMOOTHINGS = 100
 def stiffening(kernels: Kernels, vectors: Stack, nodes: Grid) -> Stack:
     """What to add to the regulariser's local weight: more, the nearer the field is to folding."""
     shortfall = kernels.xp.maximum(_STIFFENS_BELOW - _jacobian(kernels, vectors, nodes), 0)
-    return _STIFFENING * filtered(kernels, shortfall, blurring_bands(nodes, nodes, 0.7 * nodes.spacing_mm))
+    blur = tuple(linear_band(Samples(side, side), 0.7) for side in nodes.shape[::-1])
+    return _STIFFENING * filtered(kernels, shortfall, blur)
 
 
 def unfolded(kernels: Kernels, vectors: Stack, nodes: Grid, voxels: Grid | None) -> Stack:

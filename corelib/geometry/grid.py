@@ -3,14 +3,15 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from corelib.errors import ChronoRegError
-from corelib.geometry.arrays import Doubles, affine, affine_in_3d, apply_affine, finite_array
+from corelib.geometry.arrays import Doubles, affine, affine_in_3d, apply_affine, finite_array, read_only
 
 MAX_VOXELS = 2**30
 _SLAB_VOXELS = 2**17
@@ -78,14 +79,14 @@ class Grid:
     def ndim(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def index_to_world(self) -> Doubles:
         """The affine matrix from an (x, y, z) index to LPS millimetres."""
-        return affine(self.direction * self.spacing_mm, self.origin_mm)
+        return read_only(affine(self.direction * self.spacing_mm, self.origin_mm))
 
-    @property
+    @cached_property
     def world_to_index(self) -> Doubles:
-        return np.linalg.inv(self.index_to_world)
+        return read_only(np.linalg.inv(self.index_to_world))
 
     @property
     def extent_mm(self) -> Doubles:
@@ -171,4 +172,4 @@ def is_sheared(grid: Grid) -> bool:
 
 def grid_record(grid: Grid) -> dict[str, Any]:
     """The arguments of `Grid`, as JSON can store them."""
-    return {name: np.asarray(value).tolist() for name, value in vars(grid).items()}
+    return {part.name: np.asarray(getattr(grid, part.name)).tolist() for part in fields(grid)}

@@ -83,7 +83,7 @@ class PairJob:
     def _stamp(self) -> dict[str, Any]:
         assert self.pair.inputs
         paths = [file for path in input_paths(self.pair.inputs) for file in (path, *sorted(path.rglob("*")))]
-        states = [(path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.is_file()]
+        states = [(path.stat().st_size, int(path.stat().st_mtime)) for path in paths if path.is_file()]
         files = hashlib.sha256(repr(states).encode()).hexdigest()
         return {
             "run": self.run,

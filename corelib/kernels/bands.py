@@ -1,7 +1,7 @@
 """Banded matrices: each blurs, shrinks or enlarges an array along one axis."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ class Band:
     def taps(self) -> int:
         return self.weights.shape[1]
 
-    @property
+    @cached_property
     def is_identity(self) -> bool:
         return self.taps == 1 and np.array_equal(self.starts, np.arange(self.input_size))
 

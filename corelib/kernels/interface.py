@@ -4,6 +4,7 @@ Arrays are contiguous float32 stacks of shape (channels, z, y, x) that live on t
 numbers, and the channels of a field, are in x, y, z order. NaN marks a voxel that holds no information.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from types import ModuleType
@@ -64,7 +65,7 @@ class Kernels(ABC):
         for axis, band in passes:
             before, after = stack.shape[:axis], stack.shape[axis + 1 :]
             filtered = self.empty(*before, band.size, *after)
-            rows, width = int(np.prod(before)), int(np.prod(after))
+            rows, width = math.prod(before), math.prod(after)
             self.run(
                 "filter_axis",
                 stack.reshape(1, rows, band.input_size, width),

@@ -38,8 +38,10 @@ class CudaKernels(Kernels):
         properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
         self.description = f"CUDA, {properties['name'].decode()}"
         # CuPy keeps one loaded copy of the module for each GPU.
-        self._module = cupy.RawModule(code=cuda_source(), options=COMPILER_OPTIONS)
-        self._module.compile()
+        module = cupy.RawModule(code=cuda_source(), options=COMPILER_OPTIONS)
+        module.compile()
+        # Looking a kernel up builds a new object each time, and a registration has over a thousand launches.
+        self._function = cache(module.get_function)
         self._uploaded_bands: weakref.WeakKeyDictionary[Band, tuple[Any, Any]] = weakref.WeakKeyDictionary()
 
     def free_bytes(self) -> int:
@@ -53,7 +55,7 @@ class CudaKernels(Kernels):
 
     def run(self, name: str, *arguments: Any) -> None:
         blocks = math.ceil(math.prod(arguments[-1].shape[1:]) / _THREADS_PER_BLOCK)
-        self._module.get_function(name)((blocks,), (_THREADS_PER_BLOCK,), tuple(map(self._by_value, arguments)))
+        self._function(name)((blocks,), (_THREADS_PER_BLOCK,), tuple(map(self._by_value, arguments)))
 
     def _by_value(self, argument: Any) -> Any:
         """CuPy passes a NumPy array of one element by value, whatever its type."""

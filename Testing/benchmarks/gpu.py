@@ -1,0 +1,150 @@
+"""Every GPU check and benchmark: python -m Testing.benchmarks.gpu [--arrays FILE]. It needs no SimpleITK or VTK.
+
+Each part has a process and a time limit of its own, so that the whole takes under eight minutes.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import psutil
+
+import corelib
+from corelib.flow import Shortcuts, optical_flow
+from corelib.geometry.grid import grid_record
+from corelib.progress import silent
+from corelib.quality.landmark_error import pair_landmarks
+from corelib.registration.prepared_pair import prepare_pair
+from corelib.samples import breathing_pair, organ_cohort, tumour_visits
+from corelib.settings.registration import RegistrationSettings
+from Testing.benchmarks import floors, pairs
+
+KERNEL_TESTS = "Testing/kernels/test_against_reference.py"
+TESTS = (
+    KERNEL_TESTS,
+    "Testing/kernels/test_cuda.py",
+    "Testing/flow/test_folding.py",
+    "Testing/tuning/test_tune.py",
+    "Testing/curriculum/test_training.py",
+    "Testing/longitudinal/test_comparing.py",
+)
+_ROLES = ("fixed", "moving")
+# The phantom then has the 256 x 256 x 103 voxels of breathing-pair.
+_SPACING_MM = (330 / 256, 250 / 256, 260 / 103)
+
+
+def save_arrays(pair, path):
+    arrays = {f"{role}_points": getattr(pair.landmarks, f"{role}_mm") for role in _ROLES}
+    for role in _ROLES:
+        volume = getattr(pair, role)
+        arrays |= {role: volume.array} | {f"{role}_{key}": value for key, value in grid_record(volume.grid).items()}
+    np.savez_compressed(path, **arrays)
+
+
+def load_pair(path):
+    if not path:
+        made = breathing_pair(spacing_mm=_SPACING_MM)
+        volumes, points = (made.exhale, made.inhale), (made.exhale_points, made.inhale_points)
+    else:
+        stored, keys = np.load(path), ("shape", "spacing_mm", "origin_mm", "direction")
+        grids = [corelib.Grid(**{key: stored[f"{role}_{key}"] for key in keys}) for role in _ROLES]
+        volumes = [corelib.Volume(stored[role], grid) for role, grid in zip(_ROLES, grids, strict=True)]
+        points = [corelib.Landmarks(stored[f"{role}_points"]) for role in _ROLES]
+    return pairs.Pair(*volumes, pair_landmarks(*points, *(volume.grid for volume in volumes)), None)
+
+
+def flow(pair, device, evaluations=100):
+    settings = RegistrationSettings(device=device)
+    ready = prepare_pair(settings, pair.fixed, pair.moving, None, None, silent)
+
+    def solve():
+        found = optical_flow(ready.kernels, ready.scans, settings.flow, Shortcuts(), silent)
+        found.displacements(ready.kernels, pair.fixed.grid)
+
+    seconds = np.median([floors.seconds_of(ready.kernels, solve) for _ in range(7)])
+    print(f"default, from aligned images on the device to the field there: {1000 * seconds:.1f} ms")
+    floors.print_floors(pair, device)
+    began, tuned = time.perf_counter(), pairs.tuned(pair, device=device, evaluations=evaluations)
+    errors = f"{tuned.error.untuned_mm.mean():.2f} to {tuned.error.held_out_mm.mean():.2f} mm"
+    print(f"\nTuning with {len(tuned.trials)} evaluations: {time.perf_counter() - began:.1f} s; {errors}")
+
+
+def waiting_share(lesson, train):
+    """The part of the epochs' time that goes into waiting for the next batch."""
+    batches, waited, spans = lesson.batches, [], []
+
+    def timed(self, random):
+        began = asked = time.perf_counter()
+        for batch in batches(self, random):
+            waited.append(time.perf_counter() - asked)
+            yield batch
+            asked = time.perf_counter()
+        spans.append(time.perf_counter() - began)
+
+    with mock.patch.object(lesson, "batches", timed), tempfile.TemporaryDirectory() as folder:
+        train(folder)
+    return sum(waited) / sum(spans)
+
+
+def trainers(device, subjects=40, spacing_mm=0.7):
+    from corelib.curriculum.lesson import RegistrationLesson
+    from corelib.longitudinal.lesson import ComparisonLesson
+
+    organs = organ_cohort(subjects, spacing_mm=spacing_mm)
+    visits = [corelib.CohortRow(subject=own.subject, image=own.image, time=own.time) for own in tumour_visits(subjects)]
+    for lesson, train in (
+        (
+            RegistrationLesson,
+            lambda out: corelib.curriculum.train(organs, out, epochs=2, curriculum="all", device=device),
+        ),
+        (ComparisonLesson, lambda out: corelib.longitudinal.train(visits, out, epochs=9, folds=1, device=device)),
+    ):
+        print(f"{lesson.__name__} waits for its data {waiting_share(lesson, train):.1%} of the time")
+
+
+def run_part(name, seconds, command):
+    print(f"\n## {name}", flush=True)
+    if not shutil.which(command[0]):
+        return f"{command[0]} is not on the path"
+    process = psutil.Popen(command, cwd=Path(__file__).parents[2], env=os.environ | {"CHRONOREG_REQUIRE_GPU": "1"})
+    try:
+        return f"exit code {code}" if (code := process.wait(seconds)) else "passed"
+    except (psutil.TimeoutExpired, subprocess.TimeoutExpired):
+        for own in (*process.children(recursive=True), process):
+            own.kill()
+        return f"stopped after {seconds} s"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--arrays", type=Path, help="the pair to time; by default a generated one of that size")
+    parser.add_argument("--save", action="store_true", help="only write breathing-pair to --arrays, with SimpleITK")
+    parser.add_argument("--part", choices=["flow", "trainers"], help="only this, in this process")
+    options = parser.parse_args()
+    if options.save:
+        return save_arrays(pairs.load("breathing-pair"), options.arrays)
+    if options.part:
+        return flow(load_pair(options.arrays), "cuda") if options.part == "flow" else trainers("cuda")
+    python = [sys.executable, "-m"]
+    pytest, own = [*python, "pytest", "-q", "-k", "gpu"], [*python, __spec__.name, "--part"]
+    parts = {
+        "Tests": (150, [*pytest, *TESTS]),
+        "Sanitizer": (90, ["compute-sanitizer", "--error-exitcode", "1", *pytest, KERNEL_TESTS]),
+        "Optical flow": (80, [*own, "flow", *(["--arrays", str(options.arrays.absolute())] if options.arrays else [])]),
+        "Trainers": (80, [*own, "trainers"]),
+        "Full-size networks": (60, [*python, "Testing.benchmarks.full_size_step"]),
+    }
+    outcomes = {name: run_part(name, *part) for name, part in parts.items()}
+    print("", *(f"{name}: {outcome}" for name, outcome in outcomes.items()), sep="\n")
+    sys.exit(set(outcomes.values()) != {"passed"})
+
+
+if __name__ == "__main__":
+    main()
