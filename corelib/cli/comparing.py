@@ -76,7 +76,7 @@ def compare(
     device: options.Device = ComparisonUse.device,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Score each image against the first, and map the change."""
+    """Score images against the first, and map the change."""
     with running() as progress:
         settings = ComparisonUse(map=map, device=device)
         from corelib.jobs.compare import compare_files
@@ -96,7 +96,7 @@ def generate_tumours(
     seed: Annotated[int, options.declared(TumourCohort, "seed")] = TumourCohort.seed,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Write a cohort of growing tumours whose sizes are known."""
+    """Write a cohort of growing tumours of known size."""
     given = dict(locals())
     with running() as progress:
         settings = options.filled(TumourCohort, given)

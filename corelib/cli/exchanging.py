@@ -49,7 +49,7 @@ def import_field(
     raw_spacing: options.RawSpacing = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Assess another program's field, and make a result of it."""
+    """Assess another program's field, as a result."""
     given = dict(locals())
     with running() as progress:
         inputs, quality = options.pair_inputs(given), options.filled(QualitySettings, given)

@@ -42,7 +42,7 @@ def register(
     raw_spacing: options.RawSpacing = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Register MOVING to FIXED, and write the field and a report."""
+    """Register MOVING to FIXED; write a field and a report."""
     given = dict(locals())
     with running() as progress:
         inputs, quality = options.pair_inputs(given), options.filled(QualitySettings, given)
@@ -61,7 +61,7 @@ def demo(
     device: options.Device = RegistrationSettings.device,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Register a generated breathing chest whose motion is known."""
+    """Register a generated chest whose motion is known."""
     with running() as progress:
         settings = RegistrationSettings(device=device)
         from corelib.jobs.demo import run_demo

@@ -50,7 +50,7 @@ def train_registration(
     split_column: Annotated[str | None, _column("split_column")] = CohortColumns.split_column,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Train a network to register scans like those of COHORT.
+    """Train a network to register scans like COHORT's.
 
     After Ctrl-C, the same command resumes.
     """

@@ -49,7 +49,7 @@ def tune(
     raw_spacing: options.RawSpacing = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Find the parameters that suit this pair, and register with them.
+    """Find this pair's parameters, and register with them.
 
     After Ctrl-C, the same command resumes.
     """

@@ -48,10 +48,10 @@ class Training:
     model: Model
     history: History
     test: list[PairScore]
-    members: list[Member]
-    example: Volume
-    difficulty: Volume | None
-    team: Team
+    _members: list[Member]
+    _example: Volume
+    _difficulty: Volume | None
+    _team: Team
 
 
 def train(
@@ -98,10 +98,10 @@ def train(
         model=model,
         history=history,
         test=test,
-        members=members,
-        example=example,
-        difficulty=_difficulty(lesson),
-        team=team,
+        _members=members,
+        _example=example,
+        _difficulty=_difficulty(lesson),
+        _team=team,
     )
 
 

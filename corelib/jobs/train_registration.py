@@ -37,7 +37,7 @@ def train_files(
         training = train(
             rows, out, atlas=atlas, overwrite=overwrite, progress=portion(progress, 0, 0.99), **vars(settings)
         )
-    if not training.team.leads:
+    if not training._team.leads:
         return None
 
     progress(0.99, "Writing the report")
@@ -46,9 +46,9 @@ def train_files(
         "task": "train-registration",
         "inputs": {name: path and str(path.absolute()) for name, path in paths.items()} | vars(inputs.columns),
         "settings": dataclasses.asdict(training.model.settings),
-        "device": training.team.device.type,
-        "processes": training.team.size,
-        "splits": {split: [own.row.subject for own in training.members if own.split == split] for split in SPLITS},
+        "device": training._team.device.type,
+        "processes": training._team.size,
+        "splits": {split: [own.row.subject for own in training._members if own.split == split] for split in SPLITS},
         "spacing_mm": training.model.spacing_mm.tolist(),
         "best_epoch": training.model.description["epoch"],
         "validation": training.model.description["validation"],

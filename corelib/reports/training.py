@@ -29,8 +29,8 @@ def training_report(record: Mapping[str, Any], training: Training) -> str:
     pictures = {"curves": training_figures.curves_figure(training)}
     if curriculum_parts(training.model.settings.curriculum):
         pictures["schedules"] = training_figures.schedules_figure(training)
-    if training.difficulty:
-        pictures["difficulty"] = training_figures.difficulty_figure(training.example, training.difficulty)
+    if training._difficulty:
+        pictures["difficulty"] = training_figures.difficulty_figure(training._example, training._difficulty)
     if by_label:
         pictures["labels"] = training_figures.labels_figure(by_label)
     cohort = Path(record["inputs"]["cohort"])
