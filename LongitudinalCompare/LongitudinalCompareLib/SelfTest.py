@@ -31,7 +31,8 @@ class LongitudinalCompareTest(ScriptedLoadableModuleTest):
             nodes.append(slicer.mrmlScene.AddNewNodeByClass("vtkMRMLScalarVolumeNode", f"Visit {visit.time}"))
             fill_volume_node(nodes[-1], volume_in_3d(visit.image))
         with tempfile.TemporaryDirectory(dir=slicer.app.temporaryPath) as folder:
-            table = write_tumour_cohort(Path(folder), TumourCohort(subjects=30, nuisance=False))
+            # With jobs in another Python, Slicer's own may have no NIfTI writer.
+            table = write_tumour_cohort(Path(folder), TumourCohort(subjects=30, nuisance=False), suffix=".nrrd")
             training = logic.train(table, Path(folder) / "model", epochs=50, side=32, batch_size=12)
             result = logic.compare(nodes, model=training.modelFolder)
         self.assertGreater(training.record["test"]["accuracy"]["value"], 0.75)

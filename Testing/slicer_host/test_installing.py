@@ -41,7 +41,8 @@ def test_nothing_is_asked_where_nothing_is_missing(app, installing):
 def test_only_missing_packages_are_installed_and_all_others_are_pinned(app, installing, slicers_own):
     installing.ensure_packages(gpu=False)
     ((arguments, constraints),) = app.installs
-    assert [text.partition(">")[0] for text in arguments[4:]] == ["jinja2", "matplotlib", "nibabel", "numba", "psutil"]
+    missing = "contourpy jinja2 matplotlib nibabel numba openpyxl psutil python-dateutil"
+    assert " ".join(text.partition(">")[0] for text in arguments[4:]) == missing
     assert dict(line.split("==") for line in constraints.split()) == slicers_own
     assert "numba" in app.questions[0]
 
@@ -78,6 +79,6 @@ def test_another_python_is_not_installed_into_but_says_what_it_lacks(
     monkeypatch.delenv("PYTHONPATH", raising=False)
     venv.create(tmp_path / "bare")
     logic.python = next((tmp_path / "bare").glob("*/python.exe"), tmp_path / "bare/bin/python")
-    with pytest.raises(ChronoRegError, match=r'This Python lacks \w+\. Run ".*bare.*" -m pip install "jinja2'):
+    with pytest.raises(ChronoRegError, match=r'This Python lacks \w+\. Run ".*bare.*" -m pip install ".*numba'):
         logic.register(**nodes)
     assert app.questions == []

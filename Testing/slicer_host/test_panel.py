@@ -70,7 +70,7 @@ def test_it_opens_plain_with_a_tooltip_on_every_control(app, module):
     assert [name for name, widget in controls.items() if not widget.toolTip()] == []
     # A misspelt property in the .ui file would end up here.
     assert [name for own in named.values() for name in own.dynamicPropertyNames() if not name.startsWith(b"_")] == []
-    assert (panel.ui.advancedSection.collapsed, panel.ui.init.currentText) == (True, "auto")
+    assert (panel.ui.advancedSection.collapsed, panel.ui.device.currentText) == (True, "auto")
     panel.cleanup()
 
 

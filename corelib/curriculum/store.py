@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 from numpy.typing import NDArray
 
 from corelib.curriculum.preprocessing import network_grid, network_start, standardised, upright
@@ -69,12 +70,19 @@ class Store:
     def read(self, number: int, *, with_labels: bool) -> StoredScan:
         facts = self.members[number].facts
         with naming(self._folder, "read"):
-            values = np.load(self._folder / f"{number}.npy").astype(np.float32)
-            labels = np.load(self._folder / f"{number}-labels.npy") if with_labels and facts.labels else None
+            values = self._load(str(number)).astype(np.float32)
+            labels = self._load(f"{number}-labels") if with_labels and facts.labels else None
         unknown = np.isnan(values)
         values[unknown] = 0
         known = (~unknown).astype(np.float32) if unknown.any() else None
         return StoredScan(number, Scan(network_grid(facts.grid, self.spacing_mm), values, known), labels)
+
+    def _load(self, name: str) -> np.ndarray:
+        """Not .npy, whose header goes through Python's parser: in 3.11, that can fail in two threads at once."""
+        return safetensors.numpy.load((self._folder / name).read_bytes())["array"]
+
+    def _save(self, name: str, array: np.ndarray) -> None:
+        (self._folder / name).write_bytes(safetensors.numpy.save({"array": np.ascontiguousarray(array)}))
 
     def _standardised(self, number: int) -> Scan:
         return standardised(prepared(loaded(self.members[number].row.image), None, "row's", raw=False), self.spacing_mm)
@@ -88,6 +96,6 @@ class Store:
             values = carried_labels(loaded(member.row.label), scan.grid, np.eye(4))
             codes = np.where(values == 0, 0, np.searchsorted(self.labels, values) + 1)
         with naming(self._folder, "written"):
-            np.save(self._folder / f"{number}.npy", scan.known_intensities().astype(np.float16))
+            self._save(str(number), scan.known_intensities().astype(np.float16))
             if codes is not None:
-                np.save(self._folder / f"{number}-labels.npy", codes.astype(np.min_scalar_type(len(self.labels))))
+                self._save(f"{number}-labels", codes.astype(np.min_scalar_type(len(self.labels))))

@@ -34,6 +34,7 @@ def write_tumour_cohort(
     settings: TumourCohort,
     *,
     images: Path | None = None,
+    suffix: str = ".nii.gz",
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Path:
@@ -47,7 +48,7 @@ def write_tumour_cohort(
         progress((int(visit.subject) - 1) / count, "Drawing tumours")
         # An earlier table must not describe the new images.
         (folder / _TABLE).unlink(missing_ok=True)
-        names = [f"tumours/{visit.subject}_{visit.time}{ending}.nii.gz" for ending in ("", "_mask")]
+        names = [f"tumours/{visit.subject}_{visit.time}{ending}{suffix}" for ending in ("", "_mask")]
         write_volume(visit.image, folder / names[0])
         write_volume(visit.tumour, folder / names[1])
         rows.append([visit.subject, visit.time, *names, round(visit.radius_mm, 4), visit.split])
