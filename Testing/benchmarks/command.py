@@ -7,8 +7,6 @@ import tempfile
 import time
 
 import corelib
-from corelib.quality.landmark_error import pair_landmarks
-from corelib.samples import breathing_pair
 from Testing.benchmarks import methods, pairs
 from Testing.benchmarks.measuring import measure
 from Testing.benchmarks.tables import print_header, print_row
@@ -40,22 +38,31 @@ def whole_command():
         print_row((name, f"{seconds:.2f}", f"{seconds / medians[0]:.2f}"))
 
 
-def phantom(spacing_mm):
-    made = breathing_pair(spacing_mm=(spacing_mm,) * 3)
-    landmarks = pair_landmarks(made.exhale_points, made.inhale_points, made.exhale.grid, made.inhale.grid)
-    return pairs.Pair(made.exhale, made.inhale, landmarks, None)
+def enlarged(pair, factor):
+    """The same voxels, each larger."""
+
+    def volume(own):
+        grid = own.grid
+        places = {"spacing_mm": factor * grid.spacing_mm, "origin_mm": factor * grid.origin_mm}
+        return corelib.Volume(own.array, corelib.Grid(shape=grid.shape, **places))
+
+    volumes = volume(pair.fixed), volume(pair.moving)
+    points = (corelib.Landmarks(factor * own) for own in (pair.landmarks.fixed_mm, pair.landmarks.moving_mm))
+    return pairs.paired(*volumes, *points, None)
 
 
 def scaling():
-    """Both are coarser than the finest scale, which would otherwise spare the larger one work."""
+    """Finer voxels add less work than a larger body does, because the solver's scales are in millimetres."""
+    factor = 10 ** (1 / 3)
+    small, fine = (pairs.phantom(spacing_mm=(side,) * 3) for side in (1.4 * factor, 1.4))
     print()
-    print_header(("Voxels", "Seconds", "Megabytes"))
+    print_header(("Phantom", "Voxels", "Seconds", "Megabytes", "Voxels / small", "Time / small", "Memory / small"))
     rows = []
-    for pair in map(phantom, (1.4 * 10 ** (1 / 3), 1.4)):
+    for name, pair in (("Small", small), ("Finer", fine), ("Larger", enlarged(fine, factor))):
         found, voxels = measure("default", pair, "cpu", 9), pair.fixed.array.size
         rows.append((voxels, found.seconds, found.bytes_per_voxel * voxels / 1e6))
-        print_row("{:,} {:.2f} {:.0f}".format(*rows[-1]).split())
-    print_row(f"{large / small:.1f} times" for small, large in zip(*rows, strict=True))
+        ratios = (f"{own / first:.1f}" for own, first in zip(rows[-1], rows[0], strict=True))
+        print_row((name, *"{:,} {:.2f} {:.0f}".format(*rows[-1]).split(), *ratios))
 
 
 if __name__ == "__main__":

@@ -20,9 +20,8 @@ import corelib
 from corelib.flow import Shortcuts, optical_flow
 from corelib.geometry.grid import grid_record
 from corelib.progress import silent
-from corelib.quality.landmark_error import pair_landmarks
 from corelib.registration.prepared_pair import prepare_pair
-from corelib.samples import breathing_pair, organ_cohort, tumour_visits
+from corelib.samples import organ_cohort, tumour_visits
 from corelib.settings.registration import RegistrationSettings
 from Testing.benchmarks import floors, pairs
 
@@ -50,14 +49,11 @@ def save_arrays(pair, path):
 
 def load_pair(path):
     if not path:
-        made = breathing_pair(spacing_mm=_SPACING_MM)
-        volumes, points = (made.exhale, made.inhale), (made.exhale_points, made.inhale_points)
-    else:
-        stored, keys = np.load(path), ("shape", "spacing_mm", "origin_mm", "direction")
-        grids = [corelib.Grid(**{key: stored[f"{role}_{key}"] for key in keys}) for role in _ROLES]
-        volumes = [corelib.Volume(stored[role], grid) for role, grid in zip(_ROLES, grids, strict=True)]
-        points = [corelib.Landmarks(stored[f"{role}_points"]) for role in _ROLES]
-    return pairs.Pair(*volumes, pair_landmarks(*points, *(volume.grid for volume in volumes)), None)
+        return pairs.phantom(spacing_mm=_SPACING_MM)
+    stored, keys = np.load(path), ("shape", "spacing_mm", "origin_mm", "direction")
+    grids = [corelib.Grid(**{key: stored[f"{role}_{key}"] for key in keys}) for role in _ROLES]
+    volumes = [corelib.Volume(stored[role], grid) for role, grid in zip(_ROLES, grids, strict=True)]
+    return pairs.paired(*volumes, *(corelib.Landmarks(stored[f"{role}_points"]) for role in _ROLES), None)
 
 
 def flow(pair, device, evaluations=100):

@@ -38,11 +38,15 @@ class Pair:
 
 def load(name):
     if name == "phantom":
-        made = breathing_pair()
-        return _pair(made.exhale, made.inhale, made.exhale_points, made.inhale_points, made.exhale_lungs)
+        return phantom()
     if name == "chest-512":
         return _bent(corelib.read_volume(data_folder() / "lung/chest-ct-dicom"))
     return _from_files(*(data_folder() / "lung" / name / file for file in _FILES[name]))
+
+
+def phantom(**options):
+    made = breathing_pair(**options)
+    return paired(made.exhale, made.inhale, made.exhale_points, made.inhale_points, made.exhale_lungs)
 
 
 def tuned(pair, **options):
@@ -84,10 +88,10 @@ def _from_files(fixed, moving, fixed_points, moving_points, lungs=None):
         corelib.read_landmarks(fixed_points, grid=fixed.grid),
         corelib.read_landmarks(moving_points, grid=moving.grid),
     )
-    return _pair(fixed, moving, *points, lungs and corelib.read_volume(lungs))
+    return paired(fixed, moving, *points, lungs and corelib.read_volume(lungs))
 
 
-def _pair(fixed, moving, fixed_points, moving_points, lungs):
+def paired(fixed, moving, fixed_points, moving_points, lungs):
     return Pair(fixed, moving, pair_landmarks(fixed_points, moving_points, fixed.grid, moving.grid), lungs)
 
 
@@ -105,4 +109,6 @@ def _bent(moving):
         for points in voxel_centres_mm(grid)
     ]
     points = grid.to_world(np.random.default_rng(0).uniform(0.25, 0.75, (300, 3)) * grid.shape[::-1])
-    return _pair(corelib.Volume(slices, grid), moving, corelib.Landmarks(points), corelib.Landmarks(bend(points)), None)
+    return paired(
+        corelib.Volume(slices, grid), moving, corelib.Landmarks(points), corelib.Landmarks(bend(points)), None
+    )

@@ -4,10 +4,12 @@ import os
 import subprocess
 import sys
 import tempfile
-from contextlib import chdir
+import time
+from contextlib import chdir, suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import corelib
 from corelib.geometry.grid import voxel_centres_mm
@@ -68,12 +70,15 @@ def ventilation():
 
 
 def peak_megabytes(*arguments):
-    """Of the command, or of its largest child."""
-    quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
-    process = subprocess.Popen([sys.executable, "-m", "corelib", *arguments], **quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss / 1024
+    """Of the command and its children, sampled. The system's own peak would start from this process's."""
+    quiet, peak = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL), 0
+    process = psutil.Popen([sys.executable, "-m", "corelib", *arguments], **quiet)
+    while process.poll() is None:
+        time.sleep(0.01)
+        with suppress(psutil.Error):
+            peak = max(peak, sum(own.memory_info().rss for own in (process, *process.children())))
+    assert process.returncode == 0
+    return peak / 1e6
 
 
 def memory():
@@ -91,6 +96,5 @@ def memory():
 if __name__ == "__main__":
     os.environ["CHRONOREG_DATA"] = str(data_folder().absolute())
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        # Memory comes first: a child's peak starts from its parent's.
         for part in (memory, popi, against_plastimatch, ventilation):
             part()

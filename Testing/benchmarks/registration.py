@@ -53,13 +53,15 @@ def plot(results, path):
 
     figure = Figure((5 * len(results), 3.6), layout="constrained")
     for axes, (title, found) in zip(figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True):
-        for name, own in found.items():
+        for number, (name, own) in enumerate(sorted(found.items(), key=lambda item: item[1].seconds)):
             place, colour = (own.seconds, own.errors_mm.mean()), "0.35" if name in methods.PEERS else "tab:blue"
-            axes.vlines(own.seconds, *mean_interval(own.errors_mm), colour, alpha=0.3)
             axes.plot(*place, "o", color=colour)
-            axes.annotate(name, place, (4, 5), textcoords="offset points", color=colour, fontsize=9)
-        axes.set(title=title, xscale="log", xlabel="Seconds", ylabel="Mean landmark error (mm)", ylim=(0, None))
-        axes.margins(x=0.2)
+            # By turns above and below, so that neighbours do not collide.
+            offset = (0, -15 if number % 2 else 7)
+            axes.annotate(name, place, offset, textcoords="offset points", ha="center", color=colour, fontsize=9)
+        axes.set(title=title, xscale="log", xlabel="Seconds", ylabel="Mean landmark error (mm)")
+        axes.margins(0.15)
+        axes.set_ylim(0, 1.15 * max(own.errors_mm.mean() for own in found.values()))
         axes.xaxis.set_major_formatter("{x:g}")
     figure.savefig(path, dpi=90, metadata={"Software": None})
 

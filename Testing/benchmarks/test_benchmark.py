@@ -8,7 +8,6 @@ import pytest
 import corelib
 from corelib.geometry.grid import centred_grid
 from corelib.kernels import cpu_kernels
-from corelib.samples import breathing_pair
 from Testing.benchmarks import floors, full_size_step, gpu, learning, methods, pairs, registration
 from Testing.scenes import CENTRE_MM, interior_points, mean_distance, moved, rotation, textured
 from Testing.test_package import python
@@ -64,9 +63,7 @@ def test_traffic_counts_each_array_once_and_one_that_is_updated_twice():
 
 
 def test_the_gpu_benchmarks_run_on_a_cpu_without_an_imaging_library(tmp_path):
-    made = breathing_pair(spacing_mm=(8, 8, 8))
-    pair = pairs._pair(made.exhale, made.inhale, made.exhale_points, made.inhale_points, None)
-    gpu.save_arrays(pair, tmp_path / "pair.npz")
+    gpu.save_arrays(pairs.phantom(spacing_mm=(8, 8, 8)), tmp_path / "pair.npz")
     code = f"""
 import pytest
 from Testing.benchmarks import gpu
