@@ -19,7 +19,7 @@ from corelib.io import dose_tables, read_volume, write_volume
 from corelib.io.dicom import doses, objects
 from corelib.io.dose_tables import PhaseDose
 from corelib.io.structures import ANY_SERIES, read_structures
-from corelib.io.tables import write_table
+from corelib.io.tables import write_rows, write_table
 from corelib.jobs import outputs
 from corelib.jobs.mapping import finished_record, read_dose, read_mapping
 from corelib.jobs.phases import phase_named
@@ -94,7 +94,7 @@ def accumulate_files(
             doses.write_dose(total, reference, dataset, draft / outputs.DOSE_DICOM_FILE, "Accumulated by ChronoReg")
         if measured:
             summaries, curves = record["structures"], np.transpose([levels, *(curve for *_, curve in measured)])
-            write_table(draft / outputs.DOSE_TABLE_FILE, list(summaries[0]), (list(row.values()) for row in summaries))
+            write_rows(draft / outputs.DOSE_TABLE_FILE, summaries)
             write_table(
                 draft / outputs.DVH_FILE, ["dose", *(row["name"] for row in summaries)], curves.round(5).tolist()
             )

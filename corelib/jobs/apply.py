@@ -12,7 +12,7 @@ from corelib.geometry import Grid, Landmarks, Volume
 from corelib.geometry.field import field_in_3d
 from corelib.geometry.structures import is_label_map, pulled
 from corelib.geometry.volume import adopt_volume, lowest_value, volume_in_3d
-from corelib.io import read_landmarks, read_volume, write_field, write_landmarks, write_volume
+from corelib.io import raw, read_landmarks, read_volume, write_field, write_landmarks, write_volume
 from corelib.io.dicom import doses, objects, registrations, write_series
 from corelib.io.structures import SEGMENTATION_SUFFIX, is_segmentation, read_structures, write_structures
 from corelib.io.volumes import read_volume_and_uids
@@ -120,7 +120,7 @@ def _dose(mapping: Mapping, source: Path, out: Path, settings: ApplySettings) ->
 
 
 def _volume(mapping: Mapping, source: Path, out: Path, settings: ApplySettings, series: str | None) -> str:
-    grid, is_raw = Grid(**mapping.source["grid"]), Path(mapping.source["image"]).suffix.lower() in (".img", ".raw")
+    grid, is_raw = Grid(**mapping.source["grid"]), Path(mapping.source["image"]).suffix.lower() in raw.SUFFIXES
     volume, uids = read_volume_and_uids(source, series, grid if is_raw else None)
     _check_place(mapping, volume, uids, source, settings)
     as_labels = settings.kind == "labels" or (settings.kind == "auto" and not uids and is_label_map(volume))

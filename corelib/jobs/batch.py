@@ -3,7 +3,6 @@
 import json
 import logging
 import time
-from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -11,12 +10,13 @@ from typing import Any
 from corelib.errors import ChronoRegError
 from corelib.files import checked_path, naming, require_writable, writing
 from corelib.io.pair_tables import ListedPair, read_pairs
-from corelib.io.tables import write_table
+from corelib.io.tables import write_rows
 from corelib.jobs.batch_pair import BATCH_FILE, BatchSettings, PairJob
 from corelib.jobs.executors import on_cluster, on_this_machine
+from corelib.jobs.result_folder import write_ending
 from corelib.jobs.warning_log import collecting_warnings
 from corelib.progress import Progress, silent
-from corelib.records import REPORT_FILE, RESULT_FILE, RESULT_FORMAT_VERSION, read_record, write_record
+from corelib.records import REPORT_FILE, RESULT_FILE, read_record, write_record
 from corelib.reports.pages import page
 
 SUMMARY_FILE = "summary.csv"
@@ -40,7 +40,7 @@ def run_batch(
     began = time.perf_counter()
     with collecting_warnings() as warnings:
         pairs = read_pairs(table, landmark_coordinates)
-    run = _claim(out, table, pairs, settings, overwrite=overwrite)
+    run = _claim(out, table, settings, overwrite=overwrite)
     jobs = [PairJob(pair, settings, out.absolute(), run) for pair in pairs]
     outcomes = {job.pair.line: outcome for job in jobs if (outcome := job.known_outcome())}
     if waiting := [job for job in jobs if job.pair.line not in outcomes]:
@@ -64,12 +64,9 @@ def run_batch(
         "seconds": {"total": time.perf_counter() - began},
         "warnings": warnings,
     }
-    columns = list(dict.fromkeys(name for row in rows for name in row))
     with writing(out / SUMMARY_FILE) as target:
-        write_table(target, columns, (list(map(row.get, columns)) for row in rows))
-    with writing(out / REPORT_FILE) as target:
-        target.write_text(page("batch.html", result=record), encoding="utf-8")
-    write_record(record, out / RESULT_FILE, RESULT_FORMAT_VERSION)
+        write_rows(target, rows)
+    write_ending(out, record, page("batch.html", result=record))
     return record
 
 
@@ -79,7 +76,7 @@ def _row(pair: ListedPair, outcome: dict[str, Any]) -> dict[str, Any]:
     return {"line": pair.line, "name": pair.name, "folder": pair.folder, **paths, "status": status, **outcome}
 
 
-def _claim(out: Path, table: Path, pairs: Sequence[ListedPair], settings: BatchSettings, *, overwrite: bool) -> int:
+def _claim(out: Path, table: Path, settings: BatchSettings, *, overwrite: bool) -> int:
     """The number of this run. Overwriting starts a new one, in which no earlier pair counts as finished."""
     earlier = read_record(out / BATCH_FILE, _FORMAT_VERSION) if (checked_path(out) / BATCH_FILE).is_file() else None
     wanted = json.loads(json.dumps(settings.record()))

@@ -19,7 +19,7 @@ from corelib.io import read_field, write_volume
 from corelib.io.dicom import objects, structure_sets
 from corelib.io.phases import Phase, file_phases, find_phases
 from corelib.io.structures import ANY_SERIES, StoredStructures, read_structures, write_structures
-from corelib.io.tables import write_table
+from corelib.io.tables import write_rows
 from corelib.jobs import outputs
 from corelib.jobs.pair import LoadedImage, LoadedPair
 from corelib.jobs.registration_files import write_assessed
@@ -102,7 +102,7 @@ def register_phases(
             "seconds": {},
             "warnings": warnings,
         }
-        write_table(draft / outputs.PHASES_FILE, list(rows[0]), (list(row.values()) for row in rows))
+        write_rows(draft / outputs.PHASES_FILE, rows)
         if structures and stored:
             with collecting_warnings() as lost:
                 _write_motion(draft, structures, stored, tracks, fixed)
@@ -224,7 +224,7 @@ def _write_motion(
     folder: Path, source: Path, stored: StoredStructures, tracks: Sequence[Track], reference: LoadedImage
 ) -> None:
     rows = [{name: value for name, value in track.summary().items() if not isinstance(value, list)} for track in tracks]
-    write_table(folder / outputs.MOTION_FILE, list(rows[0]), (list(row.values()) for row in rows))
+    write_rows(folder / outputs.MOTION_FILE, rows)
     envelopes = replace(stored, structures=[track.envelope for track in tracks if track.structure.coverage])
     if not envelopes.structures:
         return

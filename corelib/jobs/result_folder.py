@@ -1,13 +1,13 @@
 """A folder that is finished only once its result.json is there."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from corelib.errors import ChronoRegError
-from corelib.files import checked_path, naming, require_writable, staging
+from corelib.files import checked_path, naming, require_writable, staging, writing
 from corelib.io.fields import is_our_field
 from corelib.jobs.outputs import outputs_of
 from corelib.records import (
@@ -69,6 +69,13 @@ def write_summaries(folder: Path, record: dict[str, Any], report: str, seconds: 
     (folder / REPORT_FILE).write_text(report, encoding="utf-8")
     record["seconds"]["total"] = seconds
     write_record(record, folder / RESULT_FILE, RESULT_FORMAT_VERSION)
+
+
+def write_ending(out: Path, record: Mapping[str, Any], report: str) -> None:
+    """For a folder that is filled in place, and not through a draft."""
+    with writing(out / REPORT_FILE) as target:
+        target.write_text(report, encoding="utf-8")
+    write_record(record, out / RESULT_FILE, RESULT_FORMAT_VERSION)
 
 
 def _present(folder: Path, names: Iterable[str]) -> list[str]:

@@ -8,7 +8,8 @@ from typing import Any
 from corelib.files import writing
 from corelib.io import read_visits
 from corelib.io.tables import write_table
-from corelib.jobs.training_files import refuse_own_input, write_ending, write_history
+from corelib.jobs.result_folder import write_ending
+from corelib.jobs.training_files import refuse_own_input, write_history
 from corelib.jobs.warning_log import collecting_warnings
 from corelib.longitudinal import Training
 from corelib.longitudinal.trainer import train_study

@@ -15,7 +15,8 @@ from corelib.files import writing
 from corelib.geometry import CohortRow
 from corelib.io import read_cohort, read_volume
 from corelib.io.tables import write_table
-from corelib.jobs.training_files import refuse_own_input, write_ending, write_history
+from corelib.jobs.result_folder import write_ending
+from corelib.jobs.training_files import refuse_own_input, write_history
 from corelib.jobs.warning_log import collecting_warnings
 from corelib.progress import Progress, portion, silent
 from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval

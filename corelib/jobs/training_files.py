@@ -1,13 +1,11 @@
 """What every training stores beside its model."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from corelib.errors import ChronoRegError
 from corelib.files import writing
 from corelib.io.tables import write_table
-from corelib.records import HISTORY_FILE, REPORT_FILE, RESULT_FILE, RESULT_FORMAT_VERSION, write_record
+from corelib.records import HISTORY_FILE
 from corelib.training.folder import FILES, History
 
 
@@ -20,9 +18,3 @@ def write_history(out: Path, history: History) -> None:
     with writing(out / HISTORY_FILE) as target:
         columns = list(history[-1])
         write_table(target, columns, ([row.get(name) for name in columns] for row in history))
-
-
-def write_ending(out: Path, record: Mapping[str, Any], report: str) -> None:
-    with writing(out / REPORT_FILE) as target:
-        target.write_text(report, encoding="utf-8")
-    write_record(record, out / RESULT_FILE, RESULT_FORMAT_VERSION)

@@ -9,7 +9,7 @@ import numpy as np
 
 from corelib.geometry import DisplacementField
 from corelib.geometry.arrays import Doubles
-from corelib.io.tables import write_table
+from corelib.io.tables import write_rows
 from corelib.jobs.outputs import TRIALS_FILE
 from corelib.jobs.registration_files import write_registration
 from corelib.jobs.result_folder import write_summaries
@@ -51,7 +51,7 @@ def write_tuning(
 ) -> None:
     write_registration(folder, result, case.moving, assessment, _more_errors(result))
     rows = [{"trial": number, **_row(trial, result)} for number, trial in enumerate(result.trials, 1)]
-    write_table(folder / TRIALS_FILE, list(rows[0]), (list(row.values()) for row in rows))
+    write_rows(folder / TRIALS_FILE, rows)
     report = tuning_report(record, result, untuned, case.fixed, case.moving, assessment)
     write_summaries(folder, record, report, time.perf_counter() - began)
 

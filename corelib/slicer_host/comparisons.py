@@ -26,9 +26,6 @@ class ComparisonDelivery(FolderDelivery):
         super().__init__((frames.sequence or frames.nodes[-1]).GetName(), folder, state)
         self._frames, self._grids = frames, grids
 
-    def add_points(self, points: list[dict[str, float]]) -> None:
-        """A comparison sends none."""
-
     def deliver(self, record: dict[str, Any]) -> ComparisonResult:
         frames, items = self._frames, [slicer.vtkMRMLScalarVolumeNode() for _ in self._grids]
         change = self._add("vtkMRMLScalarVolumeNode", "change")

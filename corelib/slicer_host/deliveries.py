@@ -30,6 +30,9 @@ class FolderDelivery:
         # They may belong to another process that is still at work there.
         self._others = staging_folders(folder)
 
+    def add_points(self, points: list[dict[str, float]]) -> None:
+        """Only a job with a live plot sends any."""
+
     def withdraw(self) -> None:
         self._additions.withdraw()
         remove_staging(self._folder, but=self._others)

@@ -21,11 +21,9 @@ def restore_after_loading() -> None:
     """Call once, when a module is loaded."""
 
     def restore(scene: Any, _: str) -> None:
-        for node in slicer.util.getNodesByClass("vtkMRMLTransformNode", scene):
-            if node.GetAttribute(_ATTRIBUTE):
-                keep_linear(node)
-        for sequence in slicer.util.getNodesByClass("vtkMRMLSequenceNode", scene):
-            if sequence.GetAttribute(_ATTRIBUTE):
-                keep_linear(sequence)
+        for kind in ("vtkMRMLTransformNode", "vtkMRMLSequenceNode"):
+            for node in slicer.util.getNodesByClass(kind, scene):
+                if node.GetAttribute(_ATTRIBUTE):
+                    keep_linear(node)
 
     slicer.mrmlScene.AddObserver(slicer.mrmlScene.EndImportEvent, restore)

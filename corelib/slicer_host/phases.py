@@ -23,9 +23,6 @@ class SequenceDelivery(FolderDelivery):
         super().__init__((frames.sequence or frames.nodes[0]).GetName(), folder, state)
         self._frames, self._to_world = frames, list(map(to_world, frames.nodes))
 
-    def add_points(self, points: list[dict[str, float]]) -> None:
-        """There is no live plot."""
-
     def deliver(self, record: dict[str, Any]) -> SequenceResult:
         names, browser = [phase["name"] for phase in record["phases"]], self._frames.browser
         shown = browser.GetSelectedItemNumber() if browser else names.index(record["reference"])
