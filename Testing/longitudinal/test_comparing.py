@@ -4,6 +4,7 @@ import itertools
 import json
 import shutil
 import tarfile
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from scipy import ndimage
 
 import corelib
 from corelib.geometry.picture import as_picture
-from corelib.longitudinal import compare, load, maps
+from corelib.longitudinal import Model, PaIRNet, compare, load, maps
 from corelib.longitudinal.frame import Frame
 from corelib.samples import tumour_visits
 from Testing.scenes import awkward_grid
@@ -50,18 +51,33 @@ def test_each_map_peaks_in_its_own_images_tumour(model, visits):
             assert ndimage.binary_dilation(visit.tumour.array, iterations=6).flat[change.array.argmax()]
 
 
-def test_a_stable_lesion_stays_dark_and_noise_stays_faint(model):
+class BrightArea(PaIRNet):
+    """Its score is the area in mm² of what is brighter than tissue."""
+
+    def score(self, images):
+        return ((images - 1.1) / 0.2).clamp(0, 1).mean(dim=(1, 2, 3)) * 200**2
+
+
+def test_a_stable_lesion_stays_dark_and_a_map_is_as_bright_as_the_change_is_large(model):
+    # Not the trained network: it never saw two lesions, so its answer to them hangs on the CPU's rounding.
+    frame = asdict(Frame((100, 100), 1, 100, pixel_mm=2, window=(0, 180)))
+    known = Model(networks=[BrightArea()], description={**model.description, "frame": frame, "usual_change": 600})
     brain = next(tumour_visits(1, seed=2, nuisance=False))
-    y, x = np.indices(brain.image.grid.shape)
-    site = ndimage.center_of_mass(brain.tumour.array)
-    place = (145, 100) if site[0] < 100 else (55, 100)
-    distance = np.hypot(y - place[0], x - place[1])
-    before, after = (np.where(distance < radius, 240, brain.image.array) for radius in (10, 16))
-    images = [corelib.Volume(array, brain.image.grid) for array in (np.roll(before, (7, -5), (0, 1)), after)]
-    change = compare(model, images).maps[1].array
-    assert change[distance < 16].max() == change.max() > 0.5 > 4 * change[brain.tumour.array > 0].max()
-    noisy = corelib.Volume(after + np.random.default_rng(0).normal(0, 2, after.shape), brain.image.grid)
-    assert compare(model, [images[1], noisy]).maps[1].array.max() < 0.15
+    distance = np.hypot(*(np.indices(brain.image.grid.shape).T - (55, 100)).T)
+    before = np.roll(np.where(distance < 10, 240, brain.image.array), (8, -6), (0, 1))
+    for radius in (13, 16, 20):
+        after = np.where(distance < radius, 240, brain.image.array)
+        found = compare(known, [corelib.Volume(array, brain.image.grid) for array in (before, after)])
+        change, grown_mm2 = found.maps[1].array, np.pi * (radius**2 - 10**2)
+        assert found.scores[1] == pytest.approx(grown_mm2, rel=0.15)
+        assert change[distance < radius].max() == change.max() == pytest.approx(min(grown_mm2 / 600, 1), rel=0.15)
+        assert change[brain.tumour.array > 0].max() < 0.1 * change.max()
+
+
+def test_noise_stays_faint(model, visits):
+    image = visits[0].image
+    noisy = corelib.Volume(image.array + np.random.default_rng(0).normal(0, 2, image.grid.shape), image.grid)
+    assert compare(model, [image, noisy]).maps[1].array.max() < 0.15
 
 
 def test_the_way_an_image_is_stored_changes_nothing(model, visits):

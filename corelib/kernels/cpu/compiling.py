@@ -1,6 +1,7 @@
 """How the CPU kernels are compiled, and the types that they take."""
 
 import logging
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -37,6 +38,7 @@ def kernel(*argument_types: Any) -> Callable[[Callable[..., None]], Any]:
     """Compile a threaded kernel now, or load it from Numba's cache."""
 
     def build(function: Callable[..., None]) -> Any:
+        _start_threads()
         dispatcher = numba.njit(parallel=dict(_EXPLICIT_LOOPS_ONLY), nogil=True, **_ARITHMETIC)(function)
         try:
             dispatcher.enable_caching()
@@ -49,6 +51,16 @@ def kernel(*argument_types: Any) -> Callable[[Callable[..., None]], Any]:
         return dispatcher
 
     return build
+
+
+@cache
+def _start_threads() -> None:
+    """Starting Numba's pool overwrites OpenMP's number of threads, which is also torch's (Numba issue 9387)."""
+    torch = sys.modules.get("torch")
+    chosen = torch and torch.get_num_threads()
+    numba.get_num_threads()
+    if torch and torch.get_num_threads() != chosen:
+        torch.set_num_threads(chosen)
 
 
 @cache
