@@ -28,8 +28,18 @@ def starmen(data):
 
 
 def tumours(data, dimensions, **options):
-    """One tumour in each brain of ixi-2mm. The measure is its radius, and the label its mask."""
+    """One tumour in each brain of ixi-2mm."""
     brains = [partial(corelib.read_volume, path) for path in sorted((data / "brain/ixi-2mm/images").iterdir())]
+    return _rows(tumour_visits(len(brains), dimensions=dimensions, backgrounds=brains, **options))
+
+
+def generated():
+    """What chronoreg generate-tumours draws by default."""
+    return _rows(tumour_visits(100))
+
+
+def _rows(visits):
+    """The measure is the tumour's radius, and the label its mask."""
     return [
         corelib.CohortRow(
             subject=own.subject,
@@ -39,7 +49,7 @@ def tumours(data, dimensions, **options):
             measure=own.radius_mm,
             split=own.split,
         )
-        for own in tumour_visits(len(brains), dimensions=dimensions, backgrounds=brains, **options)
+        for own in visits
     ]
 
 

@@ -1,4 +1,4 @@
-"""PaIRNet with default settings: python -m Testing.benchmarks.longitudinal [tumours] [starmen] [tumours-3d] [oasis]."""
+"""PaIRNet with default settings: python -m Testing.benchmarks.longitudinal [PART ...]."""
 
 import argparse
 import itertools
@@ -90,6 +90,10 @@ def tumours(data):
     localisation("baseline's map", baseline, rows, "paper")
 
 
+def generated(_):
+    trained("Generated brains, order", cohorts.generated())
+
+
 def starmen(data):
     rows = cohorts.starmen(data)
     trained("Starmen, order", rows)
@@ -108,7 +112,13 @@ def oasis(data):
 
 
 def main():
-    parts = {"tumours": tumours, "starmen": starmen, "tumours-3d": tumours_in_3d, "oasis": oasis}
+    parts = {
+        "tumours": tumours,
+        "generated": generated,
+        "starmen": starmen,
+        "tumours-3d": tumours_in_3d,
+        "oasis": oasis,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), metavar="|".join(parts))
     names = parser.parse_args().parts

@@ -35,3 +35,13 @@ def test_evidence_lies_where_its_cause_does_and_adds_up_to_the_change_in_score(b
     found = maps.evidence([network], view.numpy(), other.numpy(), flip=flip)
     first, second = scores_of(network, torch.stack([view, other]), flip=flip)
     assert (found[(view == other)[0]].any(), found.sum()) == (False, pytest.approx(first - second, rel=0.2))
+
+
+@pytest.mark.parametrize("dimensions", [2, 3])
+@pytest.mark.parametrize("seed", range(3))
+def test_an_untrained_network_has_a_channel_that_answers_to_a_bright_lesion_alone(dimensions, seed):
+    distance = torch.stack(torch.meshgrid([torch.arange(40.0) - 20] * dimensions, indexing="ij")).norm(dim=0)
+    image = (distance < 18) + 0.4 * (distance < 5)
+    torch.manual_seed(seed)
+    channels = PaIRNet(dimensions=dimensions).backbone[:3](image[None, None])[0].detach()
+    assert ((channels[:, distance < 3].amin(1) > 0) & (channels[:, distance > 7].amax(1) == 0)).any()

@@ -88,17 +88,19 @@ def _small(dimensions: int, channels: int) -> nn.Sequential:
         layers += [*_convolution(dimensions, channels, width, 3), nn.ReLU(inplace=True)]
         layers += [nn.AvgPool2d(2) if dimensions == 2 else _Halving()] if depth < 2 else []
         channels = width
-    return _sparse(nn.Sequential(*layers)) if dimensions == 3 else nn.Sequential(*layers)
+    network = nn.Sequential(*layers)
+    # In 2D, making the later layers sparse too only slows the learning.
+    _make_sparse(network if dimensions == 3 else network[:2])
+    return network
 
 
 @torch.no_grad()
-def _sparse(network: nn.Sequential) -> nn.Sequential:
-    """Some channels start by answering only to rare intensities. A lesion in a volume is too small to move the rest."""
+def _make_sparse(network: nn.Module) -> None:
+    """Some channels start by answering only to rare intensities. A lesion is too small to move the rest."""
     network.get_parameter("0.weight")[1::2].abs_()
-    for layer in network:
-        if isinstance(layer, nn.BatchNorm3d):
+    for layer in network.children():
+        if isinstance(layer, nn.BatchNorm2d | nn.BatchNorm3d):
             layer.bias.copy_(torch.linspace(0, -_RAREST, len(layer.bias)))
-    return network
 
 
 class _Halving(nn.Module):
