@@ -1,6 +1,7 @@
 """Any image that can be compared over time: grey or colour, 2D or 3D, with or without a scale."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,11 +33,11 @@ class Picture:
 
     @property
     def upright_spacing(self) -> NDArray[np.float64]:
-        return np.array([grid_in_3d(self.grid).spacing_mm[2 - axis] for axis in self._long_axes])
+        return np.array([self._grid_in_3d.spacing_mm[2 - axis] for axis in self._long_axes])
 
     @property
     def upright_extent(self) -> NDArray[np.float64]:
-        return self.upright_spacing * [grid_in_3d(self.grid).shape[axis] for axis in self._long_axes]
+        return self.upright_spacing * [self._grid_in_3d.shape[axis] for axis in self._long_axes]
 
     @property
     def first_axis_is_z(self) -> bool:
@@ -45,27 +46,31 @@ class Picture:
 
     def upright(self) -> NDArray[Any]:
         order, flipped = self._turn
-        channels = np.flip(self.channels.reshape(-1, *grid_in_3d(self.grid).shape), tuple(axis + 1 for axis in flipped))
+        channels = np.flip(self.channels.reshape(-1, *self._grid_in_3d.shape), tuple(axis + 1 for axis in flipped))
         channels = channels.transpose(0, *(axis + 1 for axis in order))
         return channels.reshape(len(channels), *(side for side in channels.shape[1:] if side > 1))
 
     def as_stored(self, upright: Floats) -> Volume:
         """One value for each upright voxel, on the picture's own grid."""
-        (order, flipped), shape = self._turn, grid_in_3d(self.grid).shape
+        (order, flipped), shape = self._turn, self._grid_in_3d.shape
         values = upright.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
         return Volume(np.flip(values, tuple(flipped)).reshape(self.grid.shape), self.grid)
 
-    @property
+    @cached_property
+    def _grid_in_3d(self) -> Grid:
+        return grid_in_3d(self.grid)
+
+    @cached_property
     def _turn(self) -> tuple[list[int], list[int]]:
         """The array's axes in upright order, and those that run backwards."""
-        grid = grid_in_3d(self.grid)
+        grid = self._grid_in_3d
         axes = axes_along_lps(grid)
         flipped = [2 - axis for world, axis in enumerate(axes) if grid.direction[world, axis] < 0]
         return [2 - axis for axis in reversed(axes)], flipped
 
     @property
     def _long_axes(self) -> list[int]:
-        return [axis for axis in self._turn[0] if grid_in_3d(self.grid).shape[axis] > 1]
+        return [axis for axis in self._turn[0] if self._grid_in_3d.shape[axis] > 1]
 
 
 def as_picture(source: Source) -> Picture:

@@ -1,5 +1,6 @@
 """One job in a process of its own: python -m corelib.jobs.worker FOLDER."""
 
+import gc
 import json
 import logging
 import os
@@ -58,7 +59,11 @@ def main(folder: Path) -> None:
         threading.Thread(
             target=_exit_when_unwanted, args=(folder, psutil.Process(request["host"])), daemon=True
         ).start()
+        # Searching torch's modules for garbage, as they load and again at the exit, adds seconds to a job.
+        gc.disable()
         run = pkgutil.resolve_name(_TASKS[request["task"]])
+        gc.freeze()
+        gc.enable()
         events.send("result", run(**request["arguments"], progress=events.progress))
     except ChronoRegError as error:
         events.send("error", str(error))
