@@ -58,6 +58,12 @@ def kernels(request):
     return found
 
 
+@pytest.fixture
+def undrawn(monkeypatch):
+    """For tests that write many reports and open none: drawing takes a second for each."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
 @pytest.fixture(scope="session")
 def awkward():
     return textured(awkward_grid())
@@ -68,6 +74,19 @@ def phantom():
     return breathing_pair(spacing_mm=(4, 4, 5), seed=3)
 
 
+def _trained_once(tmp_path_factory, name, train):
+    """The test processes share one training."""
+    from filelock import FileLock
+
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / "model/result.json").exists():
+            folder.mkdir(exist_ok=True)
+            train(folder)
+    return folder / "model"
+
+
 @pytest.fixture(scope="session")
 def trained_organs(tmp_path_factory):
     """A finished model's folder, beside its cohort."""
@@ -76,10 +95,11 @@ def trained_organs(tmp_path_factory):
     from corelib.settings.inputs import CohortInputs
     from corelib.settings.networks import NetworkTraining
 
-    table = write_organ_cohort(tmp_path_factory.mktemp("organs"), 10)
-    settings = NetworkTraining(epochs=10, curriculum="all", device="cpu")
-    train_files(CohortInputs(cohort=table), settings, table.parent / "model")
-    return table.parent / "model"
+    def train(folder):
+        settings = NetworkTraining(epochs=10, curriculum="all", device="cpu")
+        train_files(CohortInputs(cohort=write_organ_cohort(folder, 10)), settings, folder / "model")
+
+    return _trained_once(tmp_path_factory, "organs", train)
 
 
 @pytest.fixture(scope="session")
@@ -90,7 +110,9 @@ def trained_tumours(tmp_path_factory):
     from corelib.settings.comparison import ComparisonTraining, TumourCohort
     from corelib.settings.inputs import VisitColumns
 
-    table = write_tumour_cohort(tmp_path_factory.mktemp("tumours"), TumourCohort(subjects=30, nuisance=False))
-    settings = ComparisonTraining(epochs=50, side=32, batch_size=12, device="cpu")
-    train_comparison_files(table, VisitColumns(measure="radius_mm"), settings, table.parent / "model")
-    return table.parent / "model"
+    def train(folder):
+        table = write_tumour_cohort(folder, TumourCohort(subjects=30, nuisance=False))
+        settings = ComparisonTraining(epochs=50, side=32, batch_size=12, device="cpu")
+        train_comparison_files(table, VisitColumns(measure="radius_mm"), settings, folder / "model")
+
+    return _trained_once(tmp_path_factory, "tumours", train)

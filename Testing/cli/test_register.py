@@ -132,6 +132,7 @@ def test_folding_is_reported(run, tmp_path):
     assert "card bad" in (run / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_finished_folder_is_replaced_only_on_request_and_its_params_repeat_it(run):
     register(*PAIR, *LANDMARKS, "--preset", "fast")
     (run / "notes.txt").write_text("mine")
@@ -199,6 +200,7 @@ def test_the_demo_recovers_the_motion_that_it_generated(tmp_path):
     assert json.loads((folder / "result.json").read_text())["warnings"] == []
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_users_own_files_are_kept_and_an_unfinished_folder_is_completed(run):
     run.mkdir()
     (run / "landmark_errors.csv").write_text("mine")

@@ -105,6 +105,7 @@ def test_each_lung_gets_a_result_of_its_own(run, chest, phantom, mask):
     assert [file.name for file in run.glob("*/*")] == ["notes.txt"]
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_finished_result_in_a_lungs_folder_is_not_replaced(run, chest):
     assert chronoreg("register", *PAIR, "--out", "run/left").exit_code == 0
     before = contents(run / "left")
@@ -123,6 +124,7 @@ def test_another_programs_files_are_not_replaced(run, awkward, command, name):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C cannot be sent to one process.")
+@pytest.mark.usefixtures("undrawn")
 def test_ctrl_c_then_the_same_command_resumes_and_another_is_refused(run):
     arguments = ["tune", *PAIR, *LANDMARKS, "--evaluations", "40", "--out", "run"]
     # A shell's background job inherits an ignored Ctrl-C.

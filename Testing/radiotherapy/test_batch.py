@@ -69,6 +69,8 @@ def test_a_bad_pair_or_a_crash_costs_only_itself_and_the_next_run_does_what_is_m
 
 
 def test_a_cluster_gives_the_same_and_loses_nothing_with_a_worker(tmp_path):
+    # One more pair than workers.
+    Path("pairs.csv").write_bytes(Path("pairs.csv").read_bytes().rpartition(b"\n")[0])
     tuning = "--tune", "--evaluations", "3", "--no-consistency"
     places = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": str(tmp_path / "dask")}
     with (

@@ -46,6 +46,7 @@ def apart(tmp_path_factory, awkward):
 
 
 @pytest.mark.parametrize("name", ["field.h5", "field.nii.gz", "field.nii", "field.mha"])
+@pytest.mark.usefixtures("undrawn")
 def test_simpleitk_reproduces_our_image_and_we_read_it_back(apart, name, tmp_path):
     chronoreg("export", apart / "files", "--out", name)
     if name.endswith(".h5"):

@@ -78,6 +78,7 @@ def fine():
 
 
 @pytest.mark.parametrize("degrees", [0, 180], ids=["supine", "prone"])
+@pytest.mark.usefixtures("undrawn")
 def test_ventilation_follows_the_known_change_in_volume(fine, degrees):
     for number, volume in enumerate((fine.inhale, fine.exhale)):
         corelib.write_volume(moved(volume, rotation(0, 0, degrees)), f"study/{number}.nrrd")
