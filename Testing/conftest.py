@@ -12,9 +12,14 @@ from corelib.samples import breathing_pair
 from Testing.host.cupy_on_host import cupy_on_host
 from Testing.scenes import awkward_grid, data_folder, textured
 
-# Threads that spin while they wait would starve the other test processes.
+# The test processes already fill the cores. kernels/test_threads.py runs the kernels on several threads.
 if "PYTEST_XDIST_WORKER" in os.environ:
-    os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
+    os.environ.update(NUMBA_NUM_THREADS="1", OMP_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
+
+
+def pytest_collection_modifyitems(items):
+    """These need no kernels, so one process runs them while another compiles, and not both compile."""
+    items.sort(key=lambda item: item.path.parent.name != "longitudinal")
 
 
 def needs(available, reason):

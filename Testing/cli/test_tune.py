@@ -126,7 +126,7 @@ def test_another_programs_files_are_not_replaced(run, awkward, command, name):
 @pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C cannot be sent to one process.")
 @pytest.mark.usefixtures("undrawn")
 def test_ctrl_c_then_the_same_command_resumes_and_another_is_refused(run):
-    arguments = ["tune", *PAIR, *LANDMARKS, "--evaluations", "40", "--out", "run"]
+    arguments = ["tune", *PAIR, *LANDMARKS, "--evaluations", "24", "--out", "run"]
     # A shell's background job inherits an ignored Ctrl-C.
     code = "import signal, corelib.cli; signal.signal(signal.SIGINT, signal.default_int_handler); corelib.cli.main()"
     with subprocess.Popen([sys.executable, "-c", code, *arguments], stderr=subprocess.PIPE, text=True) as process:

@@ -1,4 +1,4 @@
-"""Numba and torch share one OpenMP runtime."""
+"""The CPU kernels' threads, in processes of their own, because Numba fixes its pool at the start."""
 
 import os
 import subprocess
@@ -8,13 +8,35 @@ from pathlib import Path
 import pytest
 
 
+def on_three_threads(program):
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "3"}
+    root = Path(__file__).parents[2]
+    return subprocess.check_output([sys.executable, "-c", program], cwd=root, env=environment, text=True).strip()
+
+
+def test_the_number_of_threads_changes_no_bit():
+    printed = on_three_threads("""
+import hashlib, numba, corelib
+from Testing.scenes import awkward_grid, swirl, textured
+fixed, moving = textured(awkward_grid(), swirl), textured(awkward_grid())
+for threads in (1, 2, 3):
+    numba.set_num_threads(threads)
+    digest = hashlib.sha256()
+    for preset in ("default", "paper"):
+        field = corelib.register(fixed, moving, preset=preset, device="cpu").field
+        for array in (field.vectors_mm, field.jacobian().array, field.inverse(moving.grid).vectors_mm):
+            digest.update(array.tobytes())
+    print(numba.get_num_threads(), digest.hexdigest())
+""").split()
+    assert printed == ["1", printed[1], "2", printed[1], "3", printed[1]]
+
+
 @pytest.mark.parametrize(("setup", "expected"), [("pass", "1"), ("torch.set_num_threads(2)", "2")])
 def test_loading_the_kernels_leaves_torchs_threads_alone(setup, expected):
+    """Numba and torch share one OpenMP runtime."""
     pytest.importorskip("torch")
     program = (
         f"import torch; {setup}; torch.ones(10**6).sum(); from corelib.kernels import cpu_kernels;"
         "print(cpu_kernels().description, torch.get_num_threads())"
     )
-    environment = {**os.environ, "OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "3"}
-    printed = subprocess.check_output([sys.executable, "-c", program], cwd=Path(__file__).parents[2], env=environment)
-    assert printed.decode().strip() == f"CPU, 3 threads {expected}"
+    assert on_three_threads(program) == f"CPU, 3 threads {expected}"

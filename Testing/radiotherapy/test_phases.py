@@ -24,6 +24,7 @@ from Testing.radiotherapy.tools import (
 from Testing.scenes import moved, rotation
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_popi_from_its_top_folder(data, tmp_path):
     chronoreg("phases", data / "lung/popi-4dct", "--preset", "fast", "--no-consistency", "--out", "run")
     found = record(tmp_path / "run")

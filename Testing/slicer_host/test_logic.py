@@ -63,7 +63,7 @@ def test_the_transform_takes_the_place_of_the_moving_volumes_own(logic, nodes, w
 
 
 def test_a_cancelled_search_resumes_and_gives_what_corelib_gives(app, logic, nodes):
-    options = {"evaluations": 40, "seed": np.int64(2), "vary": {"smoothness": Range(0.3, 3)}, "objective": "keypoints"}
+    options = {"evaluations": 24, "seed": np.int64(2), "vary": {"smoothness": Range(0.3, 3)}, "objective": "keypoints"}
     before, job = scene_content(), logic.startTune(**nodes, **options)
     with pytest.raises(corelib.ChronoRegError, match="already tuning"):
         logic.startTune(**nodes)
