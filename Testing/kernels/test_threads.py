@@ -1,17 +1,15 @@
 """The CPU kernels' threads, in processes of their own, because Numba fixes its pool at the start."""
 
 import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
+
+from Testing.test_package import python
 
 
 def on_three_threads(program):
     environment = {**os.environ, "OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "3"}
-    root = Path(__file__).parents[2]
-    return subprocess.check_output([sys.executable, "-c", program], cwd=root, env=environment, text=True).strip()
+    return python(program, env=environment).stdout.strip()
 
 
 def test_the_number_of_threads_changes_no_bit():
