@@ -57,15 +57,15 @@ def kernels(request):
         if request.param != "gpu" or os.environ.get("CHRONOREG_REQUIRE_GPU"):
             raise
         pytest.skip("There is no usable GPU.")
-    if request.param == "gpu":
-        # Without CuPy's pool each array is an allocation of its own, whose ends compute-sanitizer knows.
+    if request.param == "gpu" and os.environ.get("CHRONOREG_UNPOOLED"):
+        # For compute-sanitizer, which knows the ends of an array only if it is an allocation of its own.
         found.xp.cuda.set_allocator(None)
     return found
 
 
 @pytest.fixture
 def undrawn(monkeypatch):
-    """For tests that write many reports and open none: drawing takes a second for each."""
+    """For tests that write many reports and open none: drawing charts takes a second for each."""
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
 

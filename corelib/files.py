@@ -1,5 +1,6 @@
 """Files that appear whole or not at all, and errors that name them."""
 
+import itertools
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -38,7 +39,44 @@ def writing(path: AnyPath) -> Iterator[Path]:
     target = checked_path(path)
     with naming(target, "written"), staging(target.parent) as folder:
         yield folder / target.name
-        (folder / target.name).replace(target)
+        try:
+            (folder / target.name).replace(target)
+        except PermissionError as error:
+            if not target.is_file():
+                raise
+            raise in_use("It", kept_as(folder / target.name, target)) from error
+
+
+def move_all(moves: Iterable[tuple[Path, Path]]) -> None:
+    """All or none. Windows refuses to move or replace a file that another program has open."""
+    done = []
+    try:
+        for source, target in moves:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            source.replace(target)
+            done.append((source, target))
+    except BaseException:
+        for source, target in reversed(done):
+            target.replace(source)
+        raise
+
+
+def kept_as(draft: Path, wanted: Path) -> Path:
+    """Keep a finished file or folder that cannot have the place `wanted`, beside that."""
+    names = (wanted.with_name(f"new{number if number > 1 else ''}-{wanted.name}") for number in itertools.count(1))
+    return Path(shutil.move(draft, next(name for name in names if not name.exists())))
+
+
+def in_use(subject: str, kept: Path | None) -> ChronoRegError:
+    rescue = f" The new one is {kept}." if kept else ""
+    return ChronoRegError(
+        f"{subject} is open in another program, or read-only, so the earlier result stays as it was.{rescue} "
+        "Close the file to have it replaced."
+    )
+
+
+def file_at_fault(error: OSError) -> str:
+    return Path(error.filename).name if error.filename else "A file"
 
 
 @contextmanager

@@ -1,11 +1,53 @@
-"""Refusing work that cannot fit in memory, before it starts."""
+"""The memory that is free, and refusing work that cannot fit in it before it starts."""
 
+import ctypes
 import sys
+import threading
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from corelib.errors import ChronoRegError
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+# From glibc's malloc.h and mman.h.
+_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX, _HUGE_PAGES = -1, -4, -8, 14
+_MOST_KEPT_BYTES = 2**30
+
+
+class _HeapUse(ctypes.Structure):
+    _fields_ = (("before", ctypes.c_size_t * 8), ("free", ctypes.c_size_t), ("after", ctypes.c_size_t))
+
+
+@cache
+def _glibc() -> Any:
+    """None for another C library, or one before 2.33."""
+    library: Any = ctypes.CDLL(None) if sys.platform == "linux" else None
+    if not hasattr(library, "mallinfo2"):
+        return None
+    library.mallinfo2.restype, library.valloc.restype = _HeapUse, ctypes.c_void_p
+    return library
+
+
+def reuse_freed_memory(expected_bytes: int) -> None:
+    """For a process of our own. glibc returns each large array to the system, and new pages cost a third of a solve.
+
+    Another core fetches the pages that are expected, while this one imports.
+    """
+    if not (library := _glibc()):
+        return
+    for option, value in ((_MMAP_MAX, 0), (_TRIM_THRESHOLD, _MOST_KEPT_BYTES), (_ARENA_MAX, 1)):
+        library.mallopt(option, value)
+
+    def fetch() -> None:
+        size = ctypes.c_size_t(min(expected_bytes, _MOST_KEPT_BYTES * 3 // 4, free_host_bytes() // 8))
+        if address := library.valloc(size):
+            library.madvise(ctypes.c_void_p(address), size, _HUGE_PAGES)
+            ctypes.memset(address, 0, size.value)
+            library.free(ctypes.c_void_p(address))
+
+    if expected_bytes:
+        threading.Thread(target=fetch).start()
 
 
 def free_host_bytes() -> int:
@@ -18,7 +60,7 @@ def free_host_bytes() -> int:
     # psutil sees the whole machine, also from inside a container.
     if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
         free = min(free, int(limit) - psutil.Process().memory_info().rss)
-    return free
+    return free + (_glibc().mallinfo2().free if _glibc() else 0)
 
 
 def require_memory(

@@ -109,7 +109,8 @@ def run_part(name, seconds, command):
     print(f"\n## {name}", flush=True)
     if not shutil.which(command[0]):
         return f"{command[0]} is not on the path"
-    process = psutil.Popen(command, cwd=Path(__file__).parents[2], env=os.environ | {"CHRONOREG_REQUIRE_GPU": "1"})
+    settings = {"CHRONOREG_REQUIRE_GPU": "1", "CHRONOREG_UNPOOLED": "1" if name == "Sanitizer" else ""}
+    process = psutil.Popen(command, cwd=Path(__file__).parents[2], env=os.environ | settings)
     try:
         return f"exit code {code}" if (code := process.wait(seconds)) else "passed"
     except (psutil.TimeoutExpired, subprocess.TimeoutExpired):

@@ -1,7 +1,8 @@
 """The best of all translations, by masked correlation in the Fourier domain."""
 
+import itertools
+
 import numpy as np
-from scipy import fft
 
 from corelib.alignment.thumbnails import Thumbnail
 from corelib.geometry.arrays import Doubles, affine
@@ -9,6 +10,7 @@ from corelib.geometry.grid import centred_grid, corners_mm
 from corelib.geometry.regridding import long_axes
 
 _LEAST_OVERLAP = 0.25
+_AXES = (0, 1, 2)
 
 
 def merit(correlation: Doubles | float, overlap: Doubles | float) -> Doubles:
@@ -22,11 +24,11 @@ def best_shift(fixed: Thumbnail, moving: Thumbnail) -> Doubles:
     span = np.ptp(corners_mm(moving.grid) @ np.linalg.inv(own.direction).T, axis=0)
     lattice = centred_grid(moving.grid.centre_mm, span * long_axes(own), own.spacing_mm, own.direction)
     images = fixed.values[0], moving.seen_from(lattice, np.eye(4))
-    shape = [fft.next_fast_len(a + b - 1, real=True) for a, b in zip(own.shape, lattice.shape, strict=True)]
-    (f0, f1, f2), (m0, m1, m2) = ([fft.rfftn(power, shape) for power in _powers(image)] for image in images)
+    shape = [_quick_length(a + b - 1) for a, b in zip(own.shape, lattice.shape, strict=True)]
+    (f0, f1, f2), (m0, m1, m2) = ([np.fft.rfftn(power, shape, _AXES) for power in _powers(image)] for image in images)
 
     def summed(of_fixed: Doubles, of_moving: Doubles) -> Doubles:
-        return fft.irfftn(of_fixed.conj() * of_moving, shape)
+        return np.fft.irfftn(of_fixed.conj() * of_moving, shape, _AXES)
 
     count = np.maximum(summed(f0, m0), 1)
     sum_f, sum_m = summed(f1, m0), summed(f0, m1)
@@ -50,3 +52,8 @@ def _powers(image: np.typing.NDArray[np.float32]) -> list[np.typing.NDArray[np.f
     if known.any():
         values[known] = (image[known] - image[known].mean()) / (image[known].std() or 1)
     return [known.astype(np.float32), values, values**2]
+
+
+def _quick_length(least: int) -> int:
+    """The next with no prime factor above 5. Importing SciPy's transforms takes longer than the whole start."""
+    return next(length for length in itertools.count(least) if 30**32 % length == 0)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import fft, ndimage
 
 from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles
@@ -60,7 +60,7 @@ def _corners(image: Image, inside: NDArray[np.bool_], grid: Grid, scale_mm: floa
     precision = np.zeros(grid.shape, np.float32)
     precision[inside] = determinant / np.maximum(sum(minors), np.finfo(np.float32).tiny)
 
-    peaks = (precision > 0) & (precision == ndimage.maximum_filter(precision, 3))
+    peaks = (precision > 0) & (precision == scipy.ndimage.maximum_filter(precision, 3))
     indices = np.argwhere(peaks)[np.argsort(-precision[peaks], kind="stable")]
     cell_mm = (inside.sum() * grid.spacing_mm[axes].prod() / _CELLS) ** (1 / axes.sum())
     cells = (indices * np.minimum(grid.spacing_mm[::-1] / max(cell_mm, 4 * scale_mm), 1)).astype(int)
@@ -82,7 +82,7 @@ def _correlations(
         # It takes longer to import than a pair takes to register.
         from scipy import signal
 
-        with fft.set_workers(-1):
+        with scipy.fft.set_workers(-1):
             return signal.fftconvolve(regions, weights[:, ::-1, ::-1, ::-1], "valid", axes=(1, 2, 3))
 
     def total(values: Image) -> Image:

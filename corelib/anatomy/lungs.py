@@ -4,8 +4,8 @@ It says where to look and where to crop. It is no segmentation: it holds the lar
 """
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from corelib.errors import ChronoRegError
 from corelib.geometry import Grid, Volume
@@ -39,7 +39,7 @@ def find_lungs(scan: Scan) -> Volume | None:
     air = values < threshold
     body = _grown(_largest(_depth_mm(values >= threshold, grid) > _THIN_MM), 2 * _THIN_MM, grid) & (values >= threshold)
 
-    cores, _ = ndimage.label(_depth_mm(air, grid) > _THIN_MM)
+    cores, _ = scipy.ndimage.label(_depth_mm(air, grid) > _THIN_MM)
     litres = np.bincount(cores.ravel(), minlength=2)[1:] * grid.spacing_mm.prod() / 1e6
     distance_mm, owners = _nearest(cores, grid)
     spaces = (air & (distance_mm <= 3 * _THIN_MM) & (owners == label + 1) for label in np.flatnonzero(litres > 0.02))
@@ -76,7 +76,7 @@ def _left_part(inside: Mask, full: Grid) -> Mask | None:
     grid = coarsened(full, _WORKING_MM)
     depth_mm = _depth_mm(_on(inside, full, grid), grid)
     for worn_mm in _PARTING_DEPTHS_MM:
-        parts, _ = ndimage.label(depth_mm > worn_mm)
+        parts, _ = scipy.ndimage.label(depth_mm > worn_mm)
         sizes = np.bincount(parts.ravel(), minlength=3)[1:]
         second, first = np.argsort(sizes)[-2:]
         if sizes[second] > _SMALLER_LUNG_SHARE * sizes[first]:
@@ -105,13 +105,16 @@ def _air_threshold(values: NDArray[np.float32]) -> float:
 def _enclosure(space: Mask, body: Mask, grid: Grid) -> float:
     """The top and bottom of the scan do not count: it may end within the lungs."""
     sideways = [(0, 0) if axis == 2 - abs(grid.direction[2]).argmax() else (1, 1) for axis in range(3)]
-    space, body = np.pad(ndimage.binary_fill_holes(space), sideways), np.pad(ndimage.binary_dilation(body), sideways)
-    rim = ndimage.binary_dilation(space) & ~space
+    space, body = (
+        np.pad(scipy.ndimage.binary_fill_holes(space), sideways),
+        np.pad(scipy.ndimage.binary_dilation(body), sideways),
+    )
+    rim = scipy.ndimage.binary_dilation(space) & ~space
     return float((rim & body).sum() / max(rim.sum(), 1))
 
 
 def _depth_mm(mask: Mask, grid: Grid) -> NDArray[np.float64]:
-    return ndimage.distance_transform_edt(mask, grid.spacing_mm[::-1])
+    return scipy.ndimage.distance_transform_edt(mask, grid.spacing_mm[::-1])
 
 
 def _grown(mask: Mask, distance_mm: float, grid: Grid) -> Mask:
@@ -120,12 +123,12 @@ def _grown(mask: Mask, distance_mm: float, grid: Grid) -> Mask:
 
 def _nearest(labels: NDArray[np.integer], grid: Grid) -> tuple[NDArray[np.float64], NDArray[np.integer]]:
     """For each voxel, the distance to the nearest labelled one, and its label."""
-    distance_mm, indices = ndimage.distance_transform_edt(labels == 0, grid.spacing_mm[::-1], return_indices=True)
+    distance_mm, indices = scipy.ndimage.distance_transform_edt(labels == 0, grid.spacing_mm[::-1], return_indices=True)
     return distance_mm, labels[tuple(indices)]
 
 
 def _largest(mask: Mask) -> Mask:
-    parts, _ = ndimage.label(mask)
+    parts, _ = scipy.ndimage.label(mask)
     return parts == np.bincount(parts.ravel(), minlength=2)[1:].argmax() + 1
 
 

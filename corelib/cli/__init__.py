@@ -1,5 +1,7 @@
 """The command line. Commands import their jobs when they run, so that --help is quick."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -50,4 +52,6 @@ def main() -> None:
     # A user's names must not end a finished job in an error, whatever the terminal can show.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Otherwise Python searches all modules for garbage as it exits.
+    atexit.register(gc.freeze)
     app(prog_name="chronoreg")

@@ -10,6 +10,7 @@ from corelib.cli.terminal import running, summarise
 from corelib.settings.networks import ModelUse, check_model_options
 from corelib.settings.quality import QualitySettings
 from corelib.settings.registration import RegistrationSettings
+from corelib.startup import hasten_process
 
 
 def register(
@@ -44,6 +45,7 @@ def register(
 ) -> None:
     """Register MOVING to FIXED; write a field and a report."""
     given = dict(locals())
+    hasten_process(fixed, moving)
     with running() as progress:
         inputs, quality = options.pair_inputs(given), options.filled(QualitySettings, given)
         settings = options.registration_settings(preset, params, init, device)
@@ -62,6 +64,7 @@ def demo(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Register a generated chest whose motion is known."""
+    hasten_process()
     with running() as progress:
         settings = RegistrationSettings(device=device)
         from corelib.jobs.demo import run_demo

@@ -3,14 +3,14 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import typer
 
-from corelib.errors import ChronoRegError, out_of_memory
+from corelib.errors import ChronoRegError, gpu_failed, is_gpu_fault, out_of_memory
 from corelib.jobs.summaries import Record, summary_lines
-from corelib.progress import Progress
+from corelib.progress import Progress, silent
 from corelib.records import REPORT_FILE
 
 RESUMES = "Any checkpoint is kept. Run the same command to resume."
@@ -34,32 +34,36 @@ class _Messages(logging.Handler):
 @contextmanager
 def running(after_interrupt: str = "The result is not finished.") -> Iterator[Progress]:
     """Show a job's progress and log. A user's mistake ends in one message and exit code 2."""
-    from rich import console, progress
-
     logger, handler = logging.getLogger("corelib"), _Messages()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
-    errors = console.Console(stderr=True)
-    bar = progress.Progress(
-        progress.TextColumn("{task.description:<34}", markup=False),
-        progress.BarColumn(),
-        progress.TimeElapsedColumn(),
-        console=errors,
-        transient=True,
-        disable=not errors.is_terminal,
-    )
     try:
-        with bar:
-            task = bar.add_task("Starting", total=1)
-            yield lambda fraction, activity: bar.update(task, completed=fraction, description=activity)
+        with _bar() if sys.stderr.isatty() else nullcontext(silent) as progress:
+            yield progress
     except (ChronoRegError, MemoryError) as error:
         typer.echo(f"Error: {out_of_memory(error) if isinstance(error, MemoryError) else error}", err=True)
         raise typer.Exit(_USER_ERROR) from error
     except KeyboardInterrupt as interrupt:
         typer.echo(f"Stopped. {after_interrupt}", err=True)
         raise typer.Exit(_INTERRUPTED) from interrupt
+    except RuntimeError as error:
+        if not is_gpu_fault(error):
+            raise
+        typer.echo(f"Error: {gpu_failed(error)}", err=True)
+        raise typer.Exit(_USER_ERROR) from error
     finally:
         logger.removeHandler(handler)
+
+
+@contextmanager
+def _bar() -> Iterator[Progress]:
+    from rich import console, progress
+
+    columns = progress.TextColumn("{task.description:<34}", markup=False), progress.BarColumn()
+    errors = console.Console(stderr=True)
+    with progress.Progress(*columns, progress.TimeElapsedColumn(), console=errors, transient=True) as bar:
+        task = bar.add_task("Starting", total=1)
+        yield lambda fraction, activity: bar.update(task, completed=fraction, description=activity)
 
 
 def summarise(record: Record, out: Path) -> None:

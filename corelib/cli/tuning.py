@@ -10,6 +10,7 @@ from corelib.cli.terminal import running, summarise
 from corelib.settings.quality import QualitySettings
 from corelib.settings.registration import RegistrationSettings
 from corelib.settings.tuning import LUNGS, TuningSettings, parse_vary
+from corelib.startup import hasten_process
 
 Points = Annotated[Path | None, typer.Option(help="Points in that image, to tune on.", metavar="FILE")]
 SeparateLungs = Annotated[
@@ -54,6 +55,7 @@ def tune(
     After Ctrl-C, the same command resumes.
     """
     given = dict(locals())
+    hasten_process()
     with running(after_interrupt="The finished trials are kept. Run the same command to resume.") as progress:
         inputs, quality = options.pair_inputs(given), options.filled(QualitySettings, given)
         tuning = TuningSettings(search, evaluations, seed, objective, parse_vary(vary or ()))

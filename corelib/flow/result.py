@@ -3,16 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from corelib.errors import ChronoRegError
 from corelib.geometry import DisplacementField, Grid
 from corelib.geometry.arrays import Doubles, affine_in, apply_affine
 from corelib.geometry.field import adopt_field
 from corelib.geometry.grid import grid_in_3d
-from corelib.geometry.regridding import bands_between, filtered
+from corelib.geometry.regridding import bands_between, filtered, samples_between
 from corelib.kernels import Kernels, Stack
-from corelib.kernels.bands import linear_band, spline_band
+from corelib.kernels.bands import Samples, linear_band, spline_band
 
 
 @dataclass(frozen=True)
@@ -28,16 +27,29 @@ class Flow:
     start: Doubles
 
     def to_moving(self, kernels: Kernels, points_mm: Doubles, grid: Grid) -> Doubles:
-        """Where the dense field on `grid` would take the points. Only the voxels round each are computed."""
+        """Where the dense field on `grid` would take the points. Only their own vectors leave the device."""
         places = grid.to_index(points_mm).clip(0, np.array(grid.shape[::-1]) - 1)
-        corners = np.floor(places) + np.indices((2, 2, 2)).reshape(3, 8, 1).transpose(1, 2, 0)
-        weights = (1 - abs(corners - places)).prod(axis=-1)
-        indices = np.moveaxis(self.nodes.to_index(grid.to_world(corners)), -1, 0)[::-1]
-        vectors = [
-            ndimage.map_coordinates(component, indices, np.float64, order=self.degree, mode="nearest", prefilter=False)
-            for component in kernels.download(self.vectors)
-        ]
-        return apply_affine(self.start, points_mm + (weights * vectors).sum(axis=1).T @ self.nodes.direction.T)
+        taps = [self._taps(*axis) for axis in zip(places.T, samples_between(self.nodes, grid), strict=True)]
+        chosen = np.indices([len(at) for at, _ in taps]).reshape(3, -1)
+        indices = np.array([at[rows] for (at, _), rows in zip(taps, chosen, strict=True)])[:, None]
+        weights = np.prod([shares[rows] for (_, shares), rows in zip(taps, chosen, strict=True)], axis=0)
+        values = kernels.warp(self.vectors, indices.shape[1:], np.zeros((3, 4)), field=kernels.upload(indices))
+        vectors = kernels.download((values * kernels.upload(weights)).sum(axis=(1, 2)))
+        return apply_affine(self.start, points_mm + vectors.T @ self.nodes.direction.T)
+
+    def _taps(self, places: Doubles, voxels: Samples) -> tuple[Doubles, Doubles]:
+        """Along one axis: where to interpolate the nodes linearly, and the weights. Each point has a column."""
+        below = np.floor(places)
+        at = voxels.first + voxels.step * np.array([below, below + 1])
+        shares = np.array([1 - (places - below), places - below])
+        if self.degree == 1:
+            return at, shares
+        # The quadratic spline's three weights are two linear interpolations, which share the middle node.
+        nearest = np.round(at)
+        before, after = (0.5 - (at - nearest)) ** 2 / 2, (0.5 + (at - nearest)) ** 2 / 2
+        left = (1 + before - after) / 2
+        at = np.vstack([nearest - before / left, nearest + after / (1 - left)])
+        return at, np.vstack([shares * left, shares * (1 - left)])
 
     def displacements(self, kernels: Kernels, grid: Grid) -> Stack:
         """World displacements on a grid parallel to the nodes, with the start included."""

@@ -1,7 +1,7 @@
 """What a flow may reuse or leave out when it is one of many trials on the same pair."""
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from corelib.geometry.arrays import Doubles
@@ -24,9 +24,20 @@ class Shortcuts:
     rough: bool = False
     hasty: bool = False
     _kept: dict[Hashable, tuple[Any, int]] = field(default_factory=dict, init=False, repr=False)
+    _handed_over: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def swapped(self) -> "Shortcuts":
+        """For one flow of the pair the other way round, on the same grid and unmoved. This one keeps nothing."""
+        other = Shortcuts()
+        while self._kept:
+            key, (made, _) = self._kept.popitem()
+            other._handed_over[key] = replace(made, fixed=made.moving, moving=made.fixed)
+        return other
 
     def shared(self, key: Hashable, make: Callable[[], Made], stacks: Callable[[Made], Iterable[Stack | None]]) -> Made:
         """What `make` returns, kept for as long as its stacks fit. What was used longest ago goes first."""
+        if key in self._handed_over:
+            return self._handed_over.pop(key)
         if key in self._kept:
             made, size = self._kept.pop(key)
         else:

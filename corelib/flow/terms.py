@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from corelib.flow.pyramid import Level
 from corelib.flow.shortcuts import Shortcuts
@@ -50,7 +50,7 @@ class Channels:
         """Only what lies near the points. Gaps within a row stay, because the kernels skip only its ends."""
         boxed = self.round(kernels, points_mm, reach_mm)
         coarse = coarsened(boxed.grid, reach_mm / 3)
-        distances = KDTree(points_mm).query(voxel_centres_mm(coarse))[0]
+        distances = scipy.spatial.KDTree(points_mm).query(voxel_centres_mm(coarse))[0]
         distances = np.maximum(*(np.minimum.accumulate(distances[..., ::way], -1)[..., ::way] for way in (1, -1)))
         far = filtered(kernels, kernels.upload(reach_mm - distances[None]), blurring_bands(coarse, boxed.grid, 0)) < 0
         kernels.xp.copyto(boxed.values[:1], np.float32(np.nan), where=far)

@@ -1,5 +1,7 @@
 """Small array functions behind the geometry types."""
 
+import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -50,3 +52,19 @@ def affine_in(ndim: int, matrix: Doubles) -> Doubles:
     """The inverse of `affine_in_3d`."""
     kept = [*range(ndim), 3]
     return matrix[np.ix_(kept, kept)]
+
+
+def interpolated(stack: NDArray[Any], indices: Doubles) -> Doubles:
+    """Each channel, linearly, at columns of indices. The edges continue. Unlike in SciPy, channels share the work."""
+    axes, stride = [], 1
+    for places, side in zip(indices[::-1], stack.shape[:0:-1], strict=True):
+        places = places.clip(0, side - 1)
+        below = places.astype(np.intp)
+        above = np.minimum(below + 1, side - 1)
+        axes.append([(stride * below, 1 - (places - below)), (stride * above, places - below)])
+        stride *= side
+    flat, total = stack.reshape(len(stack), -1), np.zeros((len(stack), indices.shape[1]))
+    for corner in itertools.product(*axes):
+        offsets, weights = zip(*corner, strict=True)
+        total += flat.take(sum(offsets), axis=1) * math.prod(weights)
+    return total

@@ -5,10 +5,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import ndimage
 
 from corelib.errors import ChronoRegError
-from corelib.geometry.arrays import Doubles, affine, affine_in, affine_in_3d, apply_affine, finite_array, read_only
+from corelib.geometry.arrays import (
+    Doubles,
+    affine,
+    affine_in,
+    affine_in_3d,
+    apply_affine,
+    finite_array,
+    interpolated,
+    read_only,
+)
 from corelib.geometry.grid import Grid, grid_in_3d
 from corelib.geometry.inverting import Residual, inverted_components, inverted_points
 from corelib.geometry.volume import Volume, adopt_volume, lowest_value
@@ -47,13 +55,9 @@ class DisplacementField:
     def to_moving(self, fixed_points_mm: ArrayLike) -> Doubles:
         """Where points of the fixed image, one in each row, lie in the moving image."""
         points = finite_array("fixed_points_mm", fixed_points_mm, (None, self.grid.ndim))
-        indices = self.grid.to_index(points).T[::-1]
-        vectors = [
-            ndimage.map_coordinates(component, indices, np.float64, order=1, mode="nearest")
-            for component in np.moveaxis(self.vectors_mm, -1, 0)
-        ]
+        vectors = interpolated(np.moveaxis(self.vectors_mm, -1, 0), self.grid.to_index(points).T[::-1])
         inside = self.grid.contains(points)[:, None]
-        return np.where(inside, points + np.transpose(vectors), apply_affine(self.initial_matrix, points))
+        return np.where(inside, points + vectors.T, apply_affine(self.initial_matrix, points))
 
     def to_fixed(self, moving_points_mm: ArrayLike) -> Doubles:
         """Where points of the moving image lie in the fixed image: the inverse of `to_moving`."""

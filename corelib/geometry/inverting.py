@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from corelib.errors import ChronoRegError
 from corelib.geometry.arrays import Doubles, affine_in_3d
 from corelib.geometry.grid import Grid, grid_in_3d, slabs_mm
+from corelib.kernels import cpu_kernels
 from corelib.memory import free_host_bytes, require_memory
 
 Floats = NDArray[np.float32]
@@ -29,8 +30,6 @@ def inverted_points(
     components: Floats, grid: Grid, initial_matrix: Doubles, points_mm: Doubles
 ) -> tuple[Doubles, Doubles]:
     """The 3D points that the field takes to `points_mm`, of shape (z, y, x, 3), and by how much each misses."""
-    from corelib.kernels.cpu import run_inverting
-
     grid, linear = grid_in_3d(grid), affine_in_3d(initial_matrix)[:3, :3]
     if abs(np.linalg.det(linear)) < 1e-6:
         raise ChronoRegError("The field's initial matrix flattens space, so it has no inverse.")
@@ -38,7 +37,7 @@ def inverted_points(
     targets = np.ascontiguousarray(np.moveaxis(points_mm - grid.origin_mm, -1, 0), np.float32)
     out = np.empty((4, *targets.shape[1:]), np.float32)
     constants = np.concatenate([axes, linear @ axes]).ravel().astype(np.float32)
-    run_inverting(components, constants, targets, np.float32(_TOLERANCE * grid.spacing_mm.min()), out)
+    cpu_kernels().run("invert", components, constants, targets, _TOLERANCE * grid.spacing_mm.min(), out)
     return grid.to_world(np.moveaxis(out[:3], 0, -1)), out[3]
 
 

@@ -7,9 +7,7 @@ import numpy as np
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath, reading, writing
 from corelib.geometry import DisplacementField, Grid
-from corelib.io import foreign_fields, itk_images, nifti
-from corelib.io.dicom import is_dicom
-from corelib.io.dicom.registrations import read_registration
+from corelib.io import dicom, foreign_fields, itk_images, nifti
 from corelib.records import RESULT_FILE, RESULT_FORMAT_VERSION, read_record
 
 FIELD_FILE = "displacement.nrrd"
@@ -41,7 +39,9 @@ def read_field(path: AnyPath, *, grid: Grid | None = None) -> DisplacementField:
         if source.name.lower().endswith(nifti.SUFFIXES):
             return foreign_fields.read_nifti_field(source)
         if source.suffix.lower() not in itk_images.READ_SUFFIXES:
-            if is_dicom(source):
+            if dicom.is_dicom(source):
+                from corelib.io.dicom.registrations import read_registration
+
                 return read_registration(source)[0]
             raise ChronoRegError("A field must be a result folder, or a .nrrd, .mha, .nii, .h5, .tfm or DICOM file.")
         vectors, grid, header = itk_images.read_itk(source)
@@ -76,6 +76,6 @@ def write_field(field: DisplacementField, path: AnyPath) -> None:
             foreign_fields.write_nifti_field(field, target)
         elif name.endswith(itk_images.WRITE_SUFFIXES):
             header = {**_DISPLACEMENT_INTENT, _MATRIX_KEY: " ".join(map(repr, field.initial_matrix.ravel().tolist()))}
-            itk_images.write_itk(np.ascontiguousarray(field.vectors_mm), field.grid, target, header)
+            itk_images.write_itk(field.vectors_mm, field.grid, target, header)
         else:
             raise ChronoRegError("End the name of a field in .nrrd, .mha, .nii, .nii.gz or .h5.")

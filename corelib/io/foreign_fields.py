@@ -17,8 +17,8 @@ _VECTOR_INTENTS = (1006, 1007)
 
 def read_transform(path: Path, grid: Grid | None) -> DisplacementField:
     """A displacement field on its own grid. Any other transform, or several, on `grid`."""
-    with itk_images.itk_reading():
-        transform = sitk.ReadTransform(str(path)).Downcast()
+    with itk_images.itk_reading(path) as name:
+        transform = sitk.ReadTransform(name).Downcast()
         while isinstance(transform, sitk.CompositeTransform) and transform.GetNumberOfTransforms() == 1:
             transform = transform.GetNthTransform(0).Downcast()
         if isinstance(transform, sitk.DisplacementFieldTransform):

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from corelib.errors import ChronoRegError
@@ -23,9 +23,20 @@ def check_size(shape: Sequence[int], bytes_per_voxel: int) -> None:
     require_memory(2 * math.prod(shape) * bytes_per_voxel, free_host_bytes(), "Reading it")
 
 
-def check_length(path: Path, offset: int, expected_bytes: int, *, compressed: bool, exact: bool = False) -> None:
-    """Check that the data from `offset` on is all there and, if compressed, passes its checksum."""
-    found = _inflated_length(path, offset) if compressed else path.stat().st_size - offset
+def check_length(
+    path: Path,
+    offset: int,
+    expected_bytes: int,
+    *,
+    compressed: bool,
+    exact: bool = False,
+    into: memoryview | None = None,
+) -> None:
+    """Check that the data from `offset` on is all there and, if compressed, passes its checksum.
+
+    What is inflated on the way goes `into` a buffer, as far as it fits.
+    """
+    found = _inflated_length(path, offset, into) if compressed else path.stat().st_size - offset
     if found < expected_bytes:
         raise damaged(f"it is truncated, with {max(found, 0):,} of {expected_bytes:,} bytes")
     # The slack is for a line ending.
@@ -36,8 +47,17 @@ def check_length(path: Path, offset: int, expected_bytes: int, *, compressed: bo
         )
 
 
-def _inflated_length(path: Path, offset: int) -> int:
-    length, stream = 0, zlib.decompressobj(_GZIP_OR_ZLIB)
+def _inflated_length(path: Path, offset: int, into: memoryview | None) -> int:
+    length = 0
+    for part in _inflated(path, offset):
+        if into is not None and length < len(into):
+            into[length : length + len(part)] = part[: len(into) - length]
+        length += len(part)
+    return length
+
+
+def _inflated(path: Path, offset: int) -> Iterator[bytes]:
+    stream = zlib.decompressobj(_GZIP_OR_ZLIB)
     with path.open("rb") as file:
         file.seek(offset)
         pending = b""
@@ -49,11 +69,10 @@ def _inflated_length(path: Path, offset: int) -> int:
                     break
                 stream = zlib.decompressobj(_GZIP_OR_ZLIB)
             try:
-                length += len(stream.decompress(pending, 16 * _CHUNK))
+                yield stream.decompress(pending, 16 * _CHUNK)
             except zlib.error as error:
                 raise damaged(f"its compressed data fails: {error}") from error
             pending = stream.unused_data if stream.eof else stream.unconsumed_tail
-    length += len(stream.flush())
+    yield stream.flush()
     if not stream.eof:
         raise damaged("its compressed data is truncated")
-    return length

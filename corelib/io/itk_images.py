@@ -1,7 +1,10 @@
 """NRRD and MetaImage, through SimpleITK."""
 
+import locale
 import math
 import re
+import sys
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import zip_longest
@@ -13,13 +16,16 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 
 from corelib.errors import ChronoRegError
+from corelib.files import checked_path
 from corelib.geometry import Grid
 from corelib.io.integrity import check_length, check_size, damaged
+from corelib.io.raw_nrrd import write_raw_nrrd
 
 _IO_OF_SUFFIX = {".nrrd": "NrrdImageIO", ".nhdr": "NrrdImageIO", ".mha": "MetaImageIO", ".mhd": "MetaImageIO"}
 _MILLIMETRES = {"mm", "millimeter", "millimeters", "millimetre", "millimetres"}
 READ_SUFFIXES = tuple(_IO_OF_SUFFIX)
 WRITE_SUFFIXES = (".nrrd", ".mha")
+_LOCALE = threading.RLock()
 
 
 def to_itk(array: NDArray[Any], grid: Grid) -> sitk.Image:
@@ -41,34 +47,61 @@ def grid_of(image: sitk.Image | sitk.ImageFileReader) -> Grid:
 
 
 @contextmanager
-def itk_reading() -> Iterator[None]:
+def itk_reading(path: Path) -> Iterator[str]:
+    """It yields the name to give ITK."""
     try:
-        yield
+        with _utf8_names():
+            yield str(checked_path(path))
     except RuntimeError as error:
         raise damaged(_cause(error)) from error
 
 
 def read_itk(path: Path) -> tuple[NDArray[Any], Grid, dict[str, str]]:
     """The voxels, with a last axis if each has several values; their grid; and the header, its keys in lower case."""
-    image, header = read_itk_image(path, most_dimensions=3)
+    with itk_reading(path) as name:
+        reader, header, end = _opened(path, name, 3)
+        voxel, grid = _one_voxel(reader), grid_of(reader)
+        expected_bytes = math.prod(grid.shape) * voxel.nbytes
+        if _is_plain_gzip(header) and voxel.size == 1:
+            # The check inflates it anyway, and that is most of the time that reading takes.
+            voxels = np.empty(grid.shape, voxel.dtype)
+            check_length(path, end, expected_bytes, compressed=True, exact=True, into=voxels.data.cast("B"))
+            return voxels, grid, header
+        _check_data(path, header, end, expected_bytes)
+        image = reader.Execute()
     return sitk.GetArrayFromImage(image), grid_of(image), header
 
 
-def read_itk_image(path: Path, *, most_dimensions: int) -> tuple[sitk.Image, dict[str, str]]:
+def read_itk_series(path: Path) -> tuple[sitk.Image, dict[str, str]]:
+    """It may have a fourth axis."""
+    with itk_reading(path) as name:
+        reader, header, end = _opened(path, name, 4)
+        _check_data(path, header, end, math.prod(reader.GetSize()) * _one_voxel(reader).nbytes)
+        return reader.Execute(), header
+
+
+def _opened(path: Path, name: str, most_dimensions: int) -> tuple[sitk.ImageFileReader, dict[str, str], int]:
     reader = sitk.ImageFileReader()
     reader.SetImageIO(_IO_OF_SUFFIX[path.suffix.lower()])
-    reader.SetFileName(str(path))
-    with itk_reading():
-        reader.ReadImageInformation()
-        size = reader.GetSize() if reader.GetDimension() == most_dimensions == 4 else grid_of(reader).shape
-        voxel = sitk.Image([1, 1], reader.GetPixelID(), reader.GetNumberOfComponents())
-        voxel_bytes = sitk.GetArrayViewFromImage(voxel).nbytes
-        check_size(size, voxel_bytes)
-        header, end = read_header(path)
-        if units := _length_units(header) - _MILLIMETRES:
-            raise ChronoRegError(f"Its lengths are in {min(units)}. Save it with millimetres.")
-        _check_data(path, header, end, math.prod(size) * voxel_bytes)
-        return reader.Execute(), header
+    reader.SetFileName(name)
+    reader.ReadImageInformation()
+    size = reader.GetSize() if reader.GetDimension() == most_dimensions == 4 else grid_of(reader).shape
+    check_size(size, _one_voxel(reader).nbytes)
+    header, end = read_header(path)
+    if units := _length_units(header) - _MILLIMETRES:
+        raise ChronoRegError(f"Its lengths are in {min(units)}. Save it with millimetres.")
+    return reader, header, end
+
+
+def _one_voxel(reader: sitk.ImageFileReader) -> NDArray[Any]:
+    return sitk.GetArrayFromImage(sitk.Image([1, 1], reader.GetPixelID(), reader.GetNumberOfComponents()))
+
+
+def _is_plain_gzip(header: Mapping[str, str]) -> bool:
+    """An NRRD whose data follows its header, in this machine's byte order."""
+    is_native = header.get("endian", sys.byteorder).lower() == sys.byteorder
+    is_moved = header.keys() & {"datafile", "byteskip", "lineskip"}
+    return header.get("encoding", "").lower() in ("gz", "gzip") and is_native and not is_moved
 
 
 def _length_units(header: Mapping[str, str]) -> set[str]:
@@ -83,7 +116,10 @@ def write_itk(
     array: NDArray[Any], grid: Grid, path: Path, header: Mapping[str, str] | None = None, *, compressed: bool = False
 ) -> None:
     """Uncompressed by default: gzip would take longer than the registration, and saves little on floats."""
-    image = to_itk(array, grid)
+    if path.suffix.lower() == ".nrrd" and not compressed:
+        write_raw_nrrd(array, grid, path, header or {})
+        return
+    image = to_itk(np.ascontiguousarray(array), grid)
     for key, value in (header or {}).items():
         image.SetMetaData(key, value)
     with itk_writing(path) as name:
@@ -99,10 +135,26 @@ def itk_writing(path: Path) -> Iterator[str]:
     """ITK tells the format, and whether the data is attached, from a lower-case suffix."""
     lower = path.with_suffix(path.suffix.lower())
     try:
-        yield str(lower)
+        with _utf8_names():
+            yield str(lower)
     except RuntimeError as error:
         raise OSError(_cause(error)) from error
     lower.replace(path)
+
+
+@contextmanager
+def _utf8_names() -> Iterator[None]:
+    """SimpleITK hands names over in UTF-8, but Windows' C library reads them in the code page of its locale."""
+    if sys.platform != "win32":
+        yield
+        return
+    with _LOCALE:
+        before = locale.setlocale(locale.LC_CTYPE)
+        locale.setlocale(locale.LC_CTYPE, ".UTF8")
+        try:
+            yield
+        finally:
+            locale.setlocale(locale.LC_CTYPE, before)
 
 
 def _cause(error: RuntimeError) -> str:

@@ -101,7 +101,7 @@ def _in_nifti(path: Path) -> list[Phase]:
 
 def _in_itk_file(path: Path) -> list[Phase]:
     """Slicer saves a sequence as several values for each voxel."""
-    image, header = itk_images.read_itk_image(path, most_dimensions=4)
+    image, header = itk_images.read_itk_series(path)
     if image.GetDimension() < 3:
         return []
     in_voxels = image.GetDimension() == 3

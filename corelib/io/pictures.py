@@ -76,8 +76,8 @@ def _read_picture(path: Path) -> Image:
 def _read_deep_colour(path: Path, file: Any) -> NDArray[Any]:
     """Pillow would drop the low byte. It still notices a file that is cut short."""
     file.load()
-    with itk_images.itk_reading():
-        return sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO=f"{file.format}ImageIO"))
+    with itk_images.itk_reading(path) as name:
+        return sitk.GetArrayFromImage(sitk.ReadImage(name, imageIO=f"{file.format}ImageIO"))
 
 
 def _stack(pages: list[NDArray[Any]], tags: dict[int, Any]) -> Image:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from corelib.errors import ChronoRegError, out_of_memory
+from corelib.errors import ChronoRegError, gpu_failed, is_gpu_fault, out_of_memory
 from corelib.files import remove_staging
 from corelib.io.pair_tables import ListedPair
 from corelib.jobs.pair import input_paths
@@ -27,6 +27,8 @@ _ONE_AT_A_TIME = threading.Lock()
 
 Outcome = dict[str, Any]
 """`error` is empty for a finished pair, which has its headline figures too."""
+GPU_FAULT = "gpu_fault"
+"""The key of an outcome whose process must not be given another pair."""
 
 
 @dataclass(frozen=True)
@@ -69,12 +71,8 @@ class PairJob:
             with _ONE_AT_A_TIME:
                 # A worker may have died between finishing the pair and saying so.
                 return self.known_outcome() or _finished(self._run())
-        except ChronoRegError as error:
-            return {"error": str(error)}
-        except MemoryError as error:
-            return {"error": out_of_memory(error)}
         except Exception as error:
-            return {"error": f"An unexpected error: {error!r}. Run this pair alone to see where."}
+            return {"error": _explained(error), **({GPU_FAULT: True} if is_gpu_fault(error) else {})}
 
     @property
     def _folder(self) -> Path:
@@ -115,6 +113,16 @@ class PairJob:
             record = register_files(inputs, settings.registration, folder, **options)
         write_record({"finished": stamp}, folder / _STAMP_FILE, _FORMAT_VERSION)
         return record
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, ChronoRegError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return out_of_memory(error)
+    if is_gpu_fault(error):
+        return gpu_failed(error)
+    return f"An unexpected error: {error!r}. Run this pair alone to see where."
 
 
 def _finished(record: dict[str, Any]) -> Outcome:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from corelib.errors import ChronoRegError, MissingPackageError
-from corelib.jobs.batch_pair import Outcome, PairJob
+from corelib.jobs.batch_pair import GPU_FAULT, Outcome, PairJob
 from corelib.settings.packages import CLUSTER, install_command
 
 Results = Generator[tuple[PairJob, Outcome], None, None]
@@ -31,9 +31,12 @@ def on_this_machine(jobs: Sequence[PairJob]) -> Results:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _follow_parent) as pool:
             child = pool.submit(os.getpid).result()
             try:
-                while waiting:
+                is_sound = True
+                while waiting and is_sound:
                     job = waiting.pop()
-                    yield job, pool.submit(job).result()
+                    outcome = pool.submit(job).result()
+                    is_sound = not outcome.pop(GPU_FAULT, False)
+                    yield job, outcome
             except BrokenProcessPool:
                 yield job, {"error": _KILLED}
             except BaseException:
@@ -66,10 +69,12 @@ def on_cluster(jobs: Sequence[PairJob], address: str) -> Results:
         raise ChronoRegError(f"No Dask scheduler answers at {address} ({error}). Check the address.") from error
     waiting, running = list(reversed(jobs)), dict[Any, PairJob]()
     with client:
-        if not client.nthreads():
-            _log.info("Waiting for the cluster's first worker.")
+        had_workers = True
         while waiting or running:
             workers = _workers(client, address)
+            if had_workers and not workers:
+                _log.info("Waiting for the cluster to have a worker.")
+            had_workers = bool(workers)
             gpus = sum(worker["resources"].get("GPU", 0) >= 1 for worker in workers)
             while waiting and len(running) < (gpus or len(workers) or 1):
                 job = waiting.pop()
@@ -79,7 +84,19 @@ def on_cluster(jobs: Sequence[PairJob], address: str) -> Results:
             with suppress(TimeoutError, distributed.client.FutureCancelledError):
                 distributed.wait(list(running), timeout=2, return_when="FIRST_COMPLETED")
             for future in [future for future in running if future.done()]:
-                yield running.pop(future), _outcome(future, distributed.KilledWorker)
+                outcome = _outcome(future, distributed.KilledWorker)
+                if outcome.pop(GPU_FAULT, False):
+                    _replace_workers(client, list(client.who_has([future])[future.key]))
+                yield running.pop(future), outcome
+
+
+def _replace_workers(client: Any, addresses: list[str]) -> None:
+    """A worker without a nanny cannot be restarted, and would fail every pair that is left."""
+    try:
+        client.restart_workers(addresses)
+    except (OSError, ValueError):
+        _log.warning("The GPU of worker %s failed, so it is retired. Start it again.", ", ".join(addresses))
+        client.retire_workers(addresses, close_workers=True)
 
 
 def _workers(client: Any, address: str) -> list[dict[str, Any]]:

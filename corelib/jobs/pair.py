@@ -11,7 +11,6 @@ from corelib.geometry.grid import grid_record
 from corelib.geometry.preparing import intensity_window, mask_on
 from corelib.geometry.structures import Structure
 from corelib.io import read_landmarks, read_volume
-from corelib.io.structures import read_structures
 from corelib.io.volumes import read_volume_and_uids
 from corelib.quality.landmark_error import LandmarkPairs, pair_landmarks
 from corelib.quality.structures import paired
@@ -67,7 +66,12 @@ def load_pair(inputs: PairInputs) -> LoadedPair:
 
 
 def _structures(files: ImageFiles, image: LoadedImage, role: str) -> list[Structure]:
-    return read_structures(files.structures, image.record, f"the {role} image").structures if files.structures else []
+    if not files.structures:
+        return []
+    # It imports pydicom, which is slow.
+    from corelib.io.structures import read_structures
+
+    return read_structures(files.structures, image.record, f"the {role} image").structures
 
 
 def _load_image(files: ImageFiles, role: str, raw_grid: Grid | None) -> LoadedImage:

@@ -5,7 +5,6 @@ import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +27,9 @@ from corelib.jobs.summaries import headline
 from corelib.jobs.warning_log import collecting_warnings
 from corelib.kernels import select_kernels
 from corelib.progress import Progress, portion, silent
-from corelib.registration import Registration, register_with
+from corelib.registration import Registration
 from corelib.registration.breathing import Track, litres, lungs_of, ventilation
+from corelib.registration.reversing import register_reversibly
 from corelib.reports.phases import phases_report
 from corelib.settings.flow import parameter_values
 from corelib.settings.quality import QualitySettings
@@ -201,11 +201,12 @@ def _register(
     progress: Progress,
 ) -> dict[str, Any]:
     """The reference, for which `phase` is None, gets a field of zeros, so that every phase has a folder."""
-    began, register = time.perf_counter(), partial(register_with, settings)
+    began, reverse = time.perf_counter(), None
     with collecting_warnings() as warnings:
         pair = LoadedPair(fixed, _loaded(phase) if phase else fixed, None, None)
         if phase:
-            result = register(fixed.volume, pair.moving.volume, None, None, portion(progress, 0, 0.4))
+            images = fixed.volume, pair.moving.volume, None, None
+            result, reverse = register_reversibly(settings, *images, portion(progress, 0, 0.4))
         else:
             still = DisplacementField(np.zeros((*fixed.volume.grid.shape, 3), np.float32), fixed.volume.grid)
             device = select_kernels(settings.device).device
@@ -215,9 +216,7 @@ def _register(
         for track in tracks:
             track.follow(result.field)
         asked, share = vars(settings), portion(progress, 0.4, 1)
-        return write_assessed(
-            folder, "register", pair, asked, result, quality, register if phase else None, warnings, began, share
-        )
+        return write_assessed(folder, "register", pair, asked, result, quality, reverse, warnings, began, share)
 
 
 def _write_motion(

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,11 @@ from corelib.registration import Registration
 from corelib.registration.assessing import Assessment, assess
 from corelib.registration.assurance import Evidence, assured
 from corelib.registration.learned import NETWORK_METHOD
-from corelib.reports.registration import registration_report
+from corelib.registration.requirements import has_room_beside
+from corelib.registration.reversing import Reverse, reverse_field
 from corelib.settings.quality import QualitySettings
 
 IMPORTED_METHOD = "imported"
-Register = Callable[[Volume, Volume, Volume | None, Volume | None, Progress], Registration]
 
 _log = logging.getLogger(__name__)
 
@@ -37,44 +38,44 @@ def write_assessed(
     settings: Mapping[str, Any],
     result: Registration,
     quality: QualitySettings,
-    register: Register | None,
+    reverse: Reverse | None,
     warnings: list[str],
     began: float,
     progress: Progress,
 ) -> dict[str, Any]:
-    """Assess a field, write its folder, and return the content of result.json. `register` is what found the field."""
+    """Assess a field, write its folder, and return the content of result.json."""
     fixed, moving = pair.fixed, pair.moving
+
+    def write_and_draw() -> tuple[Assessment, Callable[[Mapping[str, Any]], str]]:
+        # Imported here, so that it does not delay the solve.
+        from corelib.reports import registration as report
+
+        one_patient = result.params["method"] != NETWORK_METHOD
+        found = assess(result.field, fixed.volume, moving.volume, fixed.mask, pair.landmarks, one_patient=one_patient)
+        write_registration(folder, result, moving.volume, found, {})
+        return found, report.drafted_report(result, fixed.volume, moving.volume, found)
+
     progress(0, "Assessing")
-    one_patient = result.params["method"] != NETWORK_METHOD
-    assessment = assess(result.field, fixed.volume, moving.volume, fixed.mask, pair.landmarks, one_patient=one_patient)
-    reverse = register and reversing(
-        register, fixed.volume, moving.volume, fixed.mask, moving.mask, portion(progress, 0.1, 0.5)
-    )
-    evidence = Evidence(pair.structures, reverse, assessment.measures.get("tre_mm", {}).get("mean"))
+    # The reverse registration stays on this thread, which has the caller's GPU and may call `progress`.
+    with ThreadPoolExecutor(1) as beside:
+        drawn = beside.submit(write_and_draw)
+        if not has_room_beside(fixed.volume.grid, moving.volume.grid):
+            drawn.result()
+        back = reverse_field(reverse if quality.consistency else None, portion(progress, 0, 0.8))
+        progress(0.8, "Writing the result")
+        assessment, report_of = drawn.result()
+    evidence = Evidence(pair.structures, back, assessment.measures.get("tre_mm", {}).get("mean"))
     assessment = assured(assessment, result.field, moving.volume.grid, evidence, quality)
     asked = asked_for(task, pair, {**settings, **vars(quality)})
     record = described(asked, result, moving.volume, assessment) | {"warnings": warnings}
-    progress(0.5, "Writing the images")
-    write_registration(folder, result, moving.volume, assessment, {})
-    progress(0.7, "Writing the report")
-    report = registration_report(record, result.field, fixed.volume, moving.volume, assessment)
-    write_summaries(folder, record, report, time.perf_counter() - began)
+    write_summaries(folder, record, report_of(record), time.perf_counter() - began)
     progress(1, "Finished")
     return record
 
 
-def reversing(
-    register: Register,
-    fixed: Volume,
-    moving: Volume,
-    fixed_mask: Volume | None,
-    moving_mask: Volume | None,
-    progress: Progress,
-) -> Callable[[], DisplacementField]:
-    def shown(fraction: float, _: str) -> None:
-        progress(fraction, "Registering the other way")
-
-    return lambda: register(moving, fixed, moving_mask, fixed_mask, shown).field
+def announce(field: DisplacementField) -> None:
+    """A host that listens can show the field while it is being checked."""
+    _log.debug("Solved.", extra={"field": field})
 
 
 def asked_for(task: str, pair: LoadedPair, settings: Mapping[str, Any]) -> dict[str, Any]:

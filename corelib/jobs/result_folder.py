@@ -7,7 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from corelib.errors import ChronoRegError
-from corelib.files import checked_path, naming, require_writable, staging, writing
+from corelib.files import (
+    checked_path,
+    file_at_fault,
+    in_use,
+    kept_as,
+    move_all,
+    naming,
+    require_writable,
+    staging,
+    writing,
+)
 from corelib.io.fields import is_our_field
 from corelib.jobs.outputs import outputs_of
 from corelib.records import (
@@ -55,14 +65,16 @@ def filling(folder: Path, task: str, folders: Sequence[str] = ()) -> Iterator[Pa
     outputs = outputs_of(task, folders)
     with naming(folder, "written"), staging(folder) as draft:
         yield draft
-        for name in reversed(_present(folder, (*outputs, *_earlier_outputs(folder)))):
-            (folder / name).unlink(missing_ok=True)
-            if (parent := (folder / name).parent) != folder:
-                with suppress(OSError):
-                    parent.rmdir()
-        for name in _present(draft, outputs):
-            (folder / name).parent.mkdir(exist_ok=True)
-            (draft / name).replace(folder / name)
+        earlier = dict.fromkeys(reversed(_present(folder, (*outputs, *_earlier_outputs(folder)))))
+        with staging(folder) as aside:
+            leaving = [(folder / name, aside / name) for name in earlier if not (folder / name).is_dir()]
+            try:
+                move_all([*leaving, *((draft / name, folder / name) for name in _present(draft, outputs))])
+            except PermissionError as error:
+                raise in_use(file_at_fault(error), kept_as(draft, folder / "result")) from error
+        for parent in {(folder / name).parent for name in earlier} - {folder}:
+            with suppress(OSError):
+                parent.rmdir()
 
 
 def write_summaries(folder: Path, record: dict[str, Any], report: str, seconds: float) -> None:

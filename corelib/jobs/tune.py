@@ -14,7 +14,7 @@ from corelib.io import write_volume
 from corelib.io.fields import LUNGS_TASK
 from corelib.jobs.outputs import LUNG_FILE
 from corelib.jobs.pair import LoadedPair, input_paths, load_pair
-from corelib.jobs.registration_files import asked_for, described, reversing
+from corelib.jobs.registration_files import announce, asked_for, described
 from corelib.jobs.result_folder import check_result_folder, filling, write_summaries
 from corelib.jobs.tuning_files import tuning_summary, write_tuning
 from corelib.jobs.warning_log import collecting_warnings
@@ -23,6 +23,7 @@ from corelib.progress import Progress, portion, silent
 from corelib.registration import Tuning, register_with
 from corelib.registration.assessing import assess
 from corelib.registration.assurance import Evidence, assured
+from corelib.registration.reversing import afresh, reverse_field
 from corelib.registration.tuning.case import Case
 from corelib.registration.tuning.searching import tune_case
 from corelib.registration.tuning.tuning import Task
@@ -73,9 +74,13 @@ def tune_files(
         with collecting_warnings() as own:
             searching = portion(progress, 0.03 + number * share, 0.03 + (number + 1) * share)
             result, untuned = tune_case(case, settings.flow, tuning, checkpoint, searching)
+            if not separate_lungs:
+                announce(result.field)
             mask = case.region if lung else fixed.mask
             assessment = assess(result.field, case.fixed, case.moving, mask, case.landmarks)
-            evidence = _evidence(pair, case, result, settings, mask, portion(searching, 1, 1))
+            evidence = _evidence(
+                pair, case, result, settings if quality.consistency else None, mask, portion(searching, 1, 1)
+            )
             assessment = assured(assessment, result.field, case.moving.grid, evidence, quality)
             record = described(asked, result, case.moving, assessment)
         record |= {"lung": lung, "tuning": tuning_summary(result), "warnings": common + own}
@@ -104,18 +109,23 @@ def _evidence(
     pair: LoadedPair,
     case: Case,
     result: Tuning,
-    settings: RegistrationSettings,
+    settings: RegistrationSettings | None,
     mask: Volume | None,
     progress: Progress,
 ) -> Evidence:
-    """Landmarks that were tuned on count only where they were held out. One lung's field says nothing of structures."""
-    register = partial(register_with, replace(settings, params=result.params))
-    errors = None
+    """Landmarks that were tuned on count only where they were held out. One lung's field says nothing of structures.
+
+    With `settings`, the pair is registered the other way too.
+    """
+    errors = reverse = None
+    if settings:
+        register = partial(register_with, replace(settings, params=result.params))
+        reverse = afresh(register, case.fixed, case.moving, mask, pair.moving.mask)
     if result.error:
         errors = result.error.held_out_mm if result.objective == "landmarks" else result.error.field_mm
     return Evidence(
         pair.structures if case.fixed.grid == pair.fixed.volume.grid else (),
-        reversing(register, case.fixed, case.moving, mask, pair.moving.mask, progress),
+        reverse_field(reverse, progress),
         None if errors is None else float(errors.mean()),
     )
 

@@ -76,6 +76,15 @@ def pooling_band(samples: Samples) -> Band:
     return _pack(indices, np.maximum(1 - abs(indices - samples.positions) / width, 0), samples.input_size)
 
 
+@lru_cache(maxsize=64)
+def mirrored_band(size: int, sigma: float) -> Band:
+    """A Gaussian blur as SciPy's: to four sigmas, with the array mirrored at its ends."""
+    offsets = np.arange(-(radius := int(4 * sigma + 0.5)), radius + 1)
+    indices = (np.arange(size)[:, None] + offsets) % (2 * size)
+    weights = np.broadcast_to(np.exp(-0.5 * (offsets / sigma) ** 2), indices.shape)
+    return _pack(np.minimum(indices, 2 * size - 1 - indices), weights, size)
+
+
 def _pack(indices: NDArray[Any], weights: NDArray[np.floating[Any]], input_size: int) -> Band:
     """Fold taps beyond the ends onto the edge voxels, and drop those that weigh nothing."""
     clamped = np.clip(indices, 0, input_size - 1).astype(np.int32)

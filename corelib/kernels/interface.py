@@ -23,6 +23,14 @@ DESCRIPTOR_CHANNELS = 12
 TENSOR_CHANNELS = 9
 SYSTEM_CHANNELS = 12
 
+HOST_KERNELS = ("filter_axis", "jacobian", "warp")
+"""The start and the checks run these on the CPU, whatever the device."""
+FLOW_KERNELS = {
+    "features": (*HOST_KERNELS, "assemble", "motion_tensor", "normalise_distances", "patch_distances", "relax"),
+    "intensity": (*HOST_KERNELS, "brightness_constraint", "jacobi"),
+}
+"""By method."""
+
 
 class Kernels(ABC):
     """Shapes and buffers are settled here, once. A device only moves arrays and runs a kernel by its name.

@@ -6,8 +6,8 @@ eigenvalues are real and within [-1, 1].
 """
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import gammaln
 
 # The degree, in multiples of sqrt(n). They agree with plain sweeps to float32's rounding, to 0.1 % and to 2 %.
 EXACT_REACH = 4.6
@@ -18,7 +18,7 @@ ROUGH_REACH = 2.3
 def power_series(power: int, reach: float) -> NDArray[np.float64]:
     """The coefficients of T_0, T_1, ... The series has the value and the slope of x^power at x = 1."""
     orders = np.arange(power % 2, min(power, max(reach * np.sqrt(power), 4)) + 1e-9, 2)
-    log_chances = -gammaln((power + orders) / 2 + 1) - gammaln((power - orders) / 2 + 1)
+    log_chances = -scipy.special.gammaln((power + orders) / 2 + 1) - scipy.special.gammaln((power - orders) / 2 + 1)
     chances = np.exp(log_chances - log_chances.max()) * np.where(orders > 0, 2, 1)
     chances /= chances.sum()
     # Smooth motion has eigenvalues near 1, so what the cut tail gave there is made up by the least change.

@@ -2,7 +2,9 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
+
+from corelib.kernels import cpu_kernels
+from corelib.kernels.bands import mirrored_band
 
 # In voxels of the images that are compared.
 _DETAIL_SIGMA = 1.5
@@ -19,12 +21,17 @@ def correlation(first: NDArray[np.float32], second: NDArray[np.float32]) -> floa
 
 
 def detail(image: NDArray[np.float32]) -> NDArray[np.float32]:
-    """An image in [0, 1] less its local mean, with strong edges held down.
+    """A 3D image in [0, 1] less its local mean, with strong edges held down.
 
     Any two chests correlate well by their outlines alone. Their details do so only where they truly match.
     """
-    known = np.isfinite(image)
-    share = np.maximum(ndimage.gaussian_filter(known.astype(np.float32), _DETAIL_SIGMA), 1e-3)
-    difference = image - ndimage.gaussian_filter(np.where(known, image, 0), _DETAIL_SIGMA) / share
-    energy = ndimage.gaussian_filter(np.where(known, difference, 0) ** 2, _DETAIL_SIGMA) / share
+    kernels, known = cpu_kernels(), np.isfinite(image)
+    z, y, x = (mirrored_band(side, _DETAIL_SIGMA) for side in image.shape)
+
+    def blurred(values: np.ndarray) -> NDArray[np.float32]:
+        return kernels.filter(kernels.upload(values[None]), x=x, y=y, z=z)[0]
+
+    share = np.maximum(blurred(known), 1e-3)
+    difference = image - blurred(np.where(known, image, 0)) / share
+    energy = blurred(np.where(known, difference, 0) ** 2) / share
     return difference / np.sqrt(energy + 0.03**2)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from corelib.errors import ChronoRegError
 from corelib.geometry import DisplacementField, Volume
@@ -57,7 +57,7 @@ def surface_distance_mm(first: Structure, second: Structure) -> float | None:
     means = []
     for (points, areas), (others, _) in (surfaces, surfaces[::-1]):
         chosen = np.random.default_rng(0).permutation(len(points))[:_MOST_QUERIES]
-        tree = KDTree(others, balanced_tree=False, compact_nodes=False)
+        tree = scipy.spatial.KDTree(others, balanced_tree=False, compact_nodes=False)
         means.append(np.average(tree.query(points[chosen])[0], weights=areas[chosen]))
     return float(np.average(means, weights=[areas.sum() for _, areas in surfaces]))
 

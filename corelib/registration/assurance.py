@@ -1,13 +1,11 @@
 """A registration's quality section, after AAPM TG-132: each measure before and after, against its tolerance."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from corelib.errors import ChronoRegError
 from corelib.geometry import DisplacementField, Grid
 from corelib.geometry.field import field_in_3d
 from corelib.geometry.grid import grid_in_3d
@@ -29,15 +27,13 @@ _WORDS = {
     "landmarks_mm": "mean landmark error, {after:.2f} mm, is over the tolerance of {tolerance:.3g} mm",
 }
 
-_log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class Evidence:
-    """What a field is held against. `reverse` registers the other way. `landmark_mm` is of unseen points."""
+    """What a field is held against. `reverse` was registered the other way. `landmark_mm` is of unseen points."""
 
     structures: StructurePairs = ()
-    reverse: Callable[[], DisplacementField] | None = None
+    reverse: DisplacementField | None = None
     landmark_mm: float | None = None
 
 
@@ -50,7 +46,7 @@ def assured(
     distance_mm = voxel_mm if settings.max_distance_mm is None else settings.max_distance_mm
     structures = [agreement(*pair, field) for pair in evidence.structures]
     both = [own for own in structures if own["fixed_ml"] and own["moving_ml"]]
-    consistency = _consistency(assessment, field, evidence.reverse) if settings.consistency else None
+    consistency = _consistency(assessment, field, evidence.reverse)
     checks = {
         "landmarks_mm": _check(measures.get("tre_mm", {}).get("before"), evidence.landmark_mm, distance_mm),
         "dice": _worst(both, "dice", settings.min_dice, lambda value: -value),
@@ -88,20 +84,17 @@ def _worst(
 
 
 def _consistency(
-    assessment: Assessment, field: DisplacementField, reverse: Callable[[], DisplacementField] | None
+    assessment: Assessment, field: DisplacementField, reverse: DisplacementField | None
 ) -> dict[str, float] | None:
     """Through the field, and back through one that was found by itself. The field's own inverse could not disagree."""
     previews = assessment.previews
-    indices = np.argwhere(previews.inside & (previews.fixed > _TISSUE) & np.isfinite(previews.after))
-    if not (reverse and len(indices)):
+    tissue = np.flatnonzero(previews.inside & (previews.fixed > _TISSUE) & np.isfinite(previews.after))
+    if not (reverse and len(tissue)):
         return None
-    try:
-        back = field_in_3d(reverse())
-    except ChronoRegError as error:
-        _log.warning("Inverse consistency was not measured, because registering the other way failed. %s", error)
-        return None
-    points = previews.grid.to_world(np.random.default_rng(0).choice(indices, _MOST_POINTS)[:, ::-1])
-    misses = np.linalg.norm(back.to_moving(field.to_moving(points)) - points, axis=1)
+    # In the order of memory, they are looked up twice as fast.
+    chosen = np.unravel_index(np.sort(np.random.default_rng(0).choice(tissue, _MOST_POINTS)), previews.grid.shape)
+    points = previews.grid.to_world(np.transpose(chosen[::-1]))
+    misses = np.linalg.norm(field_in_3d(reverse).to_moving(field.to_moving(points)) - points, axis=1)
     return {"mean": float(misses.mean()), "p95": float(np.percentile(misses, 95)), "max": float(misses.max())}
 
 

@@ -9,6 +9,7 @@ from corelib.errors import ChronoRegError
 from corelib.files import AnyPath
 from corelib.geometry import Volume
 from corelib.kernels import cpu_kernels
+from corelib.kernels.interface import HOST_KERNELS
 from corelib.progress import Progress, portion
 from corelib.registration.prepared_pair import prepared_scans
 from corelib.registration.requirements import check_grids, check_volumes
@@ -46,7 +47,7 @@ def register_with_model(
         )
     trained, device = model if isinstance(model, Model) else load(model), select_device(use.device)
     settings = trained.settings
-    cpu_kernels()
+    cpu_kernels().load(HOST_KERNELS)
 
     with room_for(trained, fixed.grid, moving.grid, device):
         began = time.perf_counter()

@@ -11,7 +11,7 @@ from corelib.flow import AlignedPair
 from corelib.geometry import Volume
 from corelib.geometry.preparing import prepared
 from corelib.geometry.scan import Scan
-from corelib.kernels import Kernels, cpu_kernels, select_kernels
+from corelib.kernels import Kernels, load_for_flow, select_kernels
 from corelib.progress import Progress
 from corelib.registration.requirements import check_grids, check_memory, check_volumes
 from corelib.settings.flow import PaperParameters
@@ -38,21 +38,35 @@ def prepare_pair(
     moving_mask: Volume | None,
     progress: Progress,
 ) -> PreparedPair:
+    kernels = loaded_kernels(settings, fixed, moving, fixed_mask, moving_mask, progress)
+    began = time.perf_counter()
+    progress(0.2, "Aligning")
+    scans = prepared_scans(fixed, moving, fixed_mask, moving_mask, raw=isinstance(settings.flow, PaperParameters))
+    return aligned_pair(kernels, *scans, settings.init, began)
+
+
+def loaded_kernels(
+    settings: RegistrationSettings,
+    fixed: Volume,
+    moving: Volume,
+    fixed_mask: Volume | None,
+    moving_mask: Volume | None,
+    progress: Progress,
+) -> Kernels:
+    """For a pair that can be registered. Loading them is not registration time."""
     check_volumes(fixed, moving, fixed_mask=fixed_mask, moving_mask=moving_mask)
     check_grids(fixed.grid, moving.grid)
     progress(0, "Loading the kernels")
-    kernels, parameters = select_kernels(settings.device), settings.flow
-    check_memory(kernels, fixed.grid, moving.grid, parameters)
-    # The start is found on the CPU whatever the device, and loading its kernels is not registration time.
-    cpu_kernels()
+    kernels = select_kernels(settings.device)
+    check_memory(kernels, fixed.grid, moving.grid, settings.flow)
+    load_for_flow(kernels, settings.flow.method)
     _log.info("Device: %s", kernels.description)
+    return kernels
 
-    began = time.perf_counter()
-    progress(0.2, "Aligning")
-    raw = isinstance(parameters, PaperParameters)
-    scans = prepared_scans(fixed, moving, fixed_mask, moving_mask, raw=raw)
-    start = find_start(scans[0], scans[1], settings.init)
-    aligned = AlignedPair(scans[0].uploaded(kernels), scans[1].uploaded(kernels), start.matrix)
+
+def aligned_pair(kernels: Kernels, fixed: Scan, moving: Scan, init: str, began: float) -> PreparedPair:
+    start = find_start(fixed, moving, init)
+    aligned = AlignedPair(fixed.uploaded(kernels), moving.uploaded(kernels), start.matrix)
     return PreparedPair(kernels, aligned, start.method, time.perf_counter() - began)
 
 

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from corelib.files import AnyPath
-from corelib.flow import Shortcuts, dense_field, optical_flow
-from corelib.geometry import Volume
+from corelib.flow import Flow, Shortcuts, dense_field, optical_flow
+from corelib.geometry import Grid, Volume
+from corelib.kernels import Kernels
 from corelib.progress import Progress, portion, silent
 from corelib.registration.learned import register_with_model
 from corelib.registration.prepared_pair import prepare_pair
 from corelib.registration.result import Registration
-from corelib.settings.flow import parameter_values
+from corelib.settings.flow import FlowParameters, parameter_values
 from corelib.settings.networks import ModelUse, check_model_options
 from corelib.settings.registration import RegistrationSettings
 
@@ -59,14 +60,21 @@ def register_with(
     progress: Progress,
 ) -> Registration:
     pair = prepare_pair(settings, fixed, moving, fixed_mask, moving_mask, portion(progress, 0, 0.1))
-    began, parameters = time.perf_counter(), settings.flow
-    flow = optical_flow(pair.kernels, pair.scans, parameters, Shortcuts(), portion(progress, 0.1, 0.95))
-    kernels, init, seconds = pair.kernels, pair.init, pair.seconds
+    began = time.perf_counter()
+    flow = optical_flow(pair.kernels, pair.scans, settings.flow, Shortcuts(), portion(progress, 0.1, 0.95))
+    kernels, init, began = pair.kernels, pair.init, began - pair.seconds
     # The scans and the dense field need not be in memory at once.
     del pair
-    field = dense_field(kernels, flow, fixed.grid)
-    seconds += time.perf_counter() - began
+    result = registration_of(kernels, flow, fixed.grid, settings.flow, init, began)
     progress(1, "Registered")
+    return result
+
+
+def registration_of(
+    kernels: Kernels, flow: Flow, grid: Grid, parameters: FlowParameters, init: str, began: float
+) -> Registration:
+    field = dense_field(kernels, flow, grid)
+    seconds = time.perf_counter() - began
     return Registration(
         field=field, params=parameter_values(parameters), init=init, device=kernels.device, seconds=seconds
     )

@@ -16,6 +16,7 @@ from corelib.settings.flow import FlowParameters
 # For each voxel of either image: the prepared scan. For each of the fixed one: the field and what is made of it.
 _SCAN_BYTES = 16
 _RESULT_BYTES = 48
+_SIDE_BY_SIDE_BYTES = 400
 _MOST_EXTENT_RATIO = 30
 
 
@@ -49,12 +50,26 @@ def check_grids(fixed: Grid, moving: Grid) -> None:
 
 
 def check_memory(kernels: Kernels, fixed: Grid, moving: Grid, parameters: FlowParameters) -> None:
-    fixed_voxels, moving_voxels = math.prod(fixed.shape), math.prod(moving.shape)
-    scans = _SCAN_BYTES * (fixed_voxels + moving_voxels)
-    result = _RESULT_BYTES * fixed_voxels
-    needed = scans + max(result, working_bytes(grid_in_3d(fixed), grid_in_3d(moving), parameters))
+    scans, result, working = _estimates(fixed, moving, parameters)
+    needed = scans + max(result, working)
     if kernels.device == "cpu":
         require_memory(needed, kernels.free_bytes(), "This registration")
     else:
         require_memory(needed, kernels.free_bytes(), "This registration", "GPU memory")
         require_memory(scans + result, free_host_bytes(), "This registration")
+
+
+def spare_bytes(kernels: Kernels, fixed: Grid, moving: Grid, parameters: FlowParameters) -> float:
+    """What may be kept on the device only to save time."""
+    return max(kernels.free_bytes() - sum(_estimates(fixed, moving, parameters)), 0) / 2
+
+
+def has_room_beside(fixed: Grid, moving: Grid) -> bool:
+    """Whether a result can be assessed and written while the pair is registered the other way."""
+    return free_host_bytes() > _SIDE_BY_SIDE_BYTES * max(math.prod(fixed.shape), math.prod(moving.shape))
+
+
+def _estimates(fixed: Grid, moving: Grid, parameters: FlowParameters) -> tuple[float, float, float]:
+    fixed_voxels, moving_voxels = math.prod(fixed.shape), math.prod(moving.shape)
+    working = working_bytes(grid_in_3d(fixed), grid_in_3d(moving), parameters)
+    return _SCAN_BYTES * (fixed_voxels + moving_voxels), _RESULT_BYTES * fixed_voxels, working

@@ -13,3 +13,8 @@ _TEMPLATES = jinja2.Environment(
 
 def page(template: str, **content: Any) -> str:
     return _TEMPLATES.get_template(template).render(version=__version__, **content)
+
+
+def compile_templates(*templates: str) -> None:
+    for template in templates:
+        _TEMPLATES.get_template(template)

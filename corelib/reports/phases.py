@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
+from matplotlib import colormaps
 from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
 from scipy import ndimage
 
 from corelib.geometry import Volume
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.preparing import intensity_window
 from corelib.geometry.structures import Structure
-from corelib.reports.figures import WIDTH_INCHES, data_uri, plane_row
+from corelib.reports.canvas import linear_scale, picture_uri, plane_row, washed
+from corelib.reports.figures import WIDTH_INCHES, data_uri
 from corelib.reports.pages import page
-from corelib.reports.planes import Plane, planes_through, sample
+from corelib.reports.planes import planes_through, sample
 
 _MOST_TRACKS = 10
 
@@ -24,15 +24,15 @@ def phases_report(record: Mapping[str, Any], reference: Volume, ventilation: Vol
     """`record` is the content of result.json."""
     pictures = {}
     if record["exhale"] or record["structures"]:
-        pictures["curves"] = _curves_figure(record)
+        pictures["curves"] = data_uri(_curves_figure(record))
     if ventilation and (inside := ventilation.array != 0).any():
         # Through the larger lung, since the middle of both lies between them.
         centre = np.array(ndimage.center_of_mass(inside))
         centre[2] = inside.sum(axis=(0, 1)).argmax()
         low, high = np.percentile(100 * ventilation.array[inside], [1, 99.5])
         shown = Volume(100 * ventilation.array, ventilation.grid)
-        pictures["ventilation"] = _wash_figure(reference, shown, centre, (min(low, 0), high), "Growth, %", least=1e-6)
-    return page("phases.html", result=record, pictures={name: data_uri(figure) for name, figure in pictures.items()})
+        pictures["ventilation"] = _wash(reference, shown, centre, (min(low, 0), high), "Growth, %", least=1e-6)
+    return page("phases.html", result=record, pictures=pictures)
 
 
 def dose_report(
@@ -44,15 +44,16 @@ def dose_report(
 ) -> str:
     top, units = record["max_dose"] or 1, record["units"]
     hottest = np.array(np.unravel_index(dose.array.argmax(), dose.grid.shape))
-    pictures = {"dose": _wash_figure(anatomy, dose, hottest, (0, top), f"Dose, {units}", least=0.05 * top)}
+    pictures = {"dose": _wash(anatomy, dose, hottest, (0, top), f"Dose, {units}", least=0.05 * top)}
     if curves:
-        figure = pictures["histogram"] = Figure((WIDTH_INCHES, 4), layout="constrained")
+        figure = Figure((WIDTH_INCHES, 4), layout="constrained")
         axes = figure.subplots()
         lines = [axes.plot(levels, curve, color=0.85 * np.clip(own.colour, 0, 1))[0] for own, curve in curves]
         axes.axhline(95, color="0.6", linestyle=":", linewidth=0.8)
         axes.set(xlabel=f"Dose, {units}", ylabel="Volume, %", xlim=(0, 1.02 * top), ylim=(0, 102))
         _legend(figure, lines, [own.name for own, _ in curves])
-    return page("dose.html", result=record, pictures={name: data_uri(figure) for name, figure in pictures.items()})
+        pictures["histogram"] = data_uri(figure)
+    return page("dose.html", result=record, pictures=pictures)
 
 
 def _curves_figure(record: Mapping[str, Any]) -> Figure:
@@ -76,17 +77,15 @@ def _legend(figure: Figure, lines: Sequence[Any], names: Sequence[str]) -> None:
     figure.legend(lines, labels, loc="outside right upper", frameon=False, fontsize=9, ncols=1 + len(lines) // 18)
 
 
-def _wash_figure(
+def _wash(
     anatomy: Volume, values: Volume, index: np.ndarray, limits: tuple[float, float], label: str, *, least: float
-) -> Figure:
+) -> str:
     """`index` is the z, y and x at which the planes meet. Values nearer 0 than `least` are clear."""
-    window = intensity_window(anatomy, "reference")
-
-    def draw(axes: Axes, plane: Plane) -> AxesImage:
-        axes.imshow(sample(anatomy.array, anatomy.grid, plane.points_mm), "gray", vmin=window.low, vmax=window.high)
+    window, (low, high) = intensity_window(anatomy, "reference"), limits
+    planes, pictures = planes_through(anatomy.grid, values.grid.to_world(index[::-1])), []
+    scale = linear_scale(colormaps["turbo"](range(256)), low, high, label)
+    for plane in planes:
+        grey = (sample(anatomy.array, anatomy.grid, plane.points_mm) - window.low) / (window.high - window.low)
         wash = sample(values.array, values.grid, plane.points_mm, order=0)
-        return axes.imshow(np.ma.masked_inside(wash, -least, least), "turbo", vmin=limits[0], vmax=limits[1], alpha=0.6)
-
-    figure, image = plane_row(planes_through(anatomy.grid, values.grid.to_world(index[::-1])), draw)
-    figure.colorbar(image, figure.add_axes((0.925, 0.1, 0.012, 0.75)), label=label)
-    return figure
+        pictures.append(washed(grey, scale.of((wash - low) / (high - low or 1)), 0.6 * (abs(wash) > least)))
+    return picture_uri(plane_row(planes, pictures, scale))

@@ -1,6 +1,6 @@
 """The report of one registration."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,32 +12,51 @@ from corelib.geometry.field import components_of
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.preparing import intensity_window
 from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval
+from corelib.registration import Registration
 from corelib.registration.assessing import Assessment
-from corelib.reports import figures
-from corelib.reports.pages import page
-from corelib.reports.planes import Plane, planes_through, sample
+from corelib.reports.canvas import picture_uri
+from corelib.reports.landmark_chart import landmark_chart
+from corelib.reports.pages import compile_templates, page
+from corelib.reports.planes import Plane, planes_through, sample_stack
+from corelib.reports.registration_pictures import field_picture, jacobian_picture, overlay_picture, telling_point
 
 _WORST_LANDMARKS = 5
 
 
-def registration_report(
-    record: Mapping[str, Any], field: DisplacementField, fixed: Volume, moving: Volume, assessment: Assessment
-) -> str:
-    """`record` is the content of result.json."""
-    return page("registration.html", **registration_content(record, field, fixed, moving, assessment, None))
+def drafted_report(
+    result: Registration, fixed: Volume, moving: Volume, assessment: Assessment
+) -> Callable[[Mapping[str, Any]], str]:
+    """All the slow work. The function makes the page from the content of result.json, once that is known."""
+    pictures = registration_pictures(result, fixed, moving, assessment, None)
+    compile_templates("registration.html", "page.html", "quality.html", "headlines.html", "warnings.html")
+    return lambda record: page("registration.html", **registration_content(record, pictures, assessment))
 
 
 def registration_content(
-    record: Mapping[str, Any],
-    field: DisplacementField,
-    fixed: Volume,
-    moving: Volume,
-    assessment: Assessment,
-    untuned: DisplacementField | None,
+    record: Mapping[str, Any], pictures: Mapping[str, str], assessment: Assessment
 ) -> dict[str, Any]:
+    interval, worst = None, []
+    if errors := assessment.errors:
+        interval = mean_interval(errors.after_mm) if len(errors.after_mm) >= FEWEST_FOR_INTERVAL else None
+        worst = np.argsort(-errors.after_mm)[:_WORST_LANDMARKS].tolist()
+    return {
+        "result": record,
+        "names": image_names(record),
+        "pictures": pictures,
+        "errors": errors,
+        "interval": interval,
+        "worst": worst,
+    }
+
+
+def registration_pictures(
+    result: Registration, fixed: Volume, moving: Volume, assessment: Assessment, untuned: DisplacementField | None
+) -> dict[str, str]:
+    """As data URIs."""
+    field = result.field
     grid, start = grid_in_3d(field.grid), affine_in_3d(field.initial_matrix)
-    planes = planes_through(grid, figures.telling_point(assessment.previews))
-    with_start = record["init"] != "none"
+    planes = planes_through(grid, telling_point(assessment.previews))
+    with_start = result.init != "none"
 
     stored = [plane.points_mm for plane in planes]
     stages = {"before": stored}
@@ -46,35 +65,24 @@ def registration_content(
     for stage, through in (("untuned", untuned), ("after", field)):
         if through:
             parts = components_of(through)
-            stages[stage] = [points + np.dstack([sample(part, grid, points) for part in parts]) for points in stored]
+            stages[stage] = [points + np.dstack(list(sample_stack(parts, grid, points))) for points in stored]
     fixed_slices = _slices(fixed, "fixed", [stored])[0]
     pictures = {
-        stage: figures.overlay_figure(planes, fixed_slices, slices)
+        stage: overlay_picture(planes, fixed_slices, slices)
         for stage, slices in zip(stages, _slices(moving, "moving", list(stages.values())), strict=True)
     }
-    pictures["field"] = figures.field_figure(planes, stages["after"], start)
+    pictures["field"] = field_picture(planes, stages["after"], start)
     if untuned:
         moved: list[Doubles] = [
             points + new - old for points, new, old in zip(stored, stages["after"], stages["untuned"], strict=True)
         ]
-        pictures["change"] = figures.field_figure(planes, moved, np.eye(4))
-    pictures["jacobian"] = figures.jacobian_figure(
+        pictures["change"] = field_picture(planes, moved, np.eye(4))
+    pictures["jacobian"] = jacobian_picture(
         _jacobian_planes(assessment, planes), assessment.jacobian, assessment.previews
     )
-
-    interval, worst = None, []
-    if errors := assessment.errors:
-        pictures["landmarks"] = figures.landmark_figure(errors, with_start=with_start)
-        interval = mean_interval(errors.after_mm) if len(errors.after_mm) >= FEWEST_FOR_INTERVAL else None
-        worst = np.argsort(-errors.after_mm)[:_WORST_LANDMARKS].tolist()
-    return {
-        "result": record,
-        "names": image_names(record),
-        "pictures": {name: figures.data_uri(figure) for name, figure in pictures.items()},
-        "errors": errors,
-        "interval": interval,
-        "worst": worst,
-    }
+    if assessment.errors:
+        pictures["landmarks"] = landmark_chart(assessment.errors, with_start=with_start)
+    return {name: picture_uri(picture) for name, picture in pictures.items()}
 
 
 def image_names(record: Mapping[str, Any]) -> dict[str, str]:
@@ -92,10 +100,10 @@ def image_names(record: Mapping[str, Any]) -> dict[str, str]:
 def _slices(volume: Volume, role: str, stages: list[list[Doubles]]) -> list[list[np.ndarray]]:
     """The image at each set of points, scaled to its window; NaN beyond it."""
     grid, window = grid_in_3d(volume.grid), intensity_window(volume, role)
+    stack = np.asarray(volume.array, np.float32).reshape(1, *grid.shape)
 
     def scaled(points: Doubles) -> np.ndarray:
-        values = (sample(volume.array, grid, points) - window.low) / (window.high - window.low)
-        return np.where(grid.contains(points), values, np.nan)
+        return (sample_stack(stack, grid, points, outside=np.nan)[0] - window.low) / (window.high - window.low)
 
     return [[scaled(points) for points in stage] for stage in stages]
 

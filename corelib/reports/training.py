@@ -29,17 +29,18 @@ def training_report(record: Mapping[str, Any], training: Training) -> str:
     pictures = {"curves": training_figures.curves_figure(training)}
     if curriculum_parts(training.model.settings.curriculum):
         pictures["schedules"] = training_figures.schedules_figure(training)
-    if training._difficulty:
-        pictures["difficulty"] = training_figures.difficulty_figure(training._example, training._difficulty)
     if by_label:
         pictures["labels"] = training_figures.labels_figure(by_label)
+    uris = {name: data_uri(figure) for name, figure in pictures.items()}
+    if training._difficulty:
+        uris["difficulty"] = training_figures.difficulty_picture(training._example, training._difficulty)
     cohort = Path(record["inputs"]["cohort"])
     return page(
         "training.html",
         result=record,
         # A folder of DICOM series may bear a patient's name.
         cohort="a folder of scans" if cohort.is_dir() else cohort.name,
-        pictures={name: data_uri(figure) for name, figure in pictures.items()},
+        pictures=uris,
         by_label=by_label,
         stages=STAGES,
         worst=sorted(labelled, key=lambda score: score.mean_dice("network") or 0)[:_WORST_PAIRS],

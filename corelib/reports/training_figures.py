@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 
 import numpy as np
-from matplotlib.axes import Axes
+from matplotlib import colormaps
 from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
 
 from corelib.curriculum import Training, schedules
 from corelib.geometry import Volume
 from corelib.geometry.arrays import Doubles
-from corelib.reports.figures import WIDTH_INCHES, curve, epoch_panels, plane_row
-from corelib.reports.planes import Plane, planes_through, sample
+from corelib.reports.canvas import ColourScale, picture_uri, plane_row, washed
+from corelib.reports.figures import WIDTH_INCHES, curve, epoch_panels
+from corelib.reports.planes import planes_through, sample
 from corelib.settings.networks import curriculum_parts
 
 _STAGES = {"After the start": "0.6", "Network": "tab:blue", "Refined": "tab:orange"}
@@ -56,18 +56,15 @@ def schedules_figure(training: Training) -> Figure:
     return figure
 
 
-def difficulty_figure(image: Volume, difficulty: Volume) -> Figure:
+def difficulty_picture(image: Volume, difficulty: Volume) -> str:
+    """As a data URI."""
     top = float(np.percentile(difficulty.array, 99.5)) or 1.0
-
-    def draw(axes: Axes, plane: Plane) -> AxesImage:
-        axes.imshow(sample(image.array, image.grid, plane.points_mm), cmap="gray", vmin=0, vmax=1)
+    planes, pictures = planes_through(image.grid, image.grid.centre_mm), []
+    scale = ColourScale(colormaps["plasma"](range(256)), {0: "Easy", 1: "Hard"})
+    for plane in planes:
         values = (sample(difficulty.array, image.grid, plane.points_mm) / top).clip(0, 1)
-        return axes.imshow(values, cmap="plasma", vmin=0, vmax=1, alpha=0.8 * values)
-
-    figure, shown = plane_row(planes_through(image.grid, image.grid.centre_mm), draw)
-    bar = figure.colorbar(shown, figure.add_axes((0.925, 0.1, 0.012, 0.75)))
-    bar.set_ticks([0, 1], labels=["Easy", "Hard"])
-    return figure
+        pictures.append(washed(sample(image.array, image.grid, plane.points_mm), scale.of(values), 0.8 * values))
+    return picture_uri(plane_row(planes, pictures, scale))
 
 
 def labels_figure(by_label: Mapping[int, Doubles]) -> Figure:

@@ -9,7 +9,7 @@ from corelib.registration.assessing import Assessment
 from corelib.reports import tuning_figures
 from corelib.reports.figures import data_uri
 from corelib.reports.pages import page
-from corelib.reports.registration import image_names, registration_content
+from corelib.reports.registration import image_names, registration_content, registration_pictures
 
 
 def tuning_report(
@@ -22,15 +22,15 @@ def tuning_report(
 ) -> str:
     """`record` is the content of result.json."""
     changed = result.best is not result.trials[0]
-    content = registration_content(record, result.field, fixed, moving, assessment, untuned if changed else None)
+    pictures = registration_pictures(result, fixed, moving, assessment, untuned if changed else None)
     drawn = {
         "convergence": tuning_figures.convergence_figure(result),
         "surface": tuning_figures.surface_figure(result),
     }
     if result.error:
         drawn["gain"] = tuning_figures.gain_figure(result.error)
-    content["pictures"] |= {name: data_uri(figure) for name, figure in drawn.items()}
-    return page("tuning.html", **content)
+    pictures |= {name: data_uri(figure) for name, figure in drawn.items()}
+    return page("tuning.html", **registration_content(record, pictures, assessment))
 
 
 def lungs_report(record: Mapping[str, Any]) -> str:

@@ -15,6 +15,9 @@ from corelib.errors import ChronoRegError
 from corelib.files import (
     AnyPath,
     checked_path,
+    file_at_fault,
+    in_use,
+    move_all,
     naming,
     reading,
     remove_staging,
@@ -92,8 +95,12 @@ class ModelFolder:
         notes = {"format_version": _FORMAT_VERSION, "identity": self._identity, "history": checkpoint.history}
         with writing(self.path / CHECKPOINT_FILE) as draft:
             write_tensors(checkpoint.tensors, draft, notes)
-            for name in FILES[:-1] if self._afresh else ():
-                (self.path / name).unlink(missing_ok=True)
+            earlier = [self.path / name for name in FILES[:-1] if self._afresh and (self.path / name).is_file()]
+            try:
+                # The draft's folder is removed afterwards.
+                move_all((path, draft.with_name(path.name)) for path in earlier)
+            except PermissionError as error:
+                raise in_use(f"{file_at_fault(error)} beside it", None) from error
         self._afresh = False
 
     def publish(self, weights: Tensors, description: Mapping[str, Any]) -> None:

@@ -39,8 +39,8 @@ def read_slices(slices: list[Slice]) -> tuple[Volume, dict[str, Any]]:
     voxels = np.empty(grid.shape, np.float32)
     for index, one in enumerate(slices):
         try:
-            with itk_reading():
-                image = sitk.ReadImage(str(checked_path(one.path)), sitk.sitkFloat32, "GDCMImageIO")
+            with itk_reading(one.path) as name:
+                image = sitk.ReadImage(name, sitk.sitkFloat32, "GDCMImageIO")
         except ChronoRegError as error:
             raise ChronoRegError(f"{one.path.name}: {error}") from error
         voxels[index] = sitk.GetArrayViewFromImage(image)[0]
@@ -70,8 +70,8 @@ def read_projection(path: AnyPath) -> Image | None:
         return None
     if not is_colour and all(map(first.text, ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"))):
         return None
-    with itk_reading():
-        pixels = sitk.GetArrayFromImage(sitk.ReadImage(str(checked_path(first.path)), imageIO="GDCMImageIO"))[0]
+    with itk_reading(first.path) as name:
+        pixels = sitk.GetArrayFromImage(sitk.ReadImage(name, imageIO="GDCMImageIO"))[0]
     spacing = next(
         (name for name in ("PixelSpacing", "ImagerPixelSpacing") if re.search("[1-9]", first.text(name))), None
     )

@@ -1,35 +1,35 @@
-"""Threaded, vectorised kernels in Numba."""
+"""Threaded, vectorised kernels in Numba. Each is compiled, or loaded from Numba's cache, when it is first needed."""
 
-import threading
+from collections.abc import Collection
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from corelib.kernels.bands import Band
-from corelib.kernels.cpu import descriptor, filtering, jacobian, motion_tensor, paper, relaxation, warping
+from corelib.kernels.cpu import descriptor, filtering, inverting, jacobian, motion_tensor, paper, relaxation, warping
+from corelib.kernels.cpu.loading import load
+from corelib.kernels.cpu.threads import run_on_threads, thread_count
 from corelib.kernels.interface import Kernels, Stack
 from corelib.memory import free_host_bytes
 
-_KERNELS = {
-    function.__name__: function
-    for function in (
-        descriptor.normalise_distances,
+KERNELS = {
+    kernel.name: kernel
+    for kernel in (
+        warping.warp,
+        motion_tensor.motion_tensor,
         descriptor.patch_distances,
         filtering.filter_axis,
+        inverting.invert,
         jacobian.jacobian,
-        motion_tensor.motion_tensor,
-        paper.brightness_constraint,
         paper.jacobi,
-        relaxation.assemble,
         relaxation.relax,
-        warping.warp,
+        relaxation.assemble,
+        descriptor.normalise_distances,
+        paper.brightness_constraint,
     )
 }
-
-# Numba's fallback thread pool aborts the process when two threads enter it at once.
-_POOL = threading.Lock()
+"""The slowest to compile come first."""
 
 
 class CpuKernels(Kernels):
@@ -37,7 +37,7 @@ class CpuKernels(Kernels):
     xp = np
 
     def __init__(self) -> None:
-        self.description = f"CPU, {numba.get_num_threads()} threads"
+        self.description = f"CPU, {thread_count()} threads"
 
     def free_bytes(self) -> int:
         return free_host_bytes()
@@ -48,20 +48,18 @@ class CpuKernels(Kernels):
     def download(self, stack: Stack) -> NDArray[np.float32]:
         return stack
 
+    def load(self, names: Collection[str]) -> None:
+        """Compiling several at once is quicker than compiling each at its first run."""
+        load([kernel for name, kernel in KERNELS.items() if name in names])
+
     def run(self, name: str, *arguments: Any) -> None:
-        flat: list[Any] = []
+        flat, moved_bytes = list[Any](), 0
         for argument in arguments:
             if isinstance(argument, Band):
                 flat += [argument.starts, argument.weights]
+            elif isinstance(argument, np.ndarray):
+                flat.append(argument)
+                moved_bytes += argument.nbytes
             else:
-                flat.append(argument if isinstance(argument, np.ndarray) else np.float32(argument))
-        with _POOL:
-            _KERNELS[name](*flat)
-
-
-def run_inverting(*arguments: Any) -> None:
-    """Compiled on first use, because registering does not need it."""
-    from corelib.kernels.cpu.inverting import invert
-
-    with _POOL:
-        invert(*arguments)
+                flat.append(np.float32(argument))
+        run_on_threads(KERNELS[name].compiled(), flat, moved_bytes)

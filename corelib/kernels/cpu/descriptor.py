@@ -5,11 +5,23 @@ The first kernel reads 4 bytes per voxel and writes 48 per pooled voxel; the sec
 """
 
 import numpy as np
-from numba import float32, int64, prange
+from numba import float32, int64
 
-from corelib.kernels.cpu.compiling import BAND, CONSTANTS, NUMBER, OUTPUT, STACK, Floats, Starts, inlined, kernel
+from corelib.kernels.cpu.compiling import (
+    BAND,
+    CONSTANTS,
+    NUMBER,
+    OUTPUT,
+    STACK,
+    Floats,
+    Starts,
+    Tickets,
+    inlined,
+    kernel,
+)
 from corelib.kernels.cpu.filtering import band_blocks, blend_rows, filter_four_rows
 from corelib.kernels.cpu.lanes import WIDTH, load, load_continued, store
+from corelib.kernels.cpu.threads import claimed
 from corelib.kernels.interface import DESCRIPTOR_CHANNELS
 
 
@@ -36,18 +48,25 @@ def _squared_differences(image: Floats, z: int, y: int, reach: Floats, out: Floa
 
 @kernel(STACK, CONSTANTS, *BAND, *BAND, OUTPUT)
 def patch_distances(
-    image: Floats, reach: Floats, x_starts: Starts, x_weights: Floats, y_starts: Starts, y_weights: Floats, out: Floats
+    tickets: Tickets,
+    image: Floats,
+    reach: Floats,
+    x_starts: Starts,
+    x_weights: Floats,
+    y_starts: Starts,
+    y_weights: Floats,
+    out: Floats,
 ) -> None:
     nz, nx, taps = image.shape[1], image.shape[3], y_weights.shape[1]
     pooled_width, blocks = out.shape[3], band_blocks(x_starts, x_weights)
-    for z in prange(nz):
-        ring = np.empty((taps, DESCRIPTOR_CHANNELS * nx), np.float32)
-        blended = np.empty((DESCRIPTOR_CHANNELS, nx), np.float32)
-        pooled = np.empty((DESCRIPTOR_CHANNELS, pooled_width), np.float32)
+    ring = np.empty((taps, DESCRIPTOR_CHANNELS * nx), np.float32)
+    blended = np.empty((DESCRIPTOR_CHANNELS, nx), np.float32)
+    pooled = np.empty((DESCRIPTOR_CHANNELS, pooled_width), np.float32)
+    for z in claimed(tickets, nz, 1):
         done = 0
         for j in range(len(y_starts)):
             for y in range(max(done, y_starts[j]), y_starts[j] + taps):
-                _squared_differences(image, int64(z), y, reach, ring[y % taps])
+                _squared_differences(image, z, y, reach, ring[y % taps])
             done = y_starts[j] + taps
             blend_rows(ring, y_starts[j], 0, y_weights[j], blended.ravel())
             for c in range(0, DESCRIPTOR_CHANNELS, 4):
@@ -59,11 +78,13 @@ def patch_distances(
 
 
 @kernel(NUMBER, OUTPUT)
-def normalise_distances(floor_squared: float, distances: Floats) -> None:
+def normalise_distances(tickets: Tickets, floor_squared: float, distances: Floats) -> None:
     _, nz, ny, nx = distances.shape
     planes = distances.reshape(DESCRIPTOR_CHANNELS, nz, ny * nx)
-    for z in prange(nz):
-        least, scale = planes[0, z].copy(), planes[0, z].copy()
+    least, scale = np.empty(ny * nx, np.float32), np.empty(ny * nx, np.float32)
+    for z in claimed(tickets, nz, 1):
+        for i in range(ny * nx):
+            least[i] = scale[i] = planes[0, z, i]
         for channel in range(1, DESCRIPTOR_CHANNELS):
             plane = planes[channel, z]
             for i in range(ny * nx):

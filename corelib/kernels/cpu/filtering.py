@@ -4,13 +4,17 @@ Moves 4 bytes for each input value and 4 for each output value.
 """
 
 import numpy as np
-from numba import int64, njit, prange, uint64
+from numba import uint64
 
-from corelib.kernels.cpu.compiling import BAND, OUTPUT, STACK, Floats, Starts, inlined, kernel
+from corelib.kernels.cpu.compiling import BAND, OUTPUT, STACK, Floats, Starts, Tickets, called, inlined, kernel
 from corelib.kernels.cpu.lanes import WIDTH, load, load_whole, spread, store, store_whole
+from corelib.kernels.cpu.threads import claimed
+
+# The values that a thread claims at once.
+_RUN = 2**15
 
 
-@njit
+@called
 def band_blocks(starts: Starts, weights: Floats) -> Floats:
     """For each register of outputs: what each input, from the first output's start on, adds to each of them."""
     size, taps = weights.shape
@@ -68,17 +72,20 @@ def blend_rows(source: Floats, first: int, column: int, weights: Floats, out: Fl
 
 
 @kernel(STACK, *BAND, OUTPUT)
-def filter_axis(source: Floats, starts: Starts, weights: Floats, out: Floats) -> None:
+def filter_axis(tickets: Tickets, source: Floats, starts: Starts, weights: Floats, out: Floats) -> None:
     """Shapes are (1, rows, axis, width)."""
     _, rows, size, width = out.shape
     if width == 1:
         lines, out_lines = source.reshape(rows, source.shape[2]), out.reshape(rows, size)
         last, blocks = rows - 1, band_blocks(starts, weights)
-        for block in prange((rows + 3) // 4):
-            row = 4 * int64(block)
-            four = (min(row, last), min(row + 1, last), min(row + 2, last), min(row + 3, last))
-            filter_four_rows(lines, starts, blocks, out_lines, four)
+        run = 4 * (_RUN // (4 * size) + 1)
+        for first in claimed(tickets, rows, run):
+            for row in range(first, min(first + run, rows), 4):
+                four = (row, min(row + 1, last), min(row + 2, last), min(row + 3, last))
+                filter_four_rows(lines, starts, blocks, out_lines, four)
     else:
-        for task in prange(rows * size):
-            row, j = int64(task) // size, int64(task) % size
-            blend_rows(source[0, row], starts[j], 0, weights[j], out[0, row, j])
+        run = _RUN // width + 1
+        for first in claimed(tickets, rows * size, run):
+            for task in range(first, min(first + run, rows * size)):
+                row, j = task // size, task % size
+                blend_rows(source[0, row], starts[j], 0, weights[j], out[0, row, j])

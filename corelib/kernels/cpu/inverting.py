@@ -6,9 +6,9 @@ Beyond its grid, the field continues from the nearest face with the slope of the
 import math
 
 import numpy as np
-from numba import prange
 
-from corelib.kernels.cpu.compiling import CONSTANTS, NUMBER, OUTPUT, STACK, Floats, inlined, kernel
+from corelib.kernels.cpu.compiling import CONSTANTS, NUMBER, OUTPUT, STACK, Floats, Tickets, inlined, kernel
+from corelib.kernels.cpu.threads import claimed
 
 Triple = tuple[float, float, float]
 _MOST_STEPS = 40
@@ -81,17 +81,17 @@ def _search(
 
 
 @kernel(STACK, CONSTANTS, STACK, NUMBER, OUTPUT)
-def invert(field: Floats, axes: Floats, targets: Floats, tolerance: float, out: Floats) -> None:
+def invert(tickets: Tickets, field: Floats, axes: Floats, targets: Floats, tolerance: float, out: Floats) -> None:
     """`axes` is the grid's 3 x 3 matrix, then that under the initial matrix. `targets` are from the grid's origin.
 
     `out` gets the x, y and z index, and the distance by which it misses its target.
     """
     _, nz, ny, nx = targets.shape
-    for row in prange(nz * ny):
+    work, outer = np.empty((3, 4)), np.empty((3, 4))
+    for entry in range(9):
+        outer[entry // 3, entry % 3] = axes[9 + entry]
+    for row in claimed(tickets, nz * ny, 1):
         z, y = row // ny, row % ny
-        work, outer = np.empty((3, 4)), np.empty((3, 4))
-        for entry in range(9):
-            outer[entry // 3, entry % 3] = axes[9 + entry]
         i, j, k = field.shape[3] / 2, field.shape[2] / 2, field.shape[1] / 2
         for x in range(nx):
             target = float(targets[0, z, y, x]), float(targets[1, z, y, x]), float(targets[2, z, y, x])

@@ -4,9 +4,10 @@ Moves 16 bytes per voxel.
 """
 
 import numpy as np
-from numba import float32, int64, prange
+from numba import float32
 
-from corelib.kernels.cpu.compiling import CONSTANTS, OUTPUT, STACK, Floats, inlined, kernel
+from corelib.kernels.cpu.compiling import CONSTANTS, OUTPUT, STACK, Floats, Tickets, inlined, kernel
+from corelib.kernels.cpu.threads import claimed
 
 
 @inlined
@@ -33,15 +34,15 @@ def _row_of_gradient(slopes: Floats, x: int, m: tuple[float, ...]) -> tuple[floa
 
 
 @kernel(STACK, CONSTANTS, OUTPUT)
-def jacobian(field: Floats, matrix: Floats, out: Floats) -> None:
+def jacobian(tickets: Tickets, field: Floats, matrix: Floats, out: Floats) -> None:
     _, nz, ny, nx = field.shape
-    for z in prange(nz):
-        m = (matrix[0], matrix[1], matrix[2], matrix[3], matrix[4], matrix[5], matrix[6], matrix[7], matrix[8])
-        slopes = np.empty((3, 3, nx), np.float32)
-        du, dv, dw, one = slopes[0], slopes[1], slopes[2], float32(1)
+    m = (matrix[0], matrix[1], matrix[2], matrix[3], matrix[4], matrix[5], matrix[6], matrix[7], matrix[8])
+    slopes = np.empty((3, 3, nx), np.float32)
+    du, dv, dw, one = slopes[0], slopes[1], slopes[2], float32(1)
+    for z in claimed(tickets, nz, 1):
         for y in range(ny):
             for channel in range(3):
-                difference_rows(field[channel], int64(z), y, slopes[channel])
+                difference_rows(field[channel], z, y, slopes[channel])
             row = out[0, z, y]
             for x in range(nx):
                 a, b, c = _row_of_gradient(du, x, m)

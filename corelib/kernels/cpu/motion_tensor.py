@@ -5,9 +5,20 @@ Reads 8 bytes per voxel and channel, and writes 36 per pooled voxel.
 """
 
 import numpy as np
-from numba import float32, int64, prange
+from numba import float32
 
-from corelib.kernels.cpu.compiling import BAND, CONSTANTS, NUMBER, OUTPUT, STACK, Floats, Starts, inlined, kernel
+from corelib.kernels.cpu.compiling import (
+    BAND,
+    CONSTANTS,
+    NUMBER,
+    OUTPUT,
+    STACK,
+    Floats,
+    Starts,
+    Tickets,
+    inlined,
+    kernel,
+)
 from corelib.kernels.cpu.filtering import blend_rows
 from corelib.kernels.cpu.lanes import (
     WIDTH,
@@ -21,7 +32,8 @@ from corelib.kernels.cpu.lanes import (
     store_whole,
     where_known,
 )
-from corelib.kernels.cpu.spans import interleaved, known_span
+from corelib.kernels.cpu.spans import known_span
+from corelib.kernels.cpu.threads import claimed
 from corelib.kernels.interface import TENSOR_CHANNELS
 
 
@@ -90,14 +102,14 @@ def _fill_row(
 
 @kernel(STACK, STACK, CONSTANTS, NUMBER, NUMBER, *BAND, OUTPUT)
 def motion_tensor(
-    fixed: Floats, warped: Floats, spacing: Floats, weight: float, outlier: float,
+    tickets: Tickets, fixed: Floats, warped: Floats, spacing: Floats, weight: float, outlier: float,
     starts: Starts, weights: Floats, out: Floats,
 ) -> None:  # fmt: skip
     _, nz, _, nx = fixed.shape
     taps = weights.shape[1]
-    for plane in prange(nz):
-        z, done = interleaved(int64(plane), nz), 0
-        scales, ring = _product_scales(spacing, weight), np.empty((taps, TENSOR_CHANNELS * (nx + WIDTH)), np.float32)
+    scales, ring = _product_scales(spacing, weight), np.empty((taps, TENSOR_CHANNELS * (nx + WIDTH)), np.float32)
+    for z in claimed(tickets, nz, 1):
+        done = 0
         for j in range(len(starts)):
             for y in range(max(done, starts[j]), starts[j] + taps):
                 _fill_row(fixed, warped, z, y, scales, outlier, ring[y % taps])

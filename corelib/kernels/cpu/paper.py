@@ -5,20 +5,20 @@ and t divided by the root of the denominator. Building it moves 36 bytes per vox
 """
 
 import numpy as np
-from numba import float32, int64, prange
+from numba import float32
 
-from corelib.kernels.cpu.compiling import CONSTANTS, NUMBER, OUTPUT, STACK, Floats, inlined, kernel
+from corelib.kernels.cpu.compiling import CONSTANTS, NUMBER, OUTPUT, STACK, Floats, Tickets, inlined, kernel
+from corelib.kernels.cpu.threads import claimed
 
 
 @kernel(STACK, STACK, STACK, CONSTANTS, NUMBER, OUTPUT)
 def brightness_constraint(
-    fixed: Floats, warped: Floats, field: Floats, spacing: Floats, smoothness: float, out: Floats
+    tickets: Tickets, fixed: Floats, warped: Floats, field: Floats, spacing: Floats, smoothness: float, out: Floats
 ) -> None:
     _, nz, ny, nx = fixed.shape
     f, m = fixed[0], warped[0]
     sx, sy, sz = float32(0.25 / spacing[0]), float32(0.25 / spacing[1]), float32(0.25 / spacing[2])
-    for plane in prange(nz):
-        z = int64(plane)
+    for z in claimed(tickets, nz, 1):
         z0, z1 = max(z - 1, 0), min(z + 1, nz - 1)
         for y in range(ny):
             y0, y1 = max(y - 1, 0), min(y + 1, ny - 1)
@@ -52,14 +52,13 @@ def _neighbour_mean(u: Floats, c: int, z: int, y: int, weights: Floats, mean: Fl
 
 @kernel(STACK, STACK, STACK, CONSTANTS, NUMBER, NUMBER, NUMBER, OUTPUT)
 def jacobi(
-    constraint: Floats, field: Floats, first: Floats, weights: Floats,
+    tickets: Tickets, constraint: Floats, field: Floats, first: Floats, weights: Floats,
     constant: float, gain: float, share: float, out: Floats,
 ) -> None:  # fmt: skip
     """out <- gain * sweep(field) + share * first - out, with t multiplied by `constant`."""
     _, nz, ny, nx = field.shape
-    for plane in prange(nz):
-        z = int64(plane)
-        mean, misfit = np.empty((3, nx), np.float32), np.empty(nx, np.float32)
+    mean, misfit = np.empty((3, nx), np.float32), np.empty(nx, np.float32)
+    for z in claimed(tickets, nz, 1):
         for y in range(ny):
             for c in range(3):
                 _neighbour_mean(field, c, z, y, weights, mean)

@@ -5,20 +5,22 @@ inverse of the left side (xx, yy, zz, xy, xz, yz), the constant part of the righ
 and +z. Assembling moves 100 bytes per node, and a sweep 84.
 """
 
-from numba import float32, float64, int64, prange
+from numba import float32, float64
 
-from corelib.kernels.cpu.compiling import CONSTANTS, NUMBER, OUTPUT, STACK, Floats, inlined, kernel
+from corelib.kernels.cpu.compiling import CONSTANTS, NUMBER, OUTPUT, STACK, Floats, Tickets, inlined, kernel
 from corelib.kernels.cpu.lanes import WIDTH, Lanes, load, spread, store
+from corelib.kernels.cpu.threads import claimed
 
-_RUN = 64 * WIDTH
+_RUN = 512 * WIDTH
 
 
 @kernel(STACK, STACK, STACK, CONSTANTS, NUMBER, OUTPUT)
-def assemble(tensor: Floats, field: Floats, stiffness: Floats, coupling: Floats, damping: float, out: Floats) -> None:
+def assemble(
+    tickets: Tickets, tensor: Floats, field: Floats, stiffness: Floats, coupling: Floats, damping: float, out: Floats
+) -> None:
     _, nz, ny, nx = field.shape
     s = stiffness[0]
-    for plane in prange(nz):
-        z = int64(plane)
+    for z in claimed(tickets, nz, 1):
         for y in range(ny):
             for x in range(nx):
                 here, half = s[z, y, x], float32(0.5)
@@ -80,8 +82,8 @@ def _sweep(
 
 
 @kernel(STACK, STACK, NUMBER, NUMBER, OUTPUT)
-def relax(system: Floats, field: Floats, gain: float, momentum: float, previous: Floats) -> None:
+def relax(tickets: Tickets, system: Floats, field: Floats, gain: float, momentum: float, previous: Floats) -> None:
     """previous <- field + gain (Jacobi(field) - field) + momentum (field - previous)."""
     nodes = field.size // 3
-    for run in prange((nodes + _RUN - 1) // _RUN):
-        _sweep(system, field, gain, momentum, previous, int64(run) * _RUN, min((int64(run) + 1) * _RUN, nodes))
+    for first in claimed(tickets, nodes, _RUN):
+        _sweep(system, field, gain, momentum, previous, first, min(first + _RUN, nodes))

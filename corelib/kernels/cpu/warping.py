@@ -4,14 +4,26 @@ Moves 8 bytes per voxel and channel, and 12 for each stored vector of the field.
 """
 
 import numpy as np
-from numba import int64, prange
+from numba import int64
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from corelib.kernels.cpu import lanes
-from corelib.kernels.cpu.compiling import BAND, CONSTANTS, NUMBER, OUTPUT, STACK, Floats, Starts, inlined, kernel
+from corelib.kernels.cpu.compiling import (
+    BAND,
+    CONSTANTS,
+    NUMBER,
+    OUTPUT,
+    STACK,
+    Floats,
+    Starts,
+    Tickets,
+    inlined,
+    kernel,
+)
 from corelib.kernels.cpu.filtering import blend_rows
 from corelib.kernels.cpu.lanes import WIDTH, Lanes, above, load, load_whole, prefetch, spread, store, store_whole
-from corelib.kernels.cpu.spans import interleaved, known_span
+from corelib.kernels.cpu.spans import known_span
+from corelib.kernels.cpu.threads import claimed
 
 # The rows of a buffer: three each of vectors, cells and places within the cells.
 _CELLS, _FRACTIONS, _ROWS = 3, 6, 9
@@ -111,16 +123,16 @@ def _warp_row(
 
 @kernel(STACK, STACK, *BAND, CONSTANTS, NUMBER, NUMBER, STACK, OUTPUT)
 def warp(
-    image: Floats, field: Floats, starts: Starts, weights: Floats, matrix: Floats,
+    tickets: Tickets, image: Floats, field: Floats, starts: Starts, weights: Floats, matrix: Floats,
     margin: float, outside: float, marks: Floats, out: Floats,
 ) -> None:  # fmt: skip
     """Each row of `matrix` holds four values of A and three of B. `marks` counts only if it has the shape of `out`."""
     _, nz, ny, nx = out.shape
     marked = marks.shape[1] == nz and marks.shape[2] == ny and marks.shape[3] == nx
     planes = field.reshape(3, field.shape[1], ny * nx)
-    for task in prange(nz):
-        z, work = interleaved(int64(task), nz), np.zeros((_ROWS, nx + WIDTH), np.float32)
-        bits, groups = np.empty(nx, np.int32), np.empty((nx, 3), np.int32)
+    work = np.zeros((_ROWS, nx + WIDTH), np.float32)
+    bits, groups = np.empty(nx, np.int32), np.empty((nx, 3), np.int32)
+    for z in claimed(tickets, nz, 1):
         for y in range(ny):
             first, stop = known_span(marks[0, z, y]) if marked else (0, nx)
             for axis in range(3):

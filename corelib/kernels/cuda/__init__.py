@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from corelib.errors import ChronoRegError
+from corelib.errors import ChronoRegError, is_gpu_fault
 from corelib.kernels.bands import Band
 from corelib.kernels.interface import Kernels, Stack
 
@@ -22,6 +22,14 @@ _THREADS_PER_BLOCK = 256
 _STACK = np.dtype([("data", "u8"), ("channels", "i4"), ("nz", "i4"), ("ny", "i4"), ("nx", "i4")])
 _BAND = np.dtype([("starts", "u8"), ("weights", "u8"), ("size", "i4"), ("taps", "i4")])
 _CONSTANTS = np.dtype([("values", "f4", 24)])
+
+
+class NoCupyError(ChronoRegError):
+    pass
+
+
+class BrokenGpuError(ChronoRegError):
+    """A GPU is there, but cannot run the kernels."""
 
 
 def cuda_source() -> str:
@@ -79,19 +87,33 @@ def cuda_kernels() -> Kernels:
     """The kernels on CuPy's current GPU, or an error that says why there are none."""
     try:
         cupy = importlib.import_module("cupy")
-        return _kernels_on(cupy, cupy.cuda.runtime.getDevice())
-    except ModuleNotFoundError as error:
-        raise ChronoRegError(
-            "CuPy is not installed. Run `pip install 'cupy-cuda13x[ctk]'`, or `pip install 'cupy-cuda12x[ctk]'` "
-            "if nvidia-smi shows CUDA 12."
-        ) from error
-    # A missing driver, library or compiler each raises a type of its own.
+        number = cupy.cuda.runtime.getDevice()
+    # A missing driver or library each raises a type of its own.
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
+        if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+            raise NoCupyError(
+                "CuPy is not installed. Run `pip install 'cupy-cuda13x[ctk]'`, or `pip install 'cupy-cuda12x[ctk]'` "
+                "if nvidia-smi shows CUDA 12."
+            ) from error
         raise ChronoRegError(
-            f"CuPy found no usable GPU ({cause}). Check that nvidia-smi lists one, and that CuPy is built for "
+            f"CuPy found no usable GPU ({_cause(error)}). Check that nvidia-smi lists one, and that CuPy is built for "
             "the CUDA version that it shows."
         ) from error
+    try:
+        return _kernels_on(cupy, number)
+    except Exception as error:
+        if is_gpu_fault(error) or isinstance(error, MemoryError):
+            problem, remedy = "it could not be started", "Check with nvidia-smi that it is free and has memory left."
+        else:
+            problem = "the CUDA kernels could not be compiled"
+            remedy = "Install CuPy with its [ctk] extra, for the CUDA version that nvidia-smi shows."
+        raise BrokenGpuError(f"There is a GPU, but {problem} ({_cause(error)}). {remedy}") from error
+
+
+def _cause(error: Exception) -> str:
+    """A compiler's log may begin with warnings."""
+    lines = str(error).strip().splitlines() or [repr(error)]
+    return next((line for line in lines if "error" in line.lower()), lines[0]).strip()
 
 
 @cache

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import ndimage
-from scipy.spatial import KDTree
+import scipy
 
 from corelib.anatomy.lungs import find_lungs, split_lungs
 from corelib.errors import ChronoRegError
@@ -112,6 +111,6 @@ def landmarks_in(landmarks: LandmarkPairs, masks: dict[str, Volume], side: str) 
 def _distances_mm(mask: Volume, points_mm: np.ndarray) -> np.ndarray:
     """To the mask's nearest voxel, or 0 within it."""
     inside, grid = mask.array > 0, mask.grid
-    surface = grid.to_world(np.argwhere(inside & ~ndimage.binary_erosion(inside))[:, ::-1])
-    within = ndimage.map_coordinates(inside, grid.to_index(points_mm).T[::-1], order=0, mode="nearest")
-    return np.where(within, 0, KDTree(surface).query(points_mm)[0])
+    surface = grid.to_world(np.argwhere(inside & ~scipy.ndimage.binary_erosion(inside))[:, ::-1])
+    within = scipy.ndimage.map_coordinates(inside, grid.to_index(points_mm).T[::-1], order=0, mode="nearest")
+    return np.where(within, 0, scipy.spatial.KDTree(surface).query(points_mm)[0])
