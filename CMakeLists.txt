@@ -2,11 +2,12 @@ cmake_minimum_required(VERSION 3.28.0...3.28.0)
 project(ChronoReg)
 
 # The addresses are placeholders until the repository is published: see docs/development.md.
-set(EXTENSION_HOMEPAGE "https://example.org/ChronoReg")
+# The catalog reads them as text, so they use no variables.
+set(EXTENSION_HOMEPAGE "https://example.org/SlicerChronoReg")
 set(EXTENSION_CONTRIBUTORS "The ChronoReg developers")
 set(EXTENSION_DESCRIPTION "Fast deformable registration for lung CT, tuned for each case with landmarks or without; registration networks, trained on your own scans; and a network that measures and locates change over time.")
-set(EXTENSION_ICONURL "${EXTENSION_HOMEPAGE}/raw/main/ChronoReg.png")
-set(EXTENSION_SCREENSHOTURLS "${EXTENSION_HOMEPAGE}/raw/main/docs/slicer_panel.png")
+set(EXTENSION_ICONURL "https://example.org/SlicerChronoReg/raw/main/ChronoReg.png")
+set(EXTENSION_SCREENSHOTURLS "https://example.org/SlicerChronoReg/raw/main/docs/slicer_panel.png")
 set(EXTENSION_DEPENDS "PyTorch")
 set(EXTENSION_LICENSE_FILE "${CMAKE_CURRENT_SOURCE_DIR}/LICENSE")
 

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from slicer.ScriptedLoadableModule import ScriptedLoadableModule
 
@@ -17,10 +17,16 @@ import corelib
 if Path(corelib.__path__[0] if hasattr(corelib, "__path__") else corelib.__file__).resolve() != _ROOT / "corelib":
     raise ImportError(f"ChronoReg cannot load, because another package has the name of its own: {corelib}. Remove it.")
 
-from corelib.slicer_host.interpolation import restore_after_loading
-from CurriculumRegLib.Logic import CurriculumRegLogic
-from CurriculumRegLib.SelfTest import CurriculumRegTest
-from CurriculumRegLib.Widget import CurriculumRegWidget
+_IS_SUPPORTED = sys.version_info >= (3, 11)
+if TYPE_CHECKING or _IS_SUPPORTED:
+    from corelib.slicer_host.interpolation import restore_after_loading
+    from CurriculumRegLib.Logic import CurriculumRegLogic
+    from CurriculumRegLib.SelfTest import CurriculumRegTest
+    from CurriculumRegLib.Widget import CurriculumRegWidget
+else:
+    from corelib.slicer_host.outdated import OutdatedLogic as CurriculumRegLogic
+    from corelib.slicer_host.outdated import OutdatedTest as CurriculumRegTest
+    from corelib.slicer_host.outdated import OutdatedWidget as CurriculumRegWidget
 
 __all__ = ["CurriculumReg", "CurriculumRegLogic", "CurriculumRegTest", "CurriculumRegWidget"]
 
@@ -40,4 +46,6 @@ class CurriculumReg(ScriptedLoadableModule):
             'The curriculum follows "A plug-in curriculum scheduler for improved deformable medical image '
             'registration" (anonymous).'
         )
+        if not _IS_SUPPORTED:
+            return
         restore_after_loading()

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from slicer.ScriptedLoadableModule import ScriptedLoadableModule
 
@@ -17,9 +17,14 @@ import corelib
 if Path(corelib.__path__[0] if hasattr(corelib, "__path__") else corelib.__file__).resolve() != _ROOT / "corelib":
     raise ImportError(f"ChronoReg cannot load, because another package has the name of its own: {corelib}. Remove it.")
 
-from LongitudinalCompareLib.Logic import LongitudinalCompareLogic
-from LongitudinalCompareLib.SelfTest import LongitudinalCompareTest
-from LongitudinalCompareLib.Widget import LongitudinalCompareWidget
+if TYPE_CHECKING or sys.version_info >= (3, 11):
+    from LongitudinalCompareLib.Logic import LongitudinalCompareLogic
+    from LongitudinalCompareLib.SelfTest import LongitudinalCompareTest
+    from LongitudinalCompareLib.Widget import LongitudinalCompareWidget
+else:
+    from corelib.slicer_host.outdated import OutdatedLogic as LongitudinalCompareLogic
+    from corelib.slicer_host.outdated import OutdatedTest as LongitudinalCompareTest
+    from corelib.slicer_host.outdated import OutdatedWidget as LongitudinalCompareWidget
 
 __all__ = ["LongitudinalCompare", "LongitudinalCompareLogic", "LongitudinalCompareTest", "LongitudinalCompareWidget"]
 

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import slicer
 from slicer.ScriptedLoadableModule import ScriptedLoadableModule
@@ -18,11 +18,17 @@ import corelib
 if Path(corelib.__path__[0] if hasattr(corelib, "__path__") else corelib.__file__).resolve() != _ROOT / "corelib":
     raise ImportError(f"ChronoReg cannot load, because another package has the name of its own: {corelib}. Remove it.")
 
-from corelib.slicer_host.interpolation import restore_after_loading
-from OptFlowTunerLib.Logic import OptFlowTunerLogic
-from OptFlowTunerLib.Samples import registerSample
-from OptFlowTunerLib.SelfTest import OptFlowTunerTest
-from OptFlowTunerLib.Widget import OptFlowTunerWidget
+_IS_SUPPORTED = sys.version_info >= (3, 11)
+if TYPE_CHECKING or _IS_SUPPORTED:
+    from corelib.slicer_host.interpolation import restore_after_loading
+    from OptFlowTunerLib.Logic import OptFlowTunerLogic
+    from OptFlowTunerLib.Samples import registerSample
+    from OptFlowTunerLib.SelfTest import OptFlowTunerTest
+    from OptFlowTunerLib.Widget import OptFlowTunerWidget
+else:
+    from corelib.slicer_host.outdated import OutdatedLogic as OptFlowTunerLogic
+    from corelib.slicer_host.outdated import OutdatedTest as OptFlowTunerTest
+    from corelib.slicer_host.outdated import OutdatedWidget as OptFlowTunerWidget
 
 __all__ = ["OptFlowTuner", "OptFlowTunerLogic", "OptFlowTunerTest", "OptFlowTunerWidget"]
 
@@ -40,6 +46,8 @@ class OptFlowTuner(ScriptedLoadableModule):
             "Sample Data has a pair to try. For research; not a medical device."
         )
         parent.acknowledgementText = "The tuning follows Dou et al., Proc. SPIE 9786, 97860N (2016)."
+        if not _IS_SUPPORTED:
+            return
         restore_after_loading()
         # A module that is dropped onto a running Slicer never hears that it has started.
         registerSample()

@@ -47,15 +47,25 @@ def test_optical_flow_loads_nothing_slow_that_it_does_not_need():
     )
 
 
+def test_registering_nrrd_files_loads_no_other_slow_library(tmp_path, awkward):
+    corelib.write_volume(awkward, image := tmp_path / "a.nrrd")
+    corelib.register(awkward, awkward, device="cpu")
+    arguments = ["register", str(image), str(image), "--out", str(tmp_path / "run")]
+    slow = ("matplotlib", "nibabel", "pydicom", "scipy.fft", "scipy.linalg", "scipy.ndimage", "scipy.special")
+    assert (
+        "Report:" in python(f"import corelib.cli; sys.argv[1:] = {arguments}; corelib.cli.main()", blocked=slow).stdout
+    )
+
+
 def test_a_kernel_compiles_where_no_cache_can_be_written():
     code = """
 import logging, numpy as np
 logging.basicConfig(level=logging.INFO)
-from corelib.kernels.cpu.compiling import OUTPUT, kernel, numba
-source = 'def fill(out):\\n    for i in numba.prange(len(out)): out[i, 0, 0, 0] = 7'
+from corelib.kernels.cpu.compiling import OUTPUT, kernel
+source = 'def fill(tickets, out): out[0, 0, 0, 0] = 7'
 exec(compile(source, '/no/such/folder/fill.py', 'exec'))
 out = np.zeros((1, 1, 1, 1), np.float32)
-kernel(OUTPUT)(fill)(out)
+kernel(OUTPUT)(fill).compiled()(np.zeros(1, np.int64), out)
 print(out.item())
 """
     done = python(code)
@@ -70,19 +80,19 @@ def test_a_read_only_installation_compiles_once_and_the_cached_copy_gives_the_sa
     (tmp_path / "cpu/__pycache__").touch()
     code = """
 import hashlib, logging, os, types, numpy as np
-# Without the package's own file, only this kernel is compiled.
 sys.modules["corelib.kernels.cpu"] = package = types.ModuleType("cpu")
 package.__path__ = [os.environ["XDG_CACHE_HOME"] + "/cpu"]
 logging.basicConfig(level=logging.INFO, stream=sys.stdout)
 from corelib.kernels.cpu.jacobian import jacobian
 random, out = np.random.default_rng(0), np.empty((1, 29, 41, 47), np.float32)
-jacobian(random.random((3, 29, 41, 47), np.float32), random.random(9, np.float32), out)
-print(len(jacobian.stats.cache_hits), hashlib.sha256(out).hexdigest())
+tickets = np.zeros(1, np.int64)
+jacobian.compiled()(tickets, random.random((3, 29, 41, 47), np.float32), random.random(9, np.float32), out)
+print(len(jacobian.compiled().stats.cache_misses), hashlib.sha256(out).hexdigest())
 """
     environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path), "NUMBA_CACHE_DIR": ""}
     (*message, fresh, first), (cached, second) = (python(code, env=environment).stdout.split() for _ in range(2))
     assert "once." in message
-    assert (fresh, cached, first) == ("0", "1", second)
+    assert (fresh, cached, first) == ("1", "0", second)
 
 
 def test_the_wheel_holds_every_file_and_its_command_runs_outside_the_checkout(tmp_path):

@@ -1,5 +1,8 @@
 """The error that users see."""
 
+# An old Slicer's Python 3.9 imports this file.
+from __future__ import annotations
+
 
 class ChronoRegError(ValueError):
     """A problem that the user can mend. The message names the input, the cause and the remedy."""

@@ -50,6 +50,11 @@ def reuse_freed_memory(expected_bytes: int) -> None:
         threading.Thread(target=fetch).start()
 
 
+def release_freed_memory() -> None:
+    if library := _glibc():
+        library.malloc_trim(0)
+
+
 def free_host_bytes() -> int:
     try:
         import psutil

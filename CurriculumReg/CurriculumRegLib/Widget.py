@@ -20,6 +20,7 @@ _COLUMNS = [field.name for field in fields(CohortColumns)]
 
 class CurriculumRegWidget(TrainingPanel):
     LOGIC = CurriculumRegLogic
+    FIRST_TASK = "train-registration"
     SELECTORS = ("fixed", "moving", "fixedLandmarks", "movingLandmarks")
     VALUES: ClassVar[Mapping[str, type | None]] = {
         **dict.fromkeys(_TRAINING, NetworkTraining),

@@ -20,6 +20,7 @@ _COLUMNS = [field.name for field in fields(VisitColumns)]
 
 class LongitudinalCompareWidget(TrainingPanel):
     LOGIC = LongitudinalCompareLogic
+    FIRST_TASK = "compare"
     SELECTORS = ("first", "second", "sequence")
     VALUES: ClassVar[Mapping[str, type | None]] = {
         **dict.fromkeys(_TRAINING, ComparisonTraining),

@@ -1,6 +1,6 @@
 """The panel."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import ctk
@@ -11,6 +11,7 @@ from corelib.settings.quality import QualitySettings
 from corelib.settings.radiotherapy import PHASE_INIT, PhaseSettings
 from corelib.settings.registration import RegistrationSettings
 from corelib.settings.tuning import LUNGS, TuningSettings, parse_vary
+from corelib.slicer_host.installing import offer_gpu
 from corelib.slicer_host.job import Job
 from corelib.slicer_host.panel import JobPanel
 from corelib.slicer_host.results import PairResult, SequenceResult
@@ -25,6 +26,7 @@ _TUNING = ("objective", "search", "evaluations", "seed")
 
 class OptFlowTunerWidget(JobPanel):
     LOGIC = OptFlowTunerLogic
+    FIRST_TASK = "register"
     SELECTORS = (*_PAIR, "sequence", "structures")
     VALUES: ClassVar[Mapping[str, type | None]] = {
         **dict.fromkeys(_REGISTERING, RegistrationSettings),
@@ -38,10 +40,21 @@ class OptFlowTunerWidget(JobPanel):
         self.ui.outputFolder.filters = ctk.ctkPathLineEdit.Dirs
         self.ui.registerButton.connect("clicked()", lambda: self.start(self._register))
         self.ui.tuneButton.connect("clicked()", lambda: self.start(self._tune))
-        self.ui.reportButton.connect("clicked()", lambda: self.open_report(self.logic.lastResult()))
+        self.connect_report("report", self.logic.lastResult)
         self.ui.sequenceButton.connect("clicked()", lambda: self.start(self._registerSequence))
-        self.ui.sequenceReportButton.connect("clicked()", lambda: self.open_report(self.logic.lastSequenceResult()))
+        self.connect_report("sequenceReport", self.logic.lastSequenceResult)
         self.ui.reuseButton.connect("clicked()", self._reuseParameters)
+
+    def flow_device(self) -> str:
+        return self.value("device")
+
+    def start(self, begin: Callable[[], Job[Any]]) -> None:
+        def with_offer() -> Job[Any]:
+            if self.value("device") == "auto":
+                offer_gpu()
+            return begin()
+
+        super().start(with_offer)
 
     def refresh(self, obstacle: str) -> None:
         self._refreshSequence(obstacle)
@@ -55,7 +68,7 @@ class OptFlowTunerWidget(JobPanel):
         result = PairResult.stored(self.state)
         self.ui.summaryLabel.text = result.summary if result else "There is no result yet."
         absent = "" if result else "Register or tune first."
-        self.offer_report(self.ui.reportButton, result, absent)
+        self.offer_report("report", result, absent)
         self.offer(self.ui.reuseButton, "Copy this result's parameters to Advanced, for the next run.", absent)
 
     def _refreshSequence(self, obstacle: str) -> None:
@@ -63,7 +76,7 @@ class OptFlowTunerWidget(JobPanel):
         self.offer(self.ui.sequenceButton, "Register each volume to the reference, with the preset.", obstacle)
         result = SequenceResult.stored(self.state)
         self.ui.sequenceLabel.text, self.ui.sequenceLabel.visible = result.summary if result else "", bool(result)
-        self.offer_report(self.ui.sequenceReportButton, result, "" if result else "Register a sequence first.")
+        self.offer_report("sequenceReport", result, "" if result else "Register a sequence first.")
 
     def show_result(self, result: PairResult | SequenceResult) -> None:
         if isinstance(result, SequenceResult):

@@ -27,9 +27,10 @@ class Application:
     """It is `slicer.app`. It records the dialogs, installations, samples and pages that a user would see."""
 
     def __init__(self, folder):
-        self.temporaryPath = str(folder)
+        self.temporaryPath, self.defaultScenePath = str(folder), str(folder.parent / "Documents")
         self.errors, self.questions, self.installs, self.samples, self.urls = [], [], [], {}, []
-        self.agrees = True
+        self.agrees, self.chooses_file = True, lambda suggested: suggested
+        self._panels, self._startup_environment = [], dict(os.environ)
         self._qt, self._started = qt_adaptor.application(), []
         self._settings = QtCore.QSettings(str(folder / "Slicer.ini"), QtCore.QSettings.Format.IniFormat)
         self._make_scene(folder)
@@ -77,7 +78,13 @@ class Application:
         panel = getattr(sys.modules[name], f"{name}Widget")(self.newPanelParent())
         panel.setup()
         panel.enter()
+        self._panels.append(panel)
         return panel
+
+    def quit(self):
+        """Slicer cleans up each panel as it unloads the modules."""
+        while self._panels:
+            self._panels.pop().cleanup()
 
     def run_until(self, condition, patience_seconds=300):
         deadline = time.monotonic() + patience_seconds
@@ -86,6 +93,11 @@ class Application:
             assert not qt_adaptor.slot_errors
             self.processEvents()
             time.sleep(0.01)
+
+    def _show_dialog(self, shown, text):
+        """Timers go on firing while a modal dialog is open."""
+        shown.append(text)
+        self.processEvents()
 
     def _make_scene(self, folder):
         scene = slicer.mrmlScene = slicer.vtkMRMLScene()
@@ -117,20 +129,23 @@ class Application:
             self.samples[sampleName] = partial(customDownloader, None)
 
         def install(arguments):
+            assert type(arguments) is list
             self.installs.append((arguments, Path(arguments[arguments.index("--constraint") + 1]).read_text()))
 
         slicer.app, slicer.ScriptedLoadableModule = self, scripted_module
         sys.modules.update(
-            qt=qt_adaptor.qt_module(lambda url: slicer.app.urls.append(url)),
-            ctk=types.SimpleNamespace(ctkPathLineEdit=types.SimpleNamespace(Dirs=1, Files=2)),
+            qt=qt_adaptor.qt_module(
+                lambda url: slicer.app.urls.append(url), lambda path: slicer.app.chooses_file(path)
+            ),
+            ctk=types.SimpleNamespace(ctkPathLineEdit=widgets.ctkPathLineEdit),
             SampleData=types.SimpleNamespace(
                 SampleDataLogic=types.SimpleNamespace(registerCustomSampleDataSource=register)
             ),
         )
         sys.modules["slicer.ScriptedLoadableModule"] = scripted_module
         vars(slicer.util).update(
-            errorDisplay=lambda text, *, textFormat: self.errors.append(text),
-            confirmOkCancelDisplay=lambda text: self.questions.append(text) or self.agrees,
+            errorDisplay=lambda text, *, textFormat: self._show_dialog(self.errors, text),
+            confirmOkCancelDisplay=lambda text: self._show_dialog(self.questions, text) or self.agrees,
             pip_install=install,
-            startupEnvironment=lambda: dict(os.environ),
+            startupEnvironment=lambda: dict(self._startup_environment),
         )

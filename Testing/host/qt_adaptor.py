@@ -24,7 +24,7 @@ _MEMBERS = {
     "QUiLoader": "load",
     "QSettings": "value setValue",
     "ctkCollapsibleButton": "text collapsed",
-    "ctkPathLineEdit": "currentPath filters currentPathChanged(QString)",
+    "ctkPathLineEdit": "currentPath filters options currentPathChanged(QString) validInputChanged(bool)",
     "qMRMLNodeComboBox": "currentNode setCurrentNode setMRMLScene currentNodeChanged(vtkMRMLNode*)",
 }
 
@@ -87,7 +87,7 @@ def _loader():
     return Wrapped(loader)
 
 
-def qt_module(on_open_url):
+def qt_module(on_open_url, on_save_dialog):
     def file(path, /):
         return Wrapped(QtCore.QFile(path))
 
@@ -96,6 +96,8 @@ def qt_module(on_open_url):
     vars(qt).update(
         QFile=file,
         QUiLoader=_loader,
+        QLabel=lambda text, /: Wrapped(QtWidgets.QLabel(text)),
+        QFileDialog=types.SimpleNamespace(getSaveFileName=lambda parent, title, path, kinds, /: on_save_dialog(path)),
         QTimer=lambda: Wrapped(QtCore.QTimer()),
         QUrl=types.SimpleNamespace(fromLocalFile=QtCore.QUrl.fromLocalFile),
         QDesktopServices=types.SimpleNamespace(openUrl=lambda url, /: not on_open_url(url)),

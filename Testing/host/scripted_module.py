@@ -1,5 +1,6 @@
 """Stand-ins for the base classes in slicer.ScriptedLoadableModule."""
 
+import sys
 import unittest
 from pathlib import Path
 
@@ -8,7 +9,11 @@ import slicer
 
 class ScriptedLoadableModule:
     def __init__(self, parent):
-        self.parent = parent
+        self.parent, self.moduleName = parent, type(self).__name__
+
+    def runTest(self):
+        """As "Reload and Test" finds it."""
+        getattr(sys.modules[self.__module__], f"{self.moduleName}Test")().runTest()
 
 
 class ScriptedLoadableModuleWidget:
@@ -28,10 +33,17 @@ class ScriptedLoadableModuleWidget:
 
     def onReload(self):
         slicer.app.reloadModule(self.moduleName)
+        self.cleanup()
+
+    def enter(self):
+        """Slicer calls it only where a module has it."""
+
+    def cleanup(self):
+        pass
 
 
 class ScriptedLoadableModuleLogic:
-    def __init__(self):
+    def __init__(self, parent=None):
         self.moduleName = type(self).__name__.removesuffix("Logic")
 
     def getParameterNode(self):

@@ -42,18 +42,35 @@ class ctkCollapsibleButton(_StandIn):
 
 
 class ctkPathLineEdit(_StandIn):
-    currentPathChanged = QtCore.Signal(str)
+    """An empty path is invalid input, and is not announced as a path."""
+
+    Dirs, Files, DontResolveSymlinks = 1, 2, 2
+    currentPathChanged, validInputChanged = QtCore.Signal(str), QtCore.Signal(bool)
     filters = _stored(int, "filters", 3)
+    options = _stored(int, "options", 0)
     currentPath = QtCore.Property(str, lambda self: self._edit.text(), lambda self, path: self._edit.setText(path))
 
     def __init__(self, parent=None):
         super().__init__(parent)
-        self._edit = self._fill(QtWidgets.QLineEdit())
-        self._edit.textChanged.connect(self.currentPathChanged)
+        self._edit, self._is_valid = self._fill(QtWidgets.QLineEdit()), False
+        self._edit.textChanged.connect(self._announce)
+
+    def backspace(self):
+        self._edit.backspace()
+
+    def browse_to(self, path):
+        self.currentPath = str(path if self.options & self.DontResolveSymlinks else path.resolve())
+
+    def _announce(self, path):
+        was_valid, self._is_valid = self._is_valid, bool(path)
+        if self._is_valid:
+            self.currentPathChanged.emit(path)
+        if self._is_valid != was_valid:
+            self.validInputChanged.emit(self._is_valid)
 
 
 class qMRMLNodeComboBox(_StandIn):
-    """It follows a real scene. When its node is deleted it takes another, as the real one does."""
+    """It follows a real scene. When its node is deleted it takes another; given one that it does not offer, none."""
 
     currentNodeChanged = QtCore.Signal(object)
     nodeTypes = _stored("QStringList", "nodeTypes", [])
@@ -69,20 +86,23 @@ class qMRMLNodeComboBox(_StandIn):
     def setMRMLScene(self, scene):
         self._scene = scene
         for event in (scene.NodeAddedEvent, scene.NodeRemovedEvent):
-            scene.AddObserver(event, lambda *_: self.setCurrentNode(self._current))
-        self.setCurrentNode(None)
+            scene.AddObserver(event, lambda *_: self._follow_scene())
+        self._follow_scene()
 
     def currentNode(self):
         return self._current
 
     def setCurrentNode(self, node):
-        nodes = [*[None] * self.noneEnabled, *self._offered()] or [None]
-        node, before = node if node in nodes else nodes[-1], self._current
+        node, before = node if node in self._offered() else None, self._current
         self._current = node
         self._box.clear()
         self._box.addItem(node.GetName() if node else "None")
         if node is not before:
             self.currentNodeChanged.emit(node)
+
+    def _follow_scene(self):
+        nodes = [*[None] * self.noneEnabled, *self._offered()] or [None]
+        self.setCurrentNode(self._current if self._current in nodes else nodes[-1])
 
     def _offered(self):
         for kind in self.nodeTypes if self._scene else ():

@@ -8,7 +8,9 @@ import pytest
 import SimpleITK as sitk
 from numpy.testing import assert_allclose
 
+import corelib
 from corelib import ChronoRegError, Grid, Volume, read_volume, write_volume
+from corelib.geometry.grid import grid_record
 from corelib.io.itk_images import grid_of, to_itk
 from Testing.scenes import rotation, textured
 
@@ -24,7 +26,8 @@ def volume(request, awkward):
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_simpleitk_reads_what_we_write(tmp_path, volume, suffix):
     write_volume(volume, tmp_path / f"ä b{suffix}")
-    image = sitk.ReadImage(str(tmp_path / f"ä b{suffix}"))
+    # On Windows, SimpleITK by itself opens only plain names.
+    image = sitk.ReadImage(str((tmp_path / f"ä b{suffix}").rename(tmp_path / f"a{suffix}")))
     assert grid_of(image) == volume.grid
     assert np.array_equal(sitk.GetArrayFromImage(image), volume.array)
     assert len(list(tmp_path.iterdir())) == 1
@@ -192,3 +195,39 @@ def test_a_header_that_misdescribes_its_voxels_is_refused(tmp_path, awkward, nam
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes().replace(old, new, 1))
     with pytest.raises(ChronoRegError, match=cause):
         read_volume(tmp_path / name)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"])
+@pytest.mark.parametrize("shape", [(4, 5), (3, 4, 5)])
+def test_simpleitk_reads_our_nrrd_and_we_its_compressed_one(tmp_path, awkward, dtype, shape):
+    grid = (
+        Grid(shape=shape, spacing_mm=(0.1, 1 / 3))
+        if len(shape) == 2
+        else Grid(**grid_record(awkward.grid) | {"shape": shape})
+    )
+    voxels = np.random.default_rng(0).integers(-100, 100, shape).astype(dtype)
+    write_volume(Volume(voxels, grid), path := tmp_path / "x.nrrd")
+    image = sitk.ReadImage(str(path))
+    sitk.WriteImage(image, str(path), True)
+    for found, its_grid in ((sitk.GetArrayFromImage(image), grid_of(image)), vars(read_volume(path)).values()):
+        assert (found.dtype, found.tolist(), its_grid) == (voxels.dtype, voxels.tolist(), grid)
+
+
+def test_compressed_big_endian_nrrd(tmp_path):
+    header = b"NRRD0004\ntype: short\ndimension: 2\nsizes: 2 2\nspacings: 1 1\nendian: big\nencoding: gzip\n\n"
+    (tmp_path / "x.nrrd").write_bytes(header + gzip.compress(np.array([1, 2, 3, -1000], ">i2").tobytes()))
+    assert read_volume(tmp_path / "x.nrrd").array.tolist() == [[1, 2], [3, -1000]]
+
+
+@pytest.mark.parametrize("folder", ["José", "患者 Ж"])
+@pytest.mark.parametrize("name", ["é.nrrd", "é.mha", "é.nii.gz", "dicom", "field é.h5", "field é.nrrd", "field é.mha"])
+def test_any_letters_in_a_path(tmp_path, awkward, folder, name):
+    path, volume = tmp_path / folder / name, Volume(awkward.array.round(), awkward.grid)
+    if name.startswith("field"):
+        field = corelib.DisplacementField(np.stack([volume.array] * 3, -1), volume.grid)
+        corelib.write_field(field, path)
+        assert np.array_equal(corelib.read_field(path).vectors_mm, field.vectors_mm)
+    else:
+        write_volume(volume, path, dicom_modality="CT" if name == "dicom" else None)
+        assert read_volume(path).array.sum(dtype=float) == volume.array.sum(dtype=float)
+    assert [own.name for own in path.parent.iterdir()] == [name]

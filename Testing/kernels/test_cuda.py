@@ -7,6 +7,7 @@ import pytest
 
 import corelib
 from corelib.kernels import select_kernels
+from corelib.kernels.cpu import KERNELS
 from corelib.kernels.cuda import COMPILER_OPTIONS, cuda_source
 from Testing.conftest import needs
 from Testing.host.cupy_on_host import kernel_names
@@ -32,12 +33,11 @@ def compile_with_nvrtc(source, architecture):
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 def test_nvrtc_compiles_every_kernel_without_a_warning(architecture):
-    from corelib.kernels.cpu import _KERNELS
-
+    on_both = set(KERNELS) - {"invert"}
     code, log = compile_with_nvrtc(cuda_source(), architecture)
     assert log == ""
-    assert set(kernel_names(cuda_source())) == set(_KERNELS)
-    assert all(f".text.{name}\0".encode() in code for name in _KERNELS)
+    assert set(kernel_names(cuda_source())) == on_both
+    assert all(f".text.{name}\0".encode() in code for name in on_both)
 
 
 def test_nvrtc_rejects_broken_source():
@@ -86,6 +86,36 @@ def test_only_the_images_go_up_and_only_the_field_comes_down(cuda_on_host, phant
     shape = phantom.exhale.grid.shape
     assert [upload for upload in cuda_on_host.uploads if len(upload) == 4] == [(1, *shape)] * 2
     assert cuda_on_host.downloads == [(3, *shape)]
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_a_trial_downloads_only_the_vectors_at_its_points(cuda_on_host, phantom, preset):
+    marks = {"fixed_landmarks": phantom.exhale_points, "moving_landmarks": phantom.inhale_points}
+    options = {"preset": preset, "params": {"iterations": 3} if preset == "paper" else {}, "vary": ["smoothness"]}
+    cuda_on_host.downloads.clear()
+    tuned = corelib.tune(phantom.exhale, phantom.inhale, evaluations=4, **marks, **options)
+    # The first is the untuned field, which is a part of the result.
+    assert cuda_on_host.downloads[1 : len(tuned.trials)] == [(3, tuned.points)] * 3
+
+
+def test_a_compile_error_is_named_and_auto_warns_of_it(host_cupy, monkeypatch, caplog):
+    class CompileException(Exception):  # noqa: N818
+        pass
+
+    def compile_module():
+        raise CompileException(
+            'kernels.cu(3): warning #177-D: unused\nkernels.cu(9): error: identifier "x" is undefined'
+        )
+
+    cupy = types.ModuleType("cupy")
+    cupy.cuda, cupy.RawModule = host_cupy.cuda, lambda **_: types.SimpleNamespace(compile=compile_module)
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    with pytest.raises(corelib.ChronoRegError, match=r'could not be compiled \(kernels.cu\(9\): error: identifier "x"'):
+        select_kernels("cuda")
+    assert select_kernels("auto").device == "cpu"
+    assert [(record.levelname, "could not be compiled" in record.message) for record in caplog.records] == [
+        ("WARNING", True)
+    ]
 
 
 def without_driver():

@@ -15,6 +15,8 @@ def on_three_threads(program):
 def test_the_number_of_threads_changes_no_bit():
     printed = on_three_threads("""
 import hashlib, numba, corelib
+from corelib.kernels.cpu import threads as sharing
+sharing._BYTES_PER_THREAD = 1
 from Testing.scenes import awkward_grid, swirl, textured
 fixed, moving = textured(awkward_grid(), swirl), textured(awkward_grid())
 for threads in (1, 2, 3):
@@ -24,17 +26,37 @@ for threads in (1, 2, 3):
         field = corelib.register(fixed, moving, preset=preset, device="cpu").field
         for array in (field.vectors_mm, field.jacobian().array, field.inverse(moving.grid).vectors_mm):
             digest.update(array.tobytes())
-    print(numba.get_num_threads(), digest.hexdigest())
+    print(sharing.thread_count(), digest.hexdigest())
 """).split()
     assert printed == ["1", printed[1], "2", printed[1], "3", printed[1]]
 
 
 @pytest.mark.parametrize(("setup", "expected"), [("pass", "1"), ("torch.set_num_threads(2)", "2")])
 def test_loading_the_kernels_leaves_torchs_threads_alone(setup, expected):
-    """Numba and torch share one OpenMP runtime."""
+    """Numba's own pool would share its OpenMP runtime with torch."""
     pytest.importorskip("torch")
     program = (
         f"import torch; {setup}; torch.ones(10**6).sum(); from corelib.kernels import cpu_kernels;"
         "print(cpu_kernels().description, torch.get_num_threads())"
     )
     assert on_three_threads(program) == f"CPU, 3 threads {expected}"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="It forks.")
+def test_kernels_run_from_two_threads_in_a_forked_child_and_as_python_ends():
+    printed = on_three_threads("""
+import os, threading, numpy as np
+from concurrent.futures import ThreadPoolExecutor
+from corelib.kernels import cpu_kernels
+field = np.random.default_rng(0).random((3, 64, 64, 64), np.float32)
+def total(_=None):
+    return cpu_kernels().jacobian(field, np.eye(3)).sum()
+with ThreadPoolExecutor(2) as pool:
+    print(*set(pool.map(total, range(20))), flush=True)
+if not os.fork():
+    print(total(), flush=True)
+    os._exit(0)
+os.wait()
+threading.Thread(target=lambda: threading.main_thread().join() or print(total())).start()
+""").split()
+    assert printed == [printed[0]] * 3

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import distributed
@@ -18,7 +19,18 @@ from Testing.scenes import moved
 NAMES = ["007", "=1+1<b>ü", "../up", "last"]
 COMMAND = "batch", "pairs.csv", "--preset", "fast"
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="It uses POSIX signals.")
+# The first pair leaves its process's GPU in a state where every call fails.
+STICKY_FAULT = """
+import corelib.jobs.register
+class CUDARuntimeError(RuntimeError): pass
+working, faults = corelib.jobs.register.register_files, []
+def register_files(inputs, *arguments, **options):
+    if faults or inputs.moving.image.stem == "0":
+        faults.append(inputs)
+        raise CUDARuntimeError("cudaErrorIllegalAddress")
+    return working(inputs, *arguments, **options)
+corelib.jobs.register.register_files = register_files
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -32,6 +44,10 @@ def _pairs(awkward, _in_its_own_folder):
 
 def started(*arguments):
     return subprocess.Popen([sys.executable, "-m", "corelib", *COMMAND, *arguments])
+
+
+def on_loopback(folder):
+    return {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": str(folder / "dask")}
 
 
 def wait_for(found):
@@ -72,9 +88,10 @@ def test_a_cluster_gives_the_same_and_loses_nothing_with_a_worker(tmp_path):
     # One more pair than workers.
     Path("pairs.csv").write_bytes(Path("pairs.csv").read_bytes().rpartition(b"\n")[0])
     tuning = "--tune", "--evaluations", "3", "--no-consistency"
-    places = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": str(tmp_path / "dask")}
     with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=2, resources={"GPU": 1}, **places) as cluster,
+        distributed.LocalCluster(
+            n_workers=2, threads_per_worker=2, resources={"GPU": 1}, **on_loopback(tmp_path)
+        ) as cluster,
         distributed.Client(cluster) as client,
     ):
         workers = client.run(os.getpid)
@@ -82,13 +99,28 @@ def test_a_cluster_gives_the_same_and_loses_nothing_with_a_worker(tmp_path):
         wait_for(lambda: Path("cluster/007/checkpoint.jsonl").exists())
         busy = {address: tasks for address, tasks in client.processing().items() if tasks}
         assert set(map(len, busy.values())) == {1}
-        os.kill(workers[next(iter(busy))], signal.SIGKILL)
+        os.kill(workers[next(iter(busy))], getattr(signal, "SIGKILL", signal.SIGTERM))
         assert process.wait() == 0
     chronoreg(*COMMAND, *tuning, "--out", "local")
     for row, other in zip(*(table(tmp_path / name / "summary.csv") for name in ("local", "cluster")), strict=True):
         assert row | {"seconds": 0} == other | {"seconds": 0}
         fields = (voxels(f"{name}/{row['folder']}/displacement.nrrd") for name in ("local", "cluster"))
         assert np.array_equal(*fields)
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_a_cuda_error_costs_only_its_own_pair(tmp_path, monkeypatch, on_cluster):
+    Path("pairs.csv").write_text("fixed,moving\nfixed,0.nrrd\nfixed,1.nrrd\n")
+    if on_cluster:
+        with distributed.LocalCluster(n_workers=1, preload=[STICKY_FAULT], **on_loopback(tmp_path)) as cluster:
+            chronoreg(*COMMAND, "--scheduler", cluster.scheduler_address, "--out", "run", code=1)
+    else:
+        monkeypatch.setattr("corelib.jobs.executors._follow_parent", partial(exec, STICKY_FAULT, {}))
+        chronoreg(*COMMAND, "--out", "run", code=1)
+    assert [row["error"][:40] for row in record(tmp_path / "run")["pairs"]] == [
+        "The GPU failed (cudaErrorIllegalAddress)",
+        "",
+    ]
 
 
 def test_mistakes_are_named():

@@ -1,9 +1,11 @@
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 import slicer
 
+from corelib.slicer_host.workers import stop_idle_worker
 from Testing.host import qt_adaptor
 from Testing.host.application import Application
 from Testing.scenes import interior_points, moved, rotation, swirl, textured
@@ -18,11 +20,15 @@ def app(tmp_path, monkeypatch):
     """Exceptions in slots and in VTK's observers are only printed, so they are collected."""
     monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: qt_adaptor.slot_errors.append(error))
     (tmp_path / "Slicer temp").mkdir()
+    (tmp_path / "home").mkdir()
+    monkeypatch.setattr(Path, "home", lambda: tmp_path / "home")
     application = Application(tmp_path / "Slicer temp")
     for name in MODULES:
         application.load(ROOT / name / f"{name}.py")
     yield application
     slicer.mrmlScene.Clear()
+    application.quit()
+    stop_idle_worker()
     errors, qt_adaptor.slot_errors[:] = qt_adaptor.slot_errors[:], []
     if errors:
         raise errors[0]
@@ -75,3 +81,8 @@ def nodes(awkward):
         "fixedLandmarks": markups_node(points, "F"),
         "movingLandmarks": markups_node(swirl(points) @ TURN.T + SHIFT, "M"),
     }
+
+
+def workers():
+    children = psutil.Process().children(recursive=True)
+    return [own for own in children if own.status() != psutil.STATUS_ZOMBIE and "corelib.jobs.worker" in own.cmdline()]

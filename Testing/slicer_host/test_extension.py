@@ -11,6 +11,7 @@ import cmake
 import pytest
 
 from corelib.kernels import cpu_kernels
+from corelib.kernels.interface import FLOW_KERNELS
 from Testing.slicer_host.conftest import MODULES, ROOT
 
 NOT_IN_SLICER = (
@@ -28,7 +29,7 @@ NOT_IN_SLICER = (
 )
 
 
-def in_slicer(folder, module, code, *, blocked=()):
+def in_slicer(folder, module, code, *, blocked=(), before=""):
     """Only the test host is importable, not the checkout."""
     shutil.copytree(ROOT / "Testing/host", folder / "Testing/host")
     script = f"""
@@ -37,6 +38,7 @@ sys.path[:] = [entry for entry in sys.path if pathlib.Path(entry).resolve() != p
 sys.modules.update(dict.fromkeys({blocked!r}))
 from Testing.host.application import Application
 app = Application(pathlib.Path.cwd())
+{before}
 module = app.load(pathlib.Path({str(module)!r}))
 {code}
 """
@@ -75,12 +77,12 @@ def test_cmake_installs_a_tree_that_passes_the_self_tests(tmp_path):
 
     sources = {"corelib" / file for file in files(ROOT / "corelib")}.union(*(files(ROOT / name) for name in MODULES))
     assert files(modules) == sources - {Path("CMakeLists.txt")}
-    # With equal sources under equal dates, the compiled kernels serve here too, which saves a minute.
+    # With equal sources under equal dates, the compiled kernels serve here too, which saves compiling.
     for source in (ROOT / "corelib/kernels/cpu").glob("*.py"):
         installed = modules / source.relative_to(ROOT)
         assert installed.read_bytes() == source.read_bytes()
         shutil.copystat(source, installed)
-    cpu_kernels()
+    cpu_kernels().load(FLOW_KERNELS["features"])
     cache = "corelib/kernels/cpu/__pycache__"
     if (ROOT / cache).is_dir():
         shutil.copytree(ROOT / cache, modules / cache, ignore=shutil.ignore_patterns("*.pyc"))
@@ -109,3 +111,29 @@ def test_the_catalog_entry_agrees_with_the_build():
     assert entry["scm_url"] == values["HOMEPAGE"] + ".git"
     assert (entry["build_dependencies"] or ["NA"]) == values["DEPENDS"].split()
     assert all((ROOT / values[name].partition("/main/")[2]).is_file() for name in ("ICONURL", "SCREENSHOTURLS"))
+    # The catalog's check reads the file as text.
+    assert all(
+        values[name].startswith("https://") and "$" not in values[name] for name in ("ICONURL", "SCREENSHOTURLS")
+    )
+    assert entry["scm_url"].rpartition("/")[2].startswith("Slicer")
+
+
+def test_slicer_5_8_gets_a_sentence(tmp_path):
+    """Its Python is 3.9, so all that is imported must parse as that, and evaluate no union of types."""
+    code = f"""
+import ast
+from PySide6 import QtWidgets
+for name in {MODULES!r}:
+    module = app.load(pathlib.Path({str(ROOT)!r}, name, name + ".py"))
+    print(app.open(name).parent.target.findChild(QtWidgets.QLabel).text())
+    try:
+        getattr(module, name + "Logic")()
+    except ValueError as error:
+        print(error)
+for own in [own for name, own in sys.modules.items() if name.startswith(("corelib", *{MODULES!r}))]:
+    source = pathlib.Path(own.__file__).read_text()
+    nodes = ast.walk(ast.parse(source, feature_version=(3, 9)))
+    assert "__future__" in source or not any(isinstance(node, ast.BitOr) for node in nodes), own
+"""
+    done = in_slicer(tmp_path, ROOT / "OptFlowTuner/OptFlowTuner.py", code, before="sys.version_info = (3, 9, 10)")
+    assert (done.stdout, done.returncode) == ("ChronoReg needs 3D Slicer 5.10 or later.\n" * 6, 0), done.stderr

@@ -101,7 +101,6 @@ def test_a_finished_output_folder_is_not_replaced(logic, nodes, tmp_path):
 
 def test_reload_and_test(app):
     panel, before = app.open("OptFlowTuner"), sys.modules["OptFlowTuner"].OptFlowTunerLogic
-    panel.cleanup()
     panel.onReload()
     assert sys.modules["OptFlowTuner"].OptFlowTunerLogic is not before
     sys.modules["OptFlowTuner"].OptFlowTunerTest().runTest()
@@ -125,3 +124,30 @@ def test_a_scene_of_format_1_opens_whole(app, logic):
 
     logic.getParameterNode().SetParameter("formatVersion", json.dumps(2))
     assert "newer ChronoReg" in panel.ui.registerButton.toolTip
+
+
+@pytest.mark.parametrize("then", ["wait", "cancel", "delete"])
+def test_the_transform_comes_ahead_of_the_report(app, logic, nodes, monkeypatch, then):
+    def transforms():
+        return slicer.util.getNodesByClass("vtkMRMLGridTransformNode")
+
+    def one_at_a_time(folder, offset):
+        """However quick the worker is, the host then sees the field and the result apart."""
+        line = (folder / "events.jsonl").read_bytes()[offset:].partition(b"\n")
+        return ([tuple(json.loads(line[0]))], offset + len(line[0]) + 1) if line[1] else ([], offset)
+
+    monkeypatch.setattr("corelib.slicer_host.process.read_events", one_at_a_time)
+    before, job = scene_content(), logic.startRegister(**nodes)
+    app.run_until(lambda: job.poll() or transforms())
+    (early,) = transforms()
+    assert (job.running, slicer.util.getNodesByClass("vtkMRMLTextNode")) == (True, [])
+    nodes["movingLandmarks"].SetAndObserveTransformNodeID(early.GetID())
+    assert mean_distance(world_points(nodes["movingLandmarks"]), world_points(nodes["fixedLandmarks"])) < 0.5
+    if then == "cancel":
+        job.cancel()
+        assert scene_content() == before
+        return
+    if then == "delete":
+        slicer.mrmlScene.RemoveNode(early)
+    result = job.wait()
+    assert (transforms(), result.transform is early) == ([result.transform], then == "wait")

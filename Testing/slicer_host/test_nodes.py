@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 import slicer
+import vtk
 from numpy.testing import assert_allclose, assert_array_equal
 
 import corelib
 from corelib.geometry.grid import voxel_centres_mm
 from corelib.geometry.preparing import mask_on
-from corelib.slicer_host.volumes import landmarks_from_node, volume_from_node
+from corelib.slicer_host.volumes import landmarks_from_node, structures_from_node, volume_from_node
 from Testing.scenes import interior_points, pattern, rotation, swirl
 from Testing.slicer_host.conftest import markups_node, scene_content, volume_node
 
@@ -94,3 +95,21 @@ def test_unusable_nodes_are_named():
     ):
         with pytest.raises(corelib.ChronoRegError, match=message):
             convert(node)
+
+
+def test_surfaces_are_converted_once_and_may_overlap(monkeypatch):
+    node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode")
+    node.CreateDefaultDisplayNodes()
+    node.SetSourceRepresentationToClosedSurface()
+    for number in range(4):
+        ball = vtk.vtkSphereSource(center=(8 * number, 0, 0), radius=10, theta_resolution=60, phi_resolution=60)
+        ball.Update()
+        name = node.AddSegmentFromClosedSurfaceRepresentation(ball.GetOutput(), f"ball {number}")
+    node.GetDisplayNode().SetSegmentVisibility(name, False)
+    copies, kind = [], slicer.vtkMRMLSegmentationNode
+    monkeypatch.setattr(slicer, kind.__name__, lambda: copies.append(kind()) or copies[-1])
+    structures = structures_from_node(node)
+    assert [copy.GetSegmentation().GetNumberOfSegments() for copy in copies] == [3]
+    assert [own.name for own in structures] == ["ball 0", "ball 1", "ball 2"]
+    assert_allclose([own.millilitres for own in structures], 4 / 3 * np.pi, rtol=0.02)
+    assert not node.GetSegmentation().ContainsRepresentation("Binary labelmap")

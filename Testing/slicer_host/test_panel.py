@@ -13,16 +13,14 @@ import slicer
 from PySide6 import QtWidgets
 
 from Testing.host.widgets import STAND_INS
-from Testing.slicer_host.conftest import MODULES, save_and_reopen, scene_content
+from Testing.slicer_host.conftest import MODULES, save_and_reopen, scene_content, workers
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="It uses a shell script and POSIX signals.")
 
 
 @pytest.fixture
 def panel(app):
-    opened = app.open("OptFlowTuner")
-    yield opened
-    opened.cleanup()
+    return app.open("OptFlowTuner")
 
 
 @pytest.fixture
@@ -41,7 +39,7 @@ def begin_long_search(app, ui):
     ui.evaluations.value = 2000
     ui.tuneButton.click()
     app.run_until(lambda: slicer.util.getNodesByClass("vtkMRMLPlotChartNode"))
-    return [child for child in psutil.Process().children(recursive=True) if "corelib.jobs.worker" in child.cmdline()]
+    return workers()
 
 
 def assert_gone_in_two_seconds(processes, action):
@@ -120,7 +118,18 @@ def test_tune_then_register_with_its_parameters_then_reopen(app, panel, ui, tmp_
         assert (again.moving.currentNode().GetName(), again.evaluations.value) == ("Moving <b>ü", 12)
         assert again.registerButton.enabled
     ui.reportButton.click()
-    assert "Registration report" in Path(app.urls[0].toLocalFile()).read_text(encoding="utf-8")
+    assert "Registration report" in (opened := Path(app.urls[0].toLocalFile())).read_text(encoding="utf-8")
+    if sys.platform == "linux":
+        # All that a snap's browser may read.
+        assert not any(part.startswith(".") for part in opened.relative_to(Path.home()).parts)
+
+    app.chooses_file = lambda suggested: ""
+    ui.reportSaveButton.click()
+    assert not (tmp_path / "Documents").exists()
+    app.chooses_file = lambda suggested: suggested.removesuffix(".html")
+    ui.reportSaveButton.click()
+    (saved,) = (tmp_path / "Documents").iterdir()
+    assert (saved.name, saved.read_bytes()) == ("Moving _b_ü report_1.html", opened.read_bytes())
 
 
 def test_cancel_ends_the_process_and_leaves_the_scene_as_it_was(app, ui):
@@ -201,3 +210,48 @@ def test_a_crash_is_one_message_and_changes_nothing(app, ui):
     begin_long_search(app, ui)[0].kill()
     finish(app, ui)
     assert (len(app.errors), "ended without a result" in app.errors[0], scene_content()) == (1, True, before)
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_every_path_can_be_cleared(app, module):
+    panel = app.open(module)
+    fields = {name: own for name, own in vars(panel.ui).items() if own.className() == "ctkPathLineEdit"}
+    assert {"python", "outputFolder"} <= set(fields)
+    for name, field in fields.items():
+        field.currentPath = "/a"
+        field.target.backspace()
+        field.target.backspace()
+        panel.show_state()
+        assert (field.currentPath, panel.logic.python if name == "python" else panel.value(name)) == ("", "")
+
+
+@posix_only
+def test_browsing_stays_in_a_virtual_environment(panel, tmp_path):
+    (link := tmp_path / "python").symlink_to(sys.executable)
+    panel.ui.python.target.browse_to(link)
+    assert panel.logic.python == str(link)
+
+
+def test_the_worker_that_the_panel_started_does_every_job_and_ends_with_slicer(app, panel, ui, nodes):
+    started = workers()
+    assert len(started) == 1
+    ui.registerButton.click()
+    finish(app, ui)
+    first = panel.logic.lastResult().record
+    ui.fixedLandmarks.currentNode().RemoveNthControlPoint(0)
+    ui.registerButton.click()
+    finish(app, ui)
+    ui.movingLandmarks.currentNode().RemoveNthControlPoint(0)
+    slicer.mrmlScene.RemoveNode(panel.logic.lastResult().transform)
+    ui.registerButton.click()
+    finish(app, ui)
+    assert (len(app.errors), workers()) == (1, started)
+    assert (panel.logic.lastResult().record["match"], first["warnings"]) == (first["match"], [])
+    assert_gone_in_two_seconds(started, app.quit)
+
+
+def test_after_a_cancel_another_worker_gets_ready(app, ui):
+    (cancelled,) = begin_long_search(app, ui)
+    ui.cancelButton.click()
+    (ready,) = workers()
+    assert ready != cancelled

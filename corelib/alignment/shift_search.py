@@ -27,7 +27,7 @@ def best_shift(fixed: Thumbnail, moving: Thumbnail) -> Doubles:
     shape = [_quick_length(a + b - 1) for a, b in zip(own.shape, lattice.shape, strict=True)]
     (f0, f1, f2), (m0, m1, m2) = ([np.fft.rfftn(power, shape, _AXES) for power in _powers(image)] for image in images)
 
-    def summed(of_fixed: Doubles, of_moving: Doubles) -> Doubles:
+    def summed(of_fixed: np.ndarray, of_moving: np.ndarray) -> Doubles:
         return np.fft.irfftn(of_fixed.conj() * of_moving, shape, _AXES)
 
     count = np.maximum(summed(f0, m0), 1)

@@ -1,10 +1,8 @@
 """NRRD and MetaImage, through SimpleITK."""
 
-import locale
 import math
 import re
 import sys
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import zip_longest
@@ -16,16 +14,15 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 
 from corelib.errors import ChronoRegError
-from corelib.files import checked_path
 from corelib.geometry import Grid
 from corelib.io.integrity import check_length, check_size, damaged
+from corelib.io.itk_paths import itk_name
 from corelib.io.raw_nrrd import write_raw_nrrd
 
 _IO_OF_SUFFIX = {".nrrd": "NrrdImageIO", ".nhdr": "NrrdImageIO", ".mha": "MetaImageIO", ".mhd": "MetaImageIO"}
 _MILLIMETRES = {"mm", "millimeter", "millimeters", "millimetre", "millimetres"}
 READ_SUFFIXES = tuple(_IO_OF_SUFFIX)
 WRITE_SUFFIXES = (".nrrd", ".mha")
-_LOCALE = threading.RLock()
 
 
 def to_itk(array: NDArray[Any], grid: Grid) -> sitk.Image:
@@ -50,8 +47,8 @@ def grid_of(image: sitk.Image | sitk.ImageFileReader) -> Grid:
 def itk_reading(path: Path) -> Iterator[str]:
     """It yields the name to give ITK."""
     try:
-        with _utf8_names():
-            yield str(checked_path(path))
+        with itk_name(path) as name:
+            yield name
     except RuntimeError as error:
         raise damaged(_cause(error)) from error
 
@@ -132,29 +129,14 @@ def write_itk(
 
 @contextmanager
 def itk_writing(path: Path) -> Iterator[str]:
-    """ITK tells the format, and whether the data is attached, from a lower-case suffix."""
-    lower = path.with_suffix(path.suffix.lower())
+    """For a draft. ITK tells the format, and whether the data is attached, from a lower-case suffix."""
+    lower = path.with_name(f"itk{path.suffix.lower()}")
     try:
-        with _utf8_names():
-            yield str(lower)
+        with itk_name(lower) as name:
+            yield name
     except RuntimeError as error:
         raise OSError(_cause(error)) from error
     lower.replace(path)
-
-
-@contextmanager
-def _utf8_names() -> Iterator[None]:
-    """SimpleITK hands names over in UTF-8, but Windows' C library reads them in the code page of its locale."""
-    if sys.platform != "win32":
-        yield
-        return
-    with _LOCALE:
-        before = locale.setlocale(locale.LC_CTYPE)
-        locale.setlocale(locale.LC_CTYPE, ".UTF8")
-        try:
-            yield
-        finally:
-            locale.setlocale(locale.LC_CTYPE, before)
 
 
 def _cause(error: RuntimeError) -> str:

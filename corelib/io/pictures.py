@@ -1,9 +1,11 @@
 """Any image that can be compared over time: a scan, a photograph or an array."""
 
 import re
+import shutil
 import tokenize
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -76,7 +78,11 @@ def _read_picture(path: Path) -> Image:
 def _read_deep_colour(path: Path, file: Any) -> NDArray[Any]:
     """Pillow would drop the low byte. It still notices a file that is cut short."""
     file.load()
-    with itk_images.itk_reading(path) as name:
+    # On Windows, ITK opens a TIFF only under a plain name.
+    with (
+        TemporaryDirectory() as folder,
+        itk_images.itk_reading(Path(shutil.copyfile(path, Path(folder, "picture")))) as name,
+    ):
         return sitk.GetArrayFromImage(sitk.ReadImage(name, imageIO=f"{file.format}ImageIO"))
 
 
@@ -98,7 +104,10 @@ def _stack(pages: list[NDArray[Any]], tags: dict[int, Any]) -> Image:
 def _read_array(path: Path) -> NDArray[Any]:
     try:
         mapped = np.lib.format.open_memmap(path, "r")
-    except (ValueError, EOFError, tokenize.TokenError) as error:
+    # Windows refuses to map more than a file holds.
+    except (ValueError, EOFError, tokenize.TokenError, OSError) as error:
+        if isinstance(error, PermissionError):
+            raise
         raise damaged("it is cut short, or not an array of numbers") from error
     check_size(mapped.shape, mapped.itemsize)
     return np.array(mapped)

@@ -86,7 +86,10 @@ def on_cluster(jobs: Sequence[PairJob], address: str) -> Results:
             for future in [future for future in running if future.done()]:
                 outcome = _outcome(future, distributed.KilledWorker)
                 if outcome.pop(GPU_FAULT, False):
-                    _replace_workers(client, list(client.who_has([future])[future.key]))
+                    spoilt = list(client.who_has([future])[future.key])
+                    # Otherwise Dask would do the same pair again in the new worker.
+                    client.cancel([future])
+                    _replace_workers(client, spoilt)
                 yield running.pop(future), outcome
 
 

@@ -1,8 +1,7 @@
-"""The folder through which a host and a job in another process talk. Either side may be any Python."""
+"""The folders through which a host gives jobs to another process. Either side may be any Python."""
 
 import dataclasses
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,8 @@ from corelib.settings.space import Choice, Range
 from corelib.settings.tuning import TuningSettings
 
 EVENTS_FILE = "events.jsonl"
-CANCEL_FILE = "cancel"
+# In a worker's own folder.
+CANCEL_FILE, PID_FILE, PREPARE_FOLDER, _NEXT_FILE = "cancel", "pid", "prepare", "next.json"
 _REQUEST_FILE = "request.json"
 _INPUTS = (CohortColumns, CohortInputs, ImageFiles, PairInputs, VisitColumns)
 _SETTINGS = (
@@ -36,12 +36,28 @@ _TYPES = {kind.__name__: kind for kind in (*_INPUTS, *_SETTINGS)}
 
 
 def write_request(folder: Path, task: str, arguments: Mapping[str, Any]) -> None:
-    request = {"task": task, "host": os.getpid(), "arguments": arguments}
+    request = {"task": task, "arguments": arguments}
     (folder / _REQUEST_FILE).write_text(json.dumps(request, default=_encoded), encoding="utf-8")
 
 
 def read_request(folder: Path) -> dict[str, Any]:
     return json.loads((folder / _REQUEST_FILE).read_text(encoding="utf-8"), object_hook=_decoded)
+
+
+def give_next(home: Path, folder: Path) -> None:
+    """Tell the worker whose folder is `home` of a job."""
+    (draft := home / f"{_NEXT_FILE}.draft").write_text(json.dumps(str(folder)), encoding="utf-8")
+    draft.replace(home / _NEXT_FILE)
+
+
+def take_next(home: Path) -> Path | None:
+    try:
+        folder = Path(json.loads((home / _NEXT_FILE).read_text(encoding="utf-8")))
+        (home / _NEXT_FILE).unlink()
+    # On Windows, it may be locked for a moment.
+    except (FileNotFoundError, PermissionError):
+        return None
+    return folder
 
 
 def _encoded(value: Any) -> Any:

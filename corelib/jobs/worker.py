@@ -1,19 +1,25 @@
-"""One job in a process of its own: python -m corelib.jobs.worker FOLDER."""
+"""A process that does a host's jobs, one after another: python -m corelib.jobs.worker FOLDER HOST_PID."""
 
+import faulthandler
 import gc
-import json
+import importlib
 import logging
 import os
 import pkgutil
 import sys
 import threading
 import time
+import traceback
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from corelib.errors import ChronoRegError, out_of_memory
-from corelib.jobs.requests import CANCEL_FILE, EVENTS_FILE, read_request
+from corelib.errors import ChronoRegError, gpu_failed, is_gpu_fault, out_of_memory
+from corelib.jobs.events import Events
+from corelib.jobs.requests import CANCEL_FILE, PID_FILE, PREPARE_FOLDER, read_request, take_next
+from corelib.memory import release_freed_memory
 from corelib.settings.packages import REQUIREMENTS, install_command
+from corelib.startup import hasten_process
 
 _TASKS = {
     "register": "corelib.jobs.register:register_files",
@@ -23,62 +29,116 @@ _TASKS = {
     "train-comparison": "corelib.jobs.train_comparison:train_comparison_files",
     "compare": "corelib.jobs.compare:compare_files",
 }
-_INTERVAL_SECONDS = 0.05
+_WATCH_SECONDS, _POLL_SECONDS = 0.05, 0.01
+RELEASE_SECONDS, EXIT_SECONDS = 5.0, 600.0
+"""Idle for so long, it gives back the memory of its jobs; and then, by ending, that of its libraries."""
 
 
-class _Events(logging.Handler):
-    """Lines of JSON for the host. A log record with a `point` is a point of a live plot."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__()
-        self._file, self._latest = path.open("a", encoding="utf-8", buffering=1), ("", 0.0)
-
-    def send(self, kind: str, value: Any) -> None:
-        self._file.write(json.dumps([kind, value]) + "\n")
-
-    def progress(self, fraction: float, activity: str) -> None:
-        if activity != self._latest[0] or time.monotonic() > self._latest[1] + _INTERVAL_SECONDS:
-            self._latest = activity, time.monotonic()
-            self.send("progress", [float(fraction), activity])
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if hasattr(record, "point"):
-            self.send("point", record.point)
-        elif record.levelno >= logging.INFO:
-            self.send("log", ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+def serve(home: Path, host: int) -> None:
+    (home / PID_FILE).write_text(str(os.getpid()), encoding="utf-8")
+    faulthandler.enable()
+    hasten_process()
+    threading.Thread(target=_exit_when_unwanted, args=(home, host), daemon=True).start()
+    if (home / PREPARE_FOLDER).is_dir():
+        # What fails here fails again in the job, which reports it.
+        with suppress(Exception):
+            request = read_request(home / PREPARE_FOLDER)
+            _prepare(request["task"], **request["arguments"])
+    while (folder := _next_job(home)) and _run(folder):
+        gc.collect()
 
 
-def main(folder: Path) -> None:
-    request, events, logger = read_request(folder), _Events(folder / EVENTS_FILE), logging.getLogger("corelib")
-    events.send("pid", os.getpid())
+def _prepare(task: str, device: str | None) -> None:
+    """With a `device`, optical flow's kernels are loaded or compiled too."""
+    _function_of(task)
+    if device:
+        from corelib.kernels import load_for_flow, select_kernels
+        from corelib.settings.flow import FeatureParameters
+
+        load_for_flow(select_kernels(device), FeatureParameters.method)
+        importlib.import_module("corelib.reports.registration")
+
+
+def _function_of(task: str) -> Any:
+    loaded = len(sys.modules)
+    function = pkgutil.resolve_name(_TASKS[task])
+    if len(sys.modules) > loaded:
+        # Searching torch's modules for garbage, after each job and at the exit, takes long.
+        gc.freeze()
+    return function
+
+
+def _next_job(home: Path) -> Path | None:
+    began, is_released = time.monotonic(), False
+    while not (folder := take_next(home)) and (idle := time.monotonic() - began) < EXIT_SECONDS:
+        if idle > RELEASE_SECONDS and not is_released:
+            _release_memory()
+            is_released = True
+        time.sleep(_POLL_SECONDS)
+    return folder
+
+
+def _release_memory() -> None:
+    release_freed_memory()
+    if cupy := sys.modules.get("cupy"):
+        cupy.get_default_memory_pool().free_all_blocks()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
+
+
+def _run(folder: Path) -> bool:
+    """Whether this process is fit for another job."""
+    logger = logging.getLogger("corelib")
     logger.setLevel(logging.DEBUG)
-    logger.addHandler(events)
-    try:
+    with closing(Events(folder)) as events:
+        events.send("started", None)
+        logger.addHandler(events)
+        try:
+            request = read_request(folder)
+            # The user may have installed a package since the last job.
+            importlib.invalidate_caches()
+            ending = "result", _function_of(request["task"])(**request["arguments"], progress=events.progress)
+            # A training leaves its settings in torch.
+            is_fit = not request["task"].startswith("train")
+        except Exception as error:
+            ending, is_fit = ("error", _explained(error, events)), isinstance(error, ChronoRegError)
+            is_fit = is_fit and not is_gpu_fault(error)
+        finally:
+            logger.removeHandler(events)
+        events.send("fit", is_fit)
+        events.send(*ending)
+    return is_fit
+
+
+def _explained(error: Exception, events: Events) -> str:
+    if isinstance(error, ChronoRegError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return out_of_memory(error)
+    if isinstance(error, ModuleNotFoundError):
+        return f"This Python lacks {error.name}. Run {install_command(sys.executable, REQUIREMENTS)}"
+    for line in traceback.format_exc().splitlines():
+        events.send("log", line)
+    if is_gpu_fault(error):
+        return gpu_failed(error)
+    cause = traceback.format_exception_only(error)[0].splitlines()[0]
+    return f"The job ended without a result ({cause}). The log has the details."
+
+
+def _exit_when_unwanted(home: Path, host: int) -> None:
+    """A thread, because compiling and reading report no progress for a long time. Files are written atomically."""
+    is_host_running = lambda: True  # noqa: E731
+    with suppress(ModuleNotFoundError):
         import psutil
 
-        threading.Thread(
-            target=_exit_when_unwanted, args=(folder, psutil.Process(request["host"])), daemon=True
-        ).start()
-        # Searching torch's modules for garbage, as they load and again at the exit, adds seconds to a job.
-        gc.disable()
-        run = pkgutil.resolve_name(_TASKS[request["task"]])
-        gc.freeze()
-        gc.enable()
-        events.send("result", run(**request["arguments"], progress=events.progress))
-    except ChronoRegError as error:
-        events.send("error", str(error))
-    except MemoryError as error:
-        events.send("error", out_of_memory(error))
-    except ModuleNotFoundError as error:
-        events.send("error", f"This Python lacks {error.name}. Run {install_command(sys.executable, REQUIREMENTS)}")
-
-
-def _exit_when_unwanted(folder: Path, host: Any) -> None:
-    """A thread, because compiling and reading report no progress for a long time. Files are written atomically."""
-    while host.is_running() and folder.exists() and not (folder / CANCEL_FILE).exists():
-        time.sleep(_INTERVAL_SECONDS)
+        try:
+            is_host_running = psutil.Process(host).is_running
+        except psutil.NoSuchProcess:
+            os._exit(1)
+    while is_host_running() and home.exists() and not (home / CANCEL_FILE).exists():
+        time.sleep(_WATCH_SECONDS)
     os._exit(1)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    serve(Path(sys.argv[1]), int(sys.argv[2]))

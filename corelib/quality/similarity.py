@@ -34,4 +34,4 @@ def detail(image: NDArray[np.float32]) -> NDArray[np.float32]:
     share = np.maximum(blurred(known), 1e-3)
     difference = image - blurred(np.where(known, image, 0)) / share
     energy = blurred(np.where(known, difference, 0) ** 2) / share
-    return difference / np.sqrt(energy + 0.03**2)
+    return np.asarray(difference / np.sqrt(energy + 0.03**2), np.float32)

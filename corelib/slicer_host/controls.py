@@ -15,6 +15,12 @@ _PROPERTIES = {
 }
 
 
+def follow_path(widget: Any, changed: Callable[[str], None]) -> None:
+    """CTK announces no empty path, only that its input is no longer valid."""
+    widget.connect("currentPathChanged(QString)", changed)
+    widget.connect("validInputChanged(bool)", lambda: changed(widget.currentPath))
+
+
 class Control:
     """It takes its tooltip, choices, range and default from the setting `name` of `settings`, if there are any.
 
@@ -38,7 +44,10 @@ class Control:
                 default = "" if default is None else str(default)
             self.show(default)
         self.default = getattr(widget, self._property)
-        widget.connect(signal, changed)
+        if self._property == "currentPath":
+            follow_path(widget, changed)
+        else:
+            widget.connect(signal, changed)
 
     def show(self, value: Any) -> None:
         # Setting the same text again would move the cursor.

@@ -8,6 +8,7 @@ from typing import Any
 import slicer
 
 from corelib.files import remove_staging, staging_folders
+from corelib.geometry import DisplacementField
 from corelib.io import read_field, read_volume
 from corelib.jobs import outputs
 from corelib.records import REPORT_FILE, TEST_FILE
@@ -32,6 +33,9 @@ class FolderDelivery:
 
     def add_points(self, points: list[dict[str, float]]) -> None:
         """Only a job with a live plot sends any."""
+
+    def add_field(self, field: DisplacementField) -> None:
+        """Only a job on one pair sends its field ahead of its result."""
 
     def withdraw(self) -> None:
         self._additions.withdraw()
@@ -68,6 +72,8 @@ class FolderDelivery:
 class PairDelivery(FolderDelivery):
     """It takes what it needs from the moving volume at once, because that may be changed or deleted meanwhile."""
 
+    _transform: Any = None
+
     def __init__(self, moving: Any, folder: Path, state: Callable[[], Any], *, temporary: bool) -> None:
         super().__init__(moving.GetName(), folder, state)
         self._to_world, self._temporary, display = to_world(moving), temporary, moving.GetDisplayNode()
@@ -80,12 +86,16 @@ class PairDelivery(FolderDelivery):
             self.plot = LivePlot(self._additions, f"{self._name} convergence", "trial", "Mean error (mm)", lines, dots)
         self.plot.extend(points)
 
+    def add_field(self, field: DisplacementField) -> None:
+        self._transform = self._add("vtkMRMLGridTransformNode", "transform")
+        fill_transform_node(self._transform, field, self._to_world)
+
     def deliver(self, record: dict[str, Any]) -> PairResult:
-        transform = self._add("vtkMRMLGridTransformNode", "transform")
-        fill_transform_node(transform, read_field(self._folder), self._to_world)
+        if not (self._transform and slicer.mrmlScene.IsNodePresent(self._transform)):
+            self.add_field(read_field(self._folder))
         result = PairResult(
             record=record,
-            transform=transform,
+            transform=self._transform,
             warped=self._volume(outputs.WARPED_FILE, "warped", self._window),
             jacobian=self._volume(outputs.JACOBIAN_FILE, "Jacobian", (0.5, 1.5), DIVERGING),
             landmarkErrors=self._table(outputs.ERRORS_FILE, "landmark errors"),

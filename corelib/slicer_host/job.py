@@ -1,5 +1,6 @@
 """A running job, as a panel or the console holds it."""
 
+import os
 import shutil
 import sys
 import tempfile
@@ -8,31 +9,50 @@ import traceback
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import slicer
 
 from corelib.errors import ChronoRegError
-from corelib.slicer_host.installing import external_python
+from corelib.jobs.events import sent_field
+from corelib.slicer_host.installing import interpreter
 from corelib.slicer_host.process import JobProcess
+
+if TYPE_CHECKING:
+    from corelib.geometry import DisplacementField
 
 Result = TypeVar("Result", covariant=True)
 
 
 def temporary_folder() -> Path:
     """It lasts until Slicer closes."""
-    return Path(_temporary_directory(slicer.app.temporaryPath).name)
+    return _lasting_folder(slicer.app.temporaryPath, "ChronoReg-")
+
+
+def reports_folder() -> Path:
+    """As `temporary_folder`. A browser that is a snap, as on Ubuntu, reads only what is visible in the home folder."""
+    if sys.platform == "linux" and os.access(Path.home(), os.W_OK):
+        return _lasting_folder(str(Path.home()), "ChronoReg-reports-")
+    return temporary_folder()
+
+
+def _lasting_folder(parent: str, prefix: str) -> Path:
+    """Made again if the user, or a cleaner of temporary files, has removed it."""
+    (folder := Path(_temporary_directory(parent, prefix).name)).mkdir(0o700, parents=True, exist_ok=True)
+    return folder
 
 
 @cache
-def _temporary_directory(parent: str) -> "tempfile.TemporaryDirectory[str]":
-    return tempfile.TemporaryDirectory(prefix="ChronoReg-", dir=parent, ignore_cleanup_errors=True)
+def _temporary_directory(parent: str, prefix: str) -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix=prefix, dir=parent, ignore_cleanup_errors=True)
 
 
 class Delivery(Protocol[Result]):
     """What a job does to the scene."""
 
     def add_points(self, points: list[dict[str, float]]) -> None: ...
+
+    def add_field(self, field: "DisplacementField") -> None: ...
 
     def deliver(self, record: dict[str, Any]) -> Result: ...
 
@@ -60,21 +80,14 @@ class Job(Generic[Result]):
         self.error: str | None = None
         self.result: Result | None = None
         self._folder, self._names, self._delivery = folder, names, delivery
-        self._record: dict[str, Any] | None = None
-        python = external_python()
-        # Slicer's own variables would make another Python load Slicer's libraries.
-        environment = slicer.util.startupEnvironment() if python else None
-        self._process = JobProcess(python or sys.executable, environment, folder, task, arguments)
+        self._process = JobProcess(interpreter(), folder, task, arguments)
         self._closing = slicer.mrmlScene.AddObserver(slicer.mrmlScene.StartCloseEvent, lambda *_: self.cancel())
 
     def poll(self) -> None:
         if not self.running:
             return
         try:
-            code = self._process.exit_code()
             self._take(self._process.new_events())
-            if code is not None:
-                self._finish(code)
         except (ChronoRegError, OSError, MemoryError) as error:
             self.error = self._named(str(error) or "The memory ran out.")
             self.cancel()
@@ -102,30 +115,24 @@ class Job(Generic[Result]):
             self._delivery.withdraw()
 
     def _take(self, events: list[tuple[str, Any]]) -> None:
+        if points := [value for kind, value in events if kind == "point"]:
+            self._delivery.add_points(points)
         for kind, value in events:
             if kind == "progress":
                 self.fraction, self.activity = value
             elif kind == "log":
                 self.log.append(self._named(value))
+            elif kind == "field":
+                self._delivery.add_field(sent_field(self._folder, value))
             elif kind == "result":
-                self._record = value
+                self.result = self._delivery.deliver(self._named(value))
+                self._end()
             elif kind == "error":
                 raise ChronoRegError(value)
-        if points := [value for kind, value in events if kind == "point"]:
-            self._delivery.add_points(points)
-
-    def _finish(self, code: int) -> None:
-        if self._record is None:
-            lines = self._process.output().splitlines()
-            self.log += lines
-            cause = lines[-1] if lines else "The system may have stopped it for lack of memory."
-            raise ChronoRegError(f"The job ended without a result (exit code {code}). {cause}")
-        self.result = self._delivery.deliver(self._named(self._record))
-        self._end()
 
     def _end(self) -> None:
         self.running = False
-        self._process.stop()
+        self._process.end()
         slicer.mrmlScene.RemoveObserver(self._closing)
         shutil.rmtree(self._folder, ignore_errors=True)
 

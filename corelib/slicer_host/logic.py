@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
 from corelib.errors import ChronoRegError
-from corelib.files import AnyPath
+from corelib.files import AnyPath, writing
+from corelib.records import REPORT_FILE
 from corelib.slicer_host.installing import ensure_packages, external_python, set_external_python
-from corelib.slicer_host.job import Job, temporary_folder
+from corelib.slicer_host.job import Job, reports_folder, temporary_folder
 from corelib.slicer_host.results import JobResult, TrainingResult
 
 if TYPE_CHECKING:
@@ -33,9 +34,9 @@ class JobLogic(ScriptedLoadableModuleLogic):
         """Returns the HTML file: by default a temporary one."""
         if not result.report:
             raise ChronoRegError("The report's node was deleted. Run the job again.")
-        with self._newFolder() as folder:
-            target = Path(path) if path else folder / "report.html"
-            target.write_text(result.report.GetText(), encoding="utf-8")
+        target = Path(path).expanduser() if path else Path(tempfile.mkdtemp(dir=reports_folder())) / REPORT_FILE
+        with writing(target) as draft:
+            draft.write_text(result.report.GetText(), encoding="utf-8")
         return target
 
     @property

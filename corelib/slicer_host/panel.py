@@ -1,7 +1,10 @@
 """What every panel does: mirror its parameter node, and follow a job."""
 
+import re
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, ClassVar
 
 import ctk
@@ -11,24 +14,26 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModuleWidget
 from slicer.util import VTKObservationMixin
 
 from corelib.errors import ChronoRegError
-from corelib.slicer_host.controls import Control
-from corelib.slicer_host.installing import external_python, set_external_python
+from corelib.slicer_host.controls import Control, follow_path
+from corelib.slicer_host.installing import external_python, has_packages, interpreter, set_external_python
 from corelib.slicer_host.job import Job
 from corelib.slicer_host.results import JobResult
 from corelib.slicer_host.state import check_format, store_node, store_value, stored_value
+from corelib.slicer_host.workers import Worker, keep, stop_idle_worker, warm_worker
 
-_POLL_MILLISECONDS = 100
+_POLL_MILLISECONDS = 20
 
 
 class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     """The .ui file has `progressBar`, `statusLabel`, `cancelButton`, `logView` and `python`.
 
     A control is stored under its own name. `SELECTORS` hold nodes. `VALUES` maps each other control to the settings
-    class that declares it, or to None.
+    class that declares it, or to None. `FIRST_TASK` is what a worker gets ready for.
     """
 
     SELECTORS: ClassVar[tuple[str, ...]] = ()
     VALUES: ClassVar[Mapping[str, type | None]] = {}
+    FIRST_TASK: ClassVar[str]
     LOGIC: ClassVar[Callable[[], Any]]
 
     def __init__(self, parent: Any = None) -> None:
@@ -50,8 +55,10 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         for name in self.SELECTORS:
             self._bind_selector(name)
         self.ui.python.filters = ctk.ctkPathLineEdit.Files
+        # A virtual environment's interpreter is a link to one that lacks its packages.
+        self.ui.python.options = ctk.ctkPathLineEdit.DontResolveSymlinks
         self.ui.python.currentPath = external_python()
-        self.ui.python.connect("currentPathChanged(QString)", set_external_python)
+        follow_path(self.ui.python, set_external_python)
         self.ui.cancelButton.connect("clicked()", self._cancel)
         self._timer = qt.QTimer()
         self._timer.setInterval(_POLL_MILLISECONDS)
@@ -68,9 +75,13 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     def enter(self) -> None:
         self.ui.python.currentPath = external_python()
         self._adopt_state()
+        self._warm_up()
 
     def cleanup(self) -> None:
-        self._cancel()
+        if self.job:
+            self.job.cancel()
+        self._timer.stop()
+        stop_idle_worker()
         self.removeObservers()
 
     def onReload(self) -> None:  # noqa: N802
@@ -109,9 +120,27 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         """A button is off for as long as there is an obstacle, and its tooltip names it."""
         button.enabled, button.toolTip = not obstacle, obstacle or purpose
 
-    def offer_report(self, button: Any, result: JobResult | None, absent: str) -> None:
-        deleted = "The report's node was deleted." if result and not result.report else ""
-        self.offer(button, "Open the report in a web browser.", deleted if result else absent)
+    def connect_report(self, name: str, result: Callable[[], JobResult]) -> None:
+        """The buttons are NAMEButton, which opens it, and NAMESaveButton."""
+        getattr(self.ui, f"{name}Button").connect("clicked()", lambda: self.open_report(result()))
+        getattr(self.ui, f"{name}SaveButton").connect("clicked()", lambda: self.save_report(result()))
+
+    def offer_report(self, name: str, result: JobResult | None, absent: str) -> None:
+        obstacle = ("" if result.report else "The report's node was deleted.") if result else absent
+        self.offer(getattr(self.ui, f"{name}Button"), "Open the report in a web browser.", obstacle)
+        self.offer(getattr(self.ui, f"{name}SaveButton"), "Save the report as one HTML file.", obstacle)
+
+    def save_report(self, result: JobResult) -> None:
+        suggested = Path(slicer.app.defaultScenePath) / (re.sub(r"[^\w -]", "_", result.report.GetName()) + ".html")
+        if not (path := qt.QFileDialog.getSaveFileName(self.parent, "Save report", str(suggested), "HTML (*.html)")):
+            return
+        # Not every dialog adds the suffix, and it has asked only about the name without.
+        if not (Path(path).suffix or Path(f"{path}.html").exists()):
+            path += ".html"
+        try:
+            self.ui.statusLabel.text = f"Saved {self.logic.writeReport(result, path)}"
+        except ChronoRegError as error:
+            self.show_error(str(error))
 
     def open_report(self, result: JobResult) -> None:
         try:
@@ -146,6 +175,17 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def show_result(self, result: Any) -> None:
         """Called when a job has succeeded."""
+
+    def flow_device(self) -> str | None:
+        """Where the module's optical flow will run. None for a module that needs torch in its place."""
+        return None
+
+    def _warm_up(self) -> None:
+        """Whatever is amiss, the first job says so."""
+        with suppress(ChronoRegError, OSError):
+            if self.state and not self.job and has_packages(learning=not (device := self.flow_device())):
+                python = interpreter()
+                keep(warm_worker(python) or Worker(python, (self.FIRST_TASK, device)))
 
     def _bind_value(self, name: str, settings: type | None) -> Control:
         return Control(getattr(self.ui, name), name, settings, lambda value: self._store(store_value, name, value))
@@ -222,6 +262,7 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.job = None
         self.ui.statusLabel.text = "Finished." if job.result else "Cancelled."
         self.show_state()
+        self._warm_up()
         if job.error:
             self.show_error(job.error)
         elif job.result:

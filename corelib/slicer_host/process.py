@@ -1,74 +1,56 @@
-"""A job's child process. It uses no threads, which starve in Slicer, and no pipes, which can fill."""
+"""One job in a worker, from the host's side."""
 
-import json
-import os
+import re
 import signal
-import subprocess
-import time
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import corelib
-from corelib.errors import ChronoRegError
-from corelib.jobs.requests import CANCEL_FILE, EVENTS_FILE, write_request
+from corelib.jobs.events import read_events
+from corelib.jobs.requests import EVENTS_FILE, write_request
+from corelib.slicer_host.workers import Interpreter, Worker, keep, warm_worker
 
-_GRACE_SECONDS = 0.7
+# Libraries print these whether or not anything fails.
+_REMARK = re.compile(r"\s|$|.*warning|Traceback|Extension modules:", re.IGNORECASE)
+_KILLED = (-getattr(signal, "SIGKILL", 9), 137)
 
 
 class JobProcess:
-    def __init__(
-        self, python: str, environment: Mapping[str, str] | None, folder: Path, task: str, arguments: Mapping[str, Any]
-    ) -> None:
-        self._folder, self._offset, self._output = folder, 0, folder / "output.txt"
-        self.worker_pid: int | None = None
+    def __init__(self, interpreter: Interpreter, folder: Path, task: str, arguments: Mapping[str, Any]) -> None:
+        self._folder, self._offset, self._is_fit = folder, 0, False
         write_request(folder, task, arguments)
         (folder / EVENTS_FILE).touch()
-        try:
-            with self._output.open("wb") as output:
-                self._child = subprocess.Popen(
-                    [python, "-u", "-m", "corelib.jobs.worker", str(folder)],
-                    cwd=Path(corelib.__file__).parents[1],
-                    env=environment,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=subprocess.STDOUT,
-                    creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-                )
-        except OSError as error:
-            raise ChronoRegError(
-                f"{python} cannot be started ({error.strerror}). Choose a Python interpreter under Advanced."
-            ) from error
-
-    def exit_code(self) -> int | None:
-        return self._child.poll()
-
-    def output(self) -> str:
-        return self._output.read_text(encoding="utf-8", errors="replace").strip()
+        warm = warm_worker(interpreter)
+        self._worker, self._may_have_left = warm or Worker(interpreter), bool(warm)
+        self._worker.give(folder)
 
     def new_events(self) -> list[tuple[str, Any]]:
-        with (self._folder / EVENTS_FILE).open("rb") as file:
-            file.seek(self._offset)
-            lines = [line for line in file if line.endswith(b"\n")]
-        self._offset += sum(map(len, lines))
-        events = [(kind, value) for kind, value in map(json.loads, lines)]
-        self.worker_pid = dict(events).get("pid", self.worker_pid)
-        return events
+        """The last of a job is its "result" or its "error", even if the worker has died."""
+        code = self._worker.exit_code()
+        events, self._offset = read_events(self._folder, self._offset)
+        by_kind = dict(events)
+        self._is_fit = by_kind.get("fit", self._is_fit)
+        if code is None or by_kind.keys() & {"result", "error"}:
+            return events
+        if self._may_have_left and not self._offset:
+            # It had been idle for long, and ended just as the job came.
+            self._worker.stop()
+            self._worker, self._may_have_left = Worker(self._worker.interpreter), False
+            self._worker.give(self._folder)
+            return []
+        lines = self._worker.output().splitlines()
+        message = f"The job ended without a result (exit code {code}). {crash_cause(code, lines)}"
+        return [*events, *(("log", line) for line in lines), ("error", message)]
 
-    def stop(self) -> None:
-        """Slicer's Python is a launcher, and killing it would leave the worker running."""
-        if self.exit_code() is not None:
-            return
-        with suppress(OSError):
-            (self._folder / CANCEL_FILE).touch()
-        deadline = time.monotonic() + _GRACE_SECONDS
-        while self.exit_code() is None and time.monotonic() < deadline:
-            time.sleep(0.01)
-        if self.exit_code() is None:
-            with suppress(OSError):
-                self.new_events()
-                if self.worker_pid:
-                    os.kill(self.worker_pid, getattr(signal, "SIGKILL", signal.SIGTERM))
-            self._child.kill()
-            self._child.wait()
+    def end(self) -> None:
+        """Unless the job has run its course, this stops it."""
+        if self._is_fit:
+            keep(self._worker)
+        else:
+            self._worker.stop()
+
+
+def crash_cause(code: int, lines: list[str]) -> str:
+    fatal = [line for line in lines if line.startswith(("Fatal Python error", "Windows fatal exception"))]
+    said = [] if code in _KILLED else fatal or [line for line in lines if not _REMARK.match(line)]
+    return said[-1] if said else "The system may have stopped it for lack of memory."

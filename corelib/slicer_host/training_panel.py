@@ -17,8 +17,8 @@ class TrainingPanel(JobPanel):
         self.ui.modelFolder.filters = self.ui.outputFolder.filters = ctk.ctkPathLineEdit.Dirs
         self.ui.trainButton.connect("clicked()", lambda: self.start(self._train))
         self.ui.overwrite.connect("toggled(bool)", lambda: self.show_state())
-        self.ui.trainingReportButton.connect("clicked()", lambda: self.open_report(self.logic.lastTraining()))
-        self.ui.reportButton.connect("clicked()", lambda: self.open_report(self.logic.lastResult()))
+        self.connect_report("trainingReport", self.logic.lastTraining)
+        self.connect_report("report", self.logic.lastResult)
 
     @abstractmethod
     def training_job(self, *, overwrite: bool) -> Job[TrainingResult]: ...
@@ -36,12 +36,12 @@ class TrainingPanel(JobPanel):
         self.offer(ui.trainButton, "Train a network, or go on from the folder's checkpoint.", training)
         result = TrainingResult.stored(self.state)
         self._say(ui.trainingObstacleLabel, training, ui.trainingLabel, result)
-        self.offer_report(ui.trainingReportButton, result, "Train first.")
+        self.offer_report("trainingReport", result, "Train first.")
         return obstacle or ("" if self._holds(MODEL_FILE) else "This folder holds no model yet.")
 
     def refresh_use(self, obstacle: str, result: JobResult | None, absent: str) -> None:
         self._say(self.ui.obstacleLabel, obstacle, self.ui.summaryLabel, result)
-        self.offer_report(self.ui.reportButton, result, absent)
+        self.offer_report("report", result, absent)
 
     def _say(self, obstacle_label: Any, obstacle: str, summary_label: Any, result: JobResult | None) -> None:
         obstacle_label.text, obstacle_label.visible = obstacle, bool(obstacle) and not self.job

@@ -1,5 +1,6 @@
 """Displacement fields as grid transforms. A field's direction is what Slicer calls FromParent."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import vtk
 from vtk.util import numpy_support
 
 from corelib.geometry import DisplacementField
+from corelib.geometry.field import components_of
 from corelib.geometry.grid import voxel_centres_mm
 from corelib.slicer_host.interpolation import keep_linear
 
@@ -27,18 +29,24 @@ def to_world(node: Any) -> Any:
 
 def fill_transform_node(node: Any, field: DisplacementField, moving_to_world: Any = None) -> None:
     """With the moving volume's own transform, the node includes that, and so can take its place."""
-    grid, vectors = field.grid, (field.vectors_mm * FLIP.astype(np.float32)).reshape(-1, 3)
+    grid, values = field.grid, vtk.vtkFloatArray()
+    values.SetNumberOfComponents(3)
+    values.SetNumberOfTuples(math.prod(grid.shape))
+    # Filled in place, since the user is waiting.
+    vectors = numpy_support.vtk_to_numpy(values)
+    for axis, component in enumerate(components_of(field)):
+        np.multiply(component.ravel(), np.float32(FLIP[axis]), out=vectors[:, axis])
     if moving_to_world:
         starts, world, own = (FLIP * voxel_centres_mm(grid)).reshape(-1, 3), vtk.vtkPoints(), vtk.vtkPoints()
         world.SetData(numpy_support.numpy_to_vtk(starts + vectors, deep=True))
         own.SetDataTypeToDouble()
         moving_to_world.GetInverse().TransformPoints(world, own)
-        vectors = (numpy_support.vtk_to_numpy(own.GetData()) - starts).astype(np.float32)
+        vectors[:] = numpy_support.vtk_to_numpy(own.GetData()) - starts
     image, axes, transform = vtk.vtkImageData(), np.eye(4), slicer.vtkOrientedGridTransform()
     image.SetDimensions(grid.shape[::-1])
     image.SetSpacing(grid.spacing_mm)
     image.SetOrigin(FLIP * grid.origin_mm)
-    image.GetPointData().SetScalars(numpy_support.numpy_to_vtk(vectors, deep=True))
+    image.GetPointData().SetScalars(values)
     axes[:3, :3] = FLIP[:, None] * grid.direction
     transform.SetGridDirectionMatrix(slicer.util.vtkMatrixFromArray(axes))
     transform.SetDisplacementGridData(image)

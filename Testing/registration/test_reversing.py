@@ -1,0 +1,40 @@
+"""Sharing the prepared images between both directions must change neither field."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import corelib
+from corelib.kernels.interface import Kernels
+from corelib.progress import silent
+from corelib.registration.reversing import register_reversibly
+from corelib.settings.registration import RegistrationSettings
+from Testing.scenes import moved, rotation
+
+
+@pytest.mark.parametrize("preset", ["default", "fast", "paper"])
+@pytest.mark.parametrize("place", ["same grid", "little memory", "moved"])
+def test_both_fields_are_those_of_separate_registrations(phantom, monkeypatch, preset, place):
+    voxels = phantom.exhale.array.astype(np.float32)
+    voxels[20:23, 30:33, 20:24] = np.nan
+    fixed, mask = corelib.Volume(voxels, phantom.exhale.grid), phantom.exhale_lungs
+    moving = moved(phantom.inhale, rotation(0, 5, 9), (20, 0, -10)) if place == "moved" else phantom.inhale
+    if place == "little memory":
+        monkeypatch.setattr("corelib.registration.reversing.spare_bytes", lambda *_: 6 * voxels.nbytes)
+    options = {"preset": preset, "init": "auto" if place == "moved" else "none"}
+    result, reverse = register_reversibly(RegistrationSettings(**options), fixed, moving, mask, None, silent)
+    assert_array_equal(
+        result.field.vectors_mm, corelib.register(fixed, moving, fixed_mask=mask, **options).field.vectors_mm
+    )
+    expected = corelib.register(moving, fixed, moving_mask=mask, **options).field
+    if place == "same grid":
+        monkeypatch.setattr(Kernels, "self_similarity", None)
+    assert_array_equal(reverse(silent).vectors_mm, expected.vectors_mm)
+
+
+def test_nan_is_blamed_only_on_the_image_that_has_it(awkward, caplog):
+    voxels = awkward.array.copy()
+    voxels[0, 0, :3] = np.nan
+    moving = corelib.Volume(voxels, awkward.grid)
+    register_reversibly(RegistrationSettings(), awkward, moving, None, None, silent)[1](silent)
+    assert [message[:22] for message in caplog.messages] == ["The moving image has 3"]
