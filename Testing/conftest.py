@@ -30,8 +30,7 @@ def needs(available, reason):
 
 @pytest.fixture(scope="session")
 def data():
-    if not data_folder().is_dir():
-        pytest.skip(f"The real scans are not at {data_folder()}; set CHRONOREG_DATA.")
+    needs(data_folder().is_dir(), f"The real scans are not at {data_folder()}; set CHRONOREG_DATA.")
     return data_folder()
 
 

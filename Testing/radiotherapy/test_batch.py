@@ -23,8 +23,7 @@ COMMAND = "batch", "pairs.csv", "--preset", "fast"
 STICKY_FAULT = """
 import corelib.jobs.register
 class CUDARuntimeError(RuntimeError): pass
-working, faults = corelib.jobs.register.register_files, []
-def register_files(inputs, *arguments, **options):
+def register_files(inputs, *arguments, working=corelib.jobs.register.register_files, faults=[], **options):
     if faults or inputs.moving.image.stem == "0":
         faults.append(inputs)
         raise CUDARuntimeError("cudaErrorIllegalAddress")
