@@ -107,7 +107,7 @@ def test_a_cluster_gives_the_same_and_loses_nothing_with_a_worker(tmp_path):
         assert np.array_equal(*fields)
 
 
-@pytest.mark.parametrize("on_cluster", [False, True])
+@pytest.mark.parametrize("on_cluster", [False, True], ids=["local", "cluster"])
 def test_a_cuda_error_costs_only_its_own_pair(tmp_path, monkeypatch, on_cluster):
     Path("pairs.csv").write_text("fixed,moving\nfixed,0.nrrd\nfixed,1.nrrd\n")
     if on_cluster:
