@@ -12,6 +12,8 @@ from corelib.errors import ChronoRegError
 
 AnyPath = str | PathLike[str]
 _STAGING_PREFIX = ".partial-"
+DRAFT_PREFIX = "chronoreg-unfinished-"
+"""A draft that holds scans is not hidden, in case a killed run leaves it."""
 
 
 def checked_path(path: AnyPath) -> Path:
@@ -80,10 +82,10 @@ def file_at_fault(error: OSError) -> str:
 
 
 @contextmanager
-def staging(parent: Path) -> Iterator[Path]:
-    """A hidden folder on the same file system as `parent`, removed afterwards."""
+def staging(parent: Path, prefix: str = _STAGING_PREFIX) -> Iterator[Path]:
+    """A folder, by default hidden, on the same file system as `parent`, removed afterwards."""
     # Not tempfile's: on Windows, what is moved out of those folders stays closed to other users.
-    folder = parent / f"{_STAGING_PREFIX}{uuid.uuid4().hex[:12]}"
+    folder = parent / f"{prefix}{uuid.uuid4().hex[:12]}"
     folder.mkdir(parents=True)
     try:
         yield folder
@@ -104,7 +106,7 @@ def remove_staging(parent: Path, *, but: Iterable[Path] = ()) -> None:
 
 
 def staging_folders(parent: Path) -> set[Path]:
-    return set(parent.glob(f"{_STAGING_PREFIX}*"))
+    return {*parent.glob(f"{_STAGING_PREFIX}*"), *parent.glob(f"{DRAFT_PREFIX}*")}
 
 
 @contextmanager
@@ -113,6 +115,6 @@ def naming(path: Path, verb: str) -> Iterator[None]:
     try:
         yield
     except ChronoRegError as error:
-        raise ChronoRegError(f"{path}: {error}") from error
+        raise type(error)(f"{path}: {error}") from error
     except OSError as error:
         raise ChronoRegError(f"{path}: It cannot be {verb} ({error.strerror or error}).") from error

@@ -20,7 +20,7 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 
 
 def read_text(path: Path) -> str:
-    """UTF-8. Letters of another encoding are replaced: only labels and notes can hold them."""
+    """UTF-8. Letters of another encoding are replaced: in JSON, only labels and notes can hold them."""
     return path.read_text(encoding="utf-8-sig", errors="replace")
 
 

@@ -97,11 +97,14 @@ def test_a_tilted_gantry_puts_every_slice_where_its_header_says(series):
     ("spoil", "cause"),
     [
         (lambda folder: (folder / "0004.dcm").unlink(), r"slice is missing.*0003.dcm and 0005.dcm are 5.00 mm"),
-        (lambda folder: shutil.copy(folder / "0004.dcm", folder / "copy.dcm"), "same position"),
-        (lambda folder: shutil.copytree(folder, folder / "phase2"), "several phases"),
+        (
+            lambda folder: edit(shutil.copy(folder / "0004.dcm", folder / "b.dcm"), PixelData=bytes(240)),
+            "same position",
+        ),
+        (lambda folder: edit(folder / "0002.dcm", NumberOfFrames=2), "0002.dcm is damaged"),
         (lambda folder: edit(folder / "0002.dcm", PixelSpacing=[2, 2]), "differ in PixelSpacing"),
         (lambda folder: edit(folder / "0002.dcm", ImagePositionPatient=None), "no ImagePositionPatient"),
-        (lambda folder: edit(folder / "0002.dcm", NumberOfFrames=2), "multi-frame"),
+        (lambda folder: edit(folder / "0002.dcm", NumberOfFrames=2, PixelData=bytes(480)), "multi-frame"),
     ],
 )
 def test_a_series_that_is_not_one_even_stack_is_refused(series, spoil, cause):

@@ -187,3 +187,27 @@ def test_learn2reg_popi_and_elastix_index_files(data):
     for name, grid in (("learn2reg.csv", lungs.grid), ("popi.pts", None)):
         with pytest.raises(ChronoRegError, match="--landmark-coordinates"):
             read_landmarks(folder / name, grid=grid)
+
+
+@pytest.mark.parametrize("between", [",mm,mm,mm", "unit,[mm],[mm],[mm]", "# measured twice", "Left lung\n,mm,mm,mm"])
+def test_a_row_below_the_header_does_not_hide_it(read, between):
+    points = read(f"label,z,y,x\n{between}\nA,20,10,40\nB,5,6,7\n", coordinates="lps")
+    assert (points.points_mm.tolist(), list(points.labels)) == ([[40, 10, 20], [7, 6, 5]], ["A", "B"])
+
+
+@pytest.mark.parametrize(("between", "cause"), [(",cm,cm,cm", "in cm"), ("A,,,", "Line 2"), ("A,1,NaN,", "Line 2")])
+def test_other_units_and_a_broken_first_point_are_no_remarks(read, between, cause):
+    with pytest.raises(ChronoRegError, match=cause):
+        read(f"label,z,y,x\n{between}\nB,5,6,7\n", coordinates="lps")
+
+
+@pytest.mark.parametrize("text", ["label,l,p,s\nA\r,1,2,3\r\r\nB,4,5,6\n", "label,l,p,s\rA,1,2,3\rB,4,5,6\r"])
+def test_carriage_returns(read, text):
+    assert read(text).points_mm.tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+def test_transformixs_output_is_where_the_points_went(read):
+    line = "Point\t0\t; InputIndex = [ 1 2 3 ]\t; InputPoint = [ 4 5 6 ]\t; OutputPoint = [ 7.5 -8 9 ]\t; Deformation"
+    assert read(line, "outputpoints.txt", coordinates="ras").points_mm.tolist() == [[7.5, -8, 9]]
+    with pytest.raises(ChronoRegError, match="Line 2"):
+        read(f"{line}\n{line[:60]}", "outputpoints.txt")

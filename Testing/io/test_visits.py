@@ -141,3 +141,9 @@ def test_a_real_table_equals_its_clean_copy(data):
     clean = corelib.read_visits(folder / "cohort.csv", measure="nWBV")
     assert [(row.subject, row.time, row.measure) for row in saved] == [(r.subject, r.time, r.measure) for r in clean]
     assert (len(saved), np.array_equal(saved[-1].image().array, clean[-1].image().array)) == (292, True)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "mac_roman", "utf-8"])
+def test_subjects_that_differ_by_an_accent_stay_apart(tmp_path, encoding):
+    (tmp_path / "visits.csv").write_text("subject,time,image\nAé,0,a.png\nAè,1,b.png\n", encoding=encoding)
+    assert len({visit.subject for visit in corelib.read_visits(tmp_path / "visits.csv")}) == 2

@@ -105,7 +105,7 @@ def test_a_cropped_dose_volume_is_0_beyond_itself_and_is_no_structure(study):
     assert "for structures" in refused("apply", study.pair, "dose.nrrd", "--out", "mapped.dcm")
 
 
-def test_a_stray_or_empty_contour_costs_only_its_own_structure(study):
+def test_a_stray_or_empty_contour_empties_no_structure(study):
     dataset = pydicom.dcmread(study.structures)
     stray, other = (roi.ContourSequence[0] for roi in dataset.ROIContourSequence)
     stray.ContourData, other.ContourData = (
@@ -113,8 +113,8 @@ def test_a_stray_or_empty_contour_costs_only_its_own_structure(study):
         None,
     )
     dataset.save_as("in.dcm")
-    assert "do not lie on the image's slices" in chronoreg("apply", study.pair, "in.dcm", "--out", "out.dcm")
-    assert ["ContourSequence" in roi for roi in pydicom.dcmread("out.dcm").ROIContourSequence] == [False, True]
+    assert "off the image's slices" in chronoreg("apply", study.pair, "in.dcm", "--out", "out.dcm")
+    assert ["ContourSequence" in roi for roi in pydicom.dcmread("out.dcm").ROIContourSequence] == [True, True]
 
 
 def test_a_field_of_another_fixed_phase_is_not_imported(study):
@@ -160,3 +160,13 @@ def test_a_result_without_a_quality_section_can_be_applied():
     chronoreg("apply", folder, folder / "warped.nrrd", "--inverse", "--out", "back.nrrd")
     assert voxels("back.nrrd").std() > 0.5 * voxels(folder / "warped.nrrd").std()
     assert "has none" in refused("export", folder, "--out", "field.dcm")
+
+
+def test_a_new_table_is_not_read_with_the_registrations_coordinates_in_silence(study):
+    Path("points.csv").write_text("30,30,30\n")
+    given = "--fixed-landmarks", "points.csv", "--moving-landmarks", "points.csv", "--landmark-coordinates", "index0"
+    chronoreg("import", study.pair, study.exhale, study.inhale, *given, "--out", "run")
+    assert "--landmark-coordinates" in chronoreg("apply", "run", "points.csv", "--out", "a.fcsv")
+    assert "--landmark" not in chronoreg(
+        "apply", "run", "points.csv", "--out", "b.fcsv", "--landmark-coordinates", "lps"
+    )

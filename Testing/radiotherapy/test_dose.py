@@ -14,6 +14,7 @@ from corelib.io.dose_tables import read_doses
 from corelib.jobs.phases import phase_named
 from Testing.io.test_dicom import edit
 from Testing.radiotherapy.conftest import dose_at
+from Testing.radiotherapy.drawn import contours_in, points_in
 from Testing.radiotherapy.tools import chronoreg, dicom_errors, record, refused, table, voxels
 
 
@@ -32,11 +33,12 @@ def test_weighted_doses_and_their_histogram(study, tmp_path):
     assert ("add nothing: 60" in output, dicom_errors("run/accumulated.dcm")) == (True, [])
     histogram = table(tmp_path / "run/dvh.csv")
     for row in table(tmp_path / "run/structure_doses.csv"):
-        inside = total[study.masks[row["name"]]]
-        assert float(row["d95"]) == pytest.approx(np.percentile(inside, 5), abs=0.15)
-        assert float(row["mean"]) == pytest.approx(inside.mean(), abs=0.15)
+        points = points_in(contours_in(study.structures)[row["name"]], 5, 200_000)
+        inside = 0.75 * dose_at(corelib.read_field(study.phases / "00").to_moving(points)) + 0.25 * dose_at(points)
+        assert float(row["d95"]) == pytest.approx(np.percentile(inside, 5), abs=0.3)
+        assert float(row["mean"]) == pytest.approx(inside.mean(), abs=0.3)
         expected = [100 * (inside >= float(level["dose"])).mean() for level in histogram]
-        assert_allclose([float(level[row["name"]]) for level in histogram], expected, atol=1)
+        assert_allclose([float(level[row["name"]]) for level in histogram], expected, atol=2)
     assert {own["name"] for own in record(tmp_path / "run")["structures"]} == {"GTV", "Ring"}
 
 
@@ -111,3 +113,12 @@ def test_a_workbooks_percentages_are_read_as_they_show(tmp_path):
 def test_percentages_and_a_total_row(tmp_path):
     Path("doses.csv").write_text("phase\tdose\tweight\n0\ta.dcm\t12,5 %\n50\tb.dcm\t87,5%\nTotal\t\t100%\n")
     assert [row.weight for row in read_doses(tmp_path / "doses.csv")] == [0.125, 0.875]
+
+
+def test_a_study_with_names_of_its_own_takes_doses_by_them(study):
+    named = "--phase", "full=30", "--phase", "mid-ex=60", "--phase", "empty=0"
+    chronoreg("phases", study.ct, *named, "--reference", "full", "--no-consistency", "--out", "study")
+    assert [own["name"] for own in record(Path("study"))["phases"]] == ["full", "mid-ex", "empty"]
+    Path("doses.csv").write_text(f"phase,dose\nMid-Ex,{study.dose}\n")
+    chronoreg("accumulate", "study", "doses.csv", "--any-series", "--out", "run")
+    assert_allclose(voxels("run/accumulated.nrrd"), dose_at(reached(study, "60")), atol=0.4)

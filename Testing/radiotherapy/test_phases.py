@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import ndimage
 
 import corelib
 from corelib.geometry.grid import voxel_centres_mm
@@ -13,7 +14,6 @@ from Testing.radiotherapy.conftest import TUMOUR_MM
 from Testing.radiotherapy.tools import (
     ball,
     chronoreg,
-    dice,
     dicom_errors,
     known_ventilation,
     record,
@@ -52,7 +52,9 @@ def test_motion_and_envelope_are_the_phantoms(study, phantom):
     assert_allclose([float(row[f"{way}_mm"]) for way in ("left_right", "front_back", "head_foot")], abs(travel), atol=1)
     stored = read_structures(study.phases / "envelopes.seg.nrrd", record(study.phases), "the study").structures
     envelope = next(own for own in stored if own.name == "GTV envelope")
-    assert dice(envelope.on(phantom.exhale.grid), np.any(places, axis=0)) > 0.93
+    swept, union = envelope.on(phantom.exhale.grid) > 0, np.any(places, axis=0)
+    assert swept[union].mean() > 0.99
+    assert not swept[~ndimage.binary_dilation(union, np.ones((3, 3, 3)))].any()
     assert dicom_errors(study.phases / "envelopes.dcm") == []
 
 

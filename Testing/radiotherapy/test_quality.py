@@ -43,9 +43,9 @@ def statuses(checks):
 
 
 def test_the_worst_structure_is_named_and_what_was_not_measured_has_not_passed():
-    assert statuses(assessed(SHIFT)) == [*["not measured"] * 5, "passed"]
+    assert statuses(assessed(SHIFT)) == [*["not measured"] * 5, "passed", "not measured", "passed"]
     right = assessed(SHIFT, *STRUCTURES)
-    assert statuses(right) == ["not measured", "passed", "passed", "no tolerance", "not measured", "passed"]
+    assert statuses(right)[:6] == ["not measured", "passed", "passed", "no tolerance", "not measured", "passed"]
     assert (right["dice"]["after"], right["surface_mm"]["tolerance"]) == (pytest.approx(1), 2.5)
     still = assessed(0, *STRUCTURES)["dice"]
     # Two balls of radius r that are d apart share 1 - 3d/4r + (d/r)^3/16 of each.
@@ -72,7 +72,7 @@ def test_inverse_consistency_sees_two_registrations_disagree(monkeypatch):
     assert check()["after"] < 0.5
     field = corelib.DisplacementField(np.broadcast_to(SHIFT, (*GRID.shape, 3)), GRID)
     result = corelib.Registration(field=field, params={"method": "imported"}, init="none", device="cpu", seconds=0)
-    monkeypatch.setattr(register, "register_with", lambda *_: result)
+    monkeypatch.setattr(register, "register_reversibly", lambda *_: (result, lambda _: field))
     assert [check()[key] for key in ("after", "status")] == [pytest.approx(12), "failed"]
 
 

@@ -17,8 +17,8 @@ from Testing.scenes import textured
 VOLUMES = [corelib.Volume(textured(GRID, seed=seed).array.astype(np.int16), GRID) for seed in range(3)]
 
 
-def assert_found(path, names):
-    phases = find_phases(path)
+def assert_found(path, names, *chosen):
+    phases = find_phases(path, chosen)
     assert [phase.name for phase in phases] == names
     for phase, expected in zip(phases, VOLUMES, strict=True):
         volume = phase.load()[0]
@@ -36,6 +36,8 @@ def save_all(folder, tags):
     [
         ([f"P4^S30{k}, Gated, {percent}%A" for k, percent in enumerate((0.0, 12.5, 100.0))], ["00", "12.5", "100"]),
         (["Resp 2.0 Br38 25% In", "Resp 2.0 Br38 75% Ex", "Resp 2.0 Br38 25% Ex"], ["25in", "75ex", "25ex"]),
+        (["Lung In 0%", "Lung In 100%", "Lung Ex 50%"], ["00in", "100in", "50ex"]),
+        (["4D Inhale_20 %", "4D Exhale_80 %", "4D Exhale_20 %"], ["20in", "80ex", "20ex"]),
         (["T=5%,PR=2% -> 8%", "T=10%,PR=7% -> 13%", "T=90%,PR=87% -> 93%"], ["05", "10", "90"]),
         (["Phase 2 B30f", "Phase 10 B30f", "Phase 11 B30f"], ["02", "10", "11"]),
         (["ASIR 40% T=0%", "ASIR 40% T=30%", "ASIR 40% T=60%"], ["00", "30", "60"]),
@@ -105,3 +107,20 @@ def test_a_folder_of_volumes_is_in_the_order_of_its_numbers(tmp_path):
     nibabel.save(nibabel.load("case1_T5.nii"), "mask.nii")
     with pytest.raises(corelib.ChronoRegError, match="differ in more than a number"):
         find_phases(tmp_path)
+
+
+def test_phases_are_named_and_ordered_by_hand(tmp_path):
+    tags = [{"SeriesDescription": text, "SeriesNumber": n} for text, n in (("Tief", 9), ("Mitte", 4), ("Flach", 7))]
+    folder = save_all(tmp_path / "ct", tags)
+    assert_found(folder, ["peak", "mid-ex", "0"], "peak=9", "mid-ex = mitte", "0=a")
+    for name, volume in zip(("deep.nrrd", "mid.nii.gz", "out.mha"), VOLUMES, strict=True):
+        corelib.write_volume(volume, tmp_path / "files" / name)
+    assert_found(tmp_path / "files", ["x", "y", "z"], "x=deep", "y=mid.nii.gz", "z=out")
+    for chosen, cause in (
+        (["a=9", "A=4"], "one name twice"),
+        (["a=9", "b=Tief"], "not one volume of its own"),
+        (["../a=9", "b=4"], "NAME=SOURCE"),
+        (["a=9", "b=5"], "9, 5"),
+    ):
+        with pytest.raises(corelib.ChronoRegError, match=cause):
+            find_phases(folder, chosen)

@@ -12,7 +12,10 @@ def test_a_study_its_dose_and_a_batch_of_format_1_open_whole(tmp_path):
         archive.extractall(tmp_path, filter="data")
     chronoreg("accumulate", "study", "dose.nrrd", "--out", "again")
     assert_allclose(voxels("again/accumulated.nrrd"), voxels("dose/accumulated.nrrd"), atol=1e-3)
-    assert record(tmp_path / "again")["structures"] == list(map(pytest.approx, record(tmp_path / "dose")["structures"]))
+    # The stored figures are of the centres of 14 mm voxels, which miss a structure's rim.
+    for now, then in zip(*(record(tmp_path / name)["structures"] for name in ("again", "dose")), strict=True):
+        assert [now[key] for key in ("name", "volume_ml")] == [then["name"], pytest.approx(then["volume_ml"])]
+        assert now["min"] <= then["min"] < now["mean"] == pytest.approx(then["mean"], rel=0.05)
     before = table(tmp_path / "batch/summary.csv")
     assert "still to do" not in chronoreg("batch", "pairs.csv", "--out", "batch")
     assert table(tmp_path / "batch/summary.csv")[0].items() >= before[0].items()

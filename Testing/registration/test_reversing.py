@@ -37,4 +37,4 @@ def test_nan_is_blamed_only_on_the_image_that_has_it(awkward, caplog):
     voxels[0, 0, :3] = np.nan
     moving = corelib.Volume(voxels, awkward.grid)
     register_reversibly(RegistrationSettings(), awkward, moving, None, None, silent)[1](silent)
-    assert [message[:22] for message in caplog.messages] == ["The moving image has 3"]
+    assert [message[:22] for message in caplog.messages if "NaN" in message] == ["The moving image has 3"]

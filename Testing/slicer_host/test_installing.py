@@ -58,7 +58,7 @@ def test_nothing_is_asked_where_nothing_is_missing(app, installing):
 def test_only_missing_packages_are_installed_and_all_others_are_pinned(app, installing, slicers_own):
     installing.ensure_packages(gpu=False)
     ((arguments, constraints),) = app.installs
-    missing = "contourpy jinja2 matplotlib nibabel numba openpyxl psutil python-dateutil"
+    missing = "jinja2 matplotlib nibabel numba openpyxl psutil python-dateutil scikit-image"
     assert " ".join(text.partition(">")[0] for text in arguments[4:]) == missing
     assert dict(line.split("==") for line in constraints.split()) == slicers_own
     assert "numba" in app.questions[0]

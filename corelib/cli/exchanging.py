@@ -31,6 +31,10 @@ def import_field(
     fixed: options.Fixed,
     moving: options.Moving,
     out: options.Out,
+    then: Annotated[
+        list[Path] | None,
+        typer.Option(help="A transform that follows FIELD, as ANTs' affine follows its warp.", metavar="FILE"),
+    ] = None,
     fixed_landmarks: options.Points = None,
     moving_landmarks: options.Points = None,
     landmark_coordinates: options.Coordinates = None,
@@ -55,5 +59,5 @@ def import_field(
         inputs, quality = options.pair_inputs(given), options.filled(QualitySettings, given)
         from corelib.jobs.importing import import_files
 
-        record = import_files(field, inputs, quality, out, overwrite=overwrite, progress=progress)
+        record = import_files(field, inputs, quality, out, then=then or (), overwrite=overwrite, progress=progress)
     summarise(record, out)

@@ -78,9 +78,8 @@ def pair_inputs(arguments: Mapping[str, Any]) -> PairInputs:
         parts = {part: arguments.get(f"{role}_{part}") for part in ("series", "mask", "landmarks", "structures")}
         return ImageFiles(arguments[role], **parts)
 
-    return PairInputs(
-        files("fixed"), files("moving"), *map(arguments.get, ("landmark_coordinates", "raw_size", "raw_spacing"))
-    )
+    coordinates, size, spacing = map(arguments.get, ("landmark_coordinates", "raw_size", "raw_spacing"))
+    return PairInputs(files("fixed"), files("moving"), coordinates, size, spacing)
 
 
 def registration_settings(preset: str, params: Path | None, init: str, device: str) -> RegistrationSettings:

@@ -18,12 +18,16 @@ Structures = Annotated[
 AnySeries = Annotated[
     bool, typer.Option("--any-series", help=declaration(ApplySettings, "any_series").metadata["help"])
 ]
+OtherPatient = Annotated[
+    bool, typer.Option("--other-patient", help=declaration(ApplySettings, "other_patient").metadata["help"])
+]
 
 
 def phases(
     study: Annotated[Path, typer.Argument(help="A folder of DICOM or of volumes, or a 4D file.", metavar="INPUT")],
     out: options.Out,
     reference: Annotated[str | None, options.declared(PhaseSettings, "reference", "PHASE")] = PhaseSettings.reference,
+    phase: Annotated[list[str] | None, options.declared(PhaseSettings, "phase", "NAME=SOURCE")] = None,
     structures: Structures = None,
     ventilation_blur_mm: Annotated[
         float, options.declared(PhaseSettings, "ventilation_blur_mm")
@@ -39,7 +43,7 @@ def phases(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Register a 4DCT's phases; map ventilation and motion."""
-    given = dict(locals())
+    given = dict(locals()) | {"phase": tuple(phase or ())}
     with running() as progress:
         settings = options.registration_settings(preset, params, init, device)
         own, quality = options.filled(PhaseSettings, given), options.filled(QualitySettings, given)
@@ -61,6 +65,7 @@ def apply(
     inverse: options.Inverse = False,
     kind: Annotated[str, options.declared(ApplySettings, "kind")] = ApplySettings.kind,
     any_series: AnySeries = False,
+    other_patient: OtherPatient = False,
     series: options.Series = None,
     landmark_coordinates: options.Coordinates = None,
     overwrite: options.OverwriteFile = False,
@@ -86,6 +91,7 @@ def accumulate(
     structures: Structures = None,
     weights: Annotated[str, options.declared(AccumulationSettings, "weights")] = AccumulationSettings.weights,
     any_series: AnySeries = False,
+    other_patient: OtherPatient = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Add up the phases' doses, with a DVH and D95."""

@@ -1,7 +1,9 @@
 """Progress, log messages and errors in the terminal."""
 
 import logging
+import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -38,7 +40,7 @@ def running(after_interrupt: str = "The result is not finished.") -> Iterator[Pr
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
-        with _bar() if sys.stderr.isatty() else nullcontext(silent) as progress:
+        with _stopping_cleanly(), _bar() if sys.stderr.isatty() else nullcontext(silent) as progress:
             yield progress
     except (ChronoRegError, MemoryError) as error:
         typer.echo(f"Error: {out_of_memory(error) if isinstance(error, MemoryError) else error}", err=True)
@@ -53,6 +55,19 @@ def running(after_interrupt: str = "The result is not finished.") -> Iterator[Pr
         raise typer.Exit(_USER_ERROR) from error
     finally:
         logger.removeHandler(handler)
+
+
+@contextmanager
+def _stopping_cleanly() -> Iterator[None]:
+    """`kill`, and a cluster's time limit, end a job as Ctrl-C does: with its drafts removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
 
 
 @contextmanager

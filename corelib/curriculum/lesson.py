@@ -18,8 +18,9 @@ from corelib.curriculum.preprocessing import Pair
 from corelib.curriculum.schedules import PROBING_ENDS
 from corelib.curriculum.store import Store, StoredScan
 from corelib.curriculum.warping import jacobian, warp
+from corelib.geometry.labels import values_at
 from corelib.progress import silent
-from corelib.quality.overlap import dice_by_label, shared_labels, values_at
+from corelib.quality.overlap import dice_by_label, shared_labels
 from corelib.settings.networks import NetworkTraining
 from corelib.training.devices import mixed_precision
 from corelib.training.loop import Plan

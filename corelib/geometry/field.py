@@ -1,5 +1,6 @@
 """The result of a registration: where each point of the fixed image lies in the moving one."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,8 +20,11 @@ from corelib.geometry.arrays import (
 )
 from corelib.geometry.grid import Grid, grid_in_3d
 from corelib.geometry.inverting import Residual, inverted_components, inverted_points
-from corelib.geometry.volume import Volume, adopt_volume, lowest_value
+from corelib.geometry.labels import is_label_map, nearest_labels
+from corelib.geometry.volume import Volume, adopt_volume, lowest_value, volume_in_3d
 from corelib.kernels import cpu_kernels
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -71,14 +75,23 @@ class DisplacementField:
         """The field on the moving image's grid that leads back. Its `warp` takes fixed images."""
         return inverted(self, moving_grid)[0]
 
-    def warp(self, moving: Volume, *, outside: float | None = None) -> Volume:
+    def warp(self, moving: Volume, *, outside: float | None = None, labels: bool | None = None) -> Volume:
         """The moving image on the fixed grid, linearly interpolated, as float32.
 
+        With `labels`, each voxel gets the nearest label, in the map's own type, and by default 0 beyond it. Unless
+        `labels` is given, blending what looks like a label map logs a warning.
         Voxels that map beyond the moving image get `outside`; by default, that image's lowest value.
         """
         if moving.grid.ndim != self.grid.ndim:
             raise ChronoRegError(f"A {self.grid.ndim}D field cannot warp a {moving.grid.ndim}D image.")
         source, target, kernels = grid_in_3d(moving.grid), grid_in_3d(self.grid), cpu_kernels()
+        if labels:
+            vectors = np.moveaxis(self._components, 0, -1)
+            return adopt_volume(
+                nearest_labels(volume_in_3d(moving), target, np.eye(4), vectors, outside or 0), self.grid
+            )
+        if labels is None and is_label_map(moving):
+            _log.warning("This looks like a label map, whose labels are being blended. Pass labels=True to keep them.")
         # Rounded so that a grid mapped onto itself is exactly the identity.
         matrix = np.round(source.world_to_index @ target.index_to_world, 9)
         warped = kernels.warp(

@@ -133,7 +133,7 @@ def respaced(grid: Grid, spacing_mm: Doubles) -> Grid:
     return centred_grid(grid.centre_mm, grid.extent_mm, spacing_mm, grid.direction)
 
 
-def box_round(grid: Grid, points_mm: Doubles, margin_mm: float) -> tuple[tuple[slice, ...], Grid]:
+def box_round(grid: Grid, points_mm: Doubles, margin_mm: float | Doubles) -> tuple[tuple[slice, ...], Grid]:
     """The voxels within a margin of the points' bounding box: as slices of an array, and as a grid."""
     indices, margin, last = grid.to_index(points_mm), margin_mm / grid.spacing_mm, np.array(grid.shape[::-1]) - 1
     low = np.floor(indices.min(axis=0) - margin + 1e-6).clip(0, last).astype(int)

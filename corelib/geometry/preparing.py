@@ -1,6 +1,6 @@
 """From a user's image and mask to a scan that can be matched."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,15 +16,20 @@ _PADDING_GAP = 0.05
 # Trained models depend on this scaling, so a change needs a new format version for them.
 _WINDOW_PERCENTILES = (0.5, 99.5)
 _SAMPLES = 100_000
+_WRAPPED_FROM, _FEWEST_GREYS = 60_000, 20
+# In Hounsfield units.
+_AIR_BELOW, _SOFT_BELOW, _METAL_ABOVE = -700.0, 300.0, 2500.0
+_MOST_METAL, _METAL_GAP = 0.1, 3
 
 
 @dataclass(frozen=True)
 class Window:
-    """The range of intensities that holds the anatomy, and the value, if any, below which there is no data."""
+    """The range of intensities that holds the anatomy, and the values, if any, beyond which there is no data."""
 
     low: float
     high: float
     padded_below: float | None
+    padded_above: float | None = None
 
 
 def intensity_window(volume: Volume, role: str) -> Window:
@@ -34,12 +39,46 @@ def intensity_window(volume: Volume, role: str) -> Window:
         values = values[np.isfinite(values)]
         if values.size == 0 or values.min() == values.max():
             continue
-        if lowest <= _PADDING_AT_MOST and (padded := _window_above_padding(values, lowest)):
-            return padded
-        low, high = np.percentile(values, _WINDOW_PERCENTILES).tolist()
-        return Window(low, high, None) if high > low else Window(float(values.min()), float(values.max()), None)
+        padded_above = _wrapped_padding(values)
+        values = values if padded_above is None else values[values < padded_above]
+        if not (lowest <= _PADDING_AT_MOST and (window := _window_above_padding(values, lowest))):
+            low, high = np.percentile(values, _WINDOW_PERCENTILES).tolist()
+            window = Window(low, high, None) if high > low else Window(float(values.min()), float(values.max()), None)
+        return replace(window, high=_high_without_metal(volume, values, window), padded_above=padded_above)
     content = f"has the value {lowest:g} everywhere" if values.size else "holds nothing but NaN"
     raise ChronoRegError(f"The {role} image {content}, so there is nothing to register. Check the file.")
+
+
+def _wrapped_padding(values: np.ndarray) -> float | None:
+    """A negative padding that was read as unsigned lies near 2^16, far above a varied rest."""
+    top = float(values.max())
+    if top < _WRAPPED_FROM:
+        return None
+    rest, is_high = values[values < top / 4], values >= top / 4
+    is_apart = np.count_nonzero(values >= _WRAPPED_FROM) > 0.9 * np.count_nonzero(is_high)
+    return top / 4 if top < 2**16 and is_apart and len(np.unique(rest)) > _FEWEST_GREYS else None
+
+
+def _high_without_metal(volume: Volume, values: np.ndarray, window: Window) -> float:
+    """The top of the window, unless a few voxels far above the anatomy have set it."""
+    low, high = window.low, window.high
+    values = values[values >= low]
+    if low < _AIR_BELOW and high > _METAL_ABOVE and np.percentile(values[values > _AIR_BELOW], 25) < _SOFT_BELOW:
+        return max(float(np.percentile(values[values < _METAL_ABOVE], _WINDOW_PERCENTILES[1])), _SOFT_BELOW)
+    # Without Hounsfield units, it takes a wide gap, and a rest that is not just noise round a small object.
+    rest = values[values < (low + high) / 2]
+    if len(rest) < (1 - _MOST_METAL) * len(values):
+        return high
+    top = float(np.percentile(rest, _WINDOW_PERCENTILES[1]))
+    return top if 0 < _METAL_GAP * (top - low) < high - low and _has_structure(volume, low, top) else high
+
+
+def _has_structure(volume: Volume, low: float, high: float) -> bool:
+    """Whether voxels in that range are like those a few columns on."""
+    rows = volume.array.reshape(-1, volume.grid.shape[-1])[:: volume.array.size // (10 * _SAMPLES) + 1]
+    pairs = np.stack([rows[:, :-3], rows[:, 3:]]).reshape(2, -1).astype(np.float32)
+    first, second = pairs[:, ((low <= pairs) & (pairs <= high)).all(axis=0)]
+    return len(first) > _FEWEST_GREYS and bool((first - second).var() < 0.6 * first.var())
 
 
 def _window_above_padding(values: np.ndarray, lowest: float) -> Window | None:
@@ -58,6 +97,8 @@ def prepared(volume: Volume, mask: Volume | None, role: str, *, raw: bool) -> Sc
     voxels = volume.array.reshape(1, *grid.shape)
     intensities = voxels.astype(np.float32)
     unknown = None if window.padded_below is None else voxels < window.padded_below
+    if window.padded_above is not None:
+        unknown = voxels > window.padded_above if unknown is None else unknown | (voxels > window.padded_above)
     if voxels.dtype.kind == "f" and not (finite := np.isfinite(intensities)).all():
         unknown = ~finite if unknown is None else unknown | ~finite
     if unknown is not None:

@@ -158,11 +158,26 @@ def read_header(path: Path) -> tuple[dict[str, str], int]:
         return fields, file.tell()
 
 
+def data_files(path: Path) -> list[Path]:
+    """Those that a detached header names: one, a list, or a numbered pattern."""
+    name = _data_name(read_header(path)[0])
+    if name.startswith("LIST"):
+        text = path.read_text(encoding="utf-8", errors="replace")
+        return [path.parent / line.strip() for line in text.rpartition(name)[2].splitlines() if line.strip()]
+    if "%" in name:
+        return sorted(path.parent.glob(re.sub(r"%\d*d", "*", name.split()[0])))
+    return [] if name.upper() == "LOCAL" else [path.parent / name]
+
+
+def _data_name(header: Mapping[str, str]) -> str:
+    return header.get("datafile") or header.get("elementdatafile") or "LOCAL"
+
+
 def _check_data(path: Path, header: Mapping[str, str], header_end: int, expected_bytes: int) -> None:
     encoding = header.get("encoding", "raw").lower()
     compressed = encoding in ("gz", "gzip") or header.get("compresseddata", "").lower() == "true"
     is_text = header.get("binarydata", "").lower() == "false" or (encoding != "raw" and not compressed)
-    name = header.get("datafile") or header.get("elementdatafile") or "LOCAL"
+    name = _data_name(header)
     if is_text or name.startswith("LIST") or "%" in name:
         return
     skip = int(header.get("headersize") or header.get("byteskip") or 0)

@@ -2,13 +2,14 @@
 
 import logging
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from corelib.errors import ChronoRegError
 from corelib.io import workbooks
 from corelib.io.tables import MAX_ROWS, Row, column_key, rows_under_header, sheet_under_header
-from corelib.records import read_text
+from corelib.io.text import read_table_text
 
 _log = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ def read_listing(path: Path, column: str, *, percentages: bool = False) -> tuple
         sheets = workbooks.visible_sheets(path, 2 * MAX_ROWS, percentages=percentages)
         header, rows = sheet_under_header(list(sheets), column)
     else:
-        header, rows = rows_under_header(read_text(path), column)
+        header, rows = rows_under_header(read_table_text(path), column)
     if not rows:
         raise ChronoRegError("It has a header, but no rows.")
     return header, _without_comments(rows)
@@ -57,9 +58,10 @@ def require_width(row: Row, header: Row) -> None:
 
 
 def listed_path(cell: str, folder: Path) -> Path:
-    if "\N{REPLACEMENT CHARACTER}" in cell:
-        raise ChronoRegError(f"The letters of {cell!r} are not UTF-8. Save the table as CSV UTF-8.")
-    return folder / os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111
+    path = folder / os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111
+    if re.search(r"\\x[89a-f][0-9a-f]", cell) and not path.exists():
+        raise ChronoRegError(f"The letters of '{cell}' are not UTF-8. Save the table as CSV UTF-8.")
+    return path
 
 
 def _without_comments(rows: list[Row]) -> list[Row]:

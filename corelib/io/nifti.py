@@ -84,19 +84,29 @@ def placed_image(array: np.ndarray, grid: Grid) -> Any:
 
 
 def grid_of(path: Path, header: Any, shape: tuple[int, ...]) -> Grid:
+    from nibabel.spatialimages import HeaderDataError
+
     unit_mm = _MM_PER_UNIT_CODE.get(int(header["xyzt_units"]) & 7, 1.0)
 
     def from_ras(matrix: Doubles) -> Grid:
+        if not np.isfinite(matrix).all():
+            raise ValueError("It has NaN or infinite values.")
         to_world = np.diag([unit_mm] * 3 + [1]) @ _RAS_TO_LPS @ matrix
         if len(shape) == 2 and abs(to_world[2, :2]).max() > 1e-3 * abs(to_world[:2, :2]).max():
             # A slice that is not axial has no 2D direction, so it keeps only its spacing.
             return Grid(shape=shape, spacing_mm=np.linalg.norm(to_world[:3, :2], axis=0))
         return grid_from_affine(shape, affine_in(len(shape), to_world))
 
-    try:
-        forms = [from_ras(form) for form, code in (header.get_sform(True), header.get_qform(True)) if code]
-    except ValueError as error:
-        raise ChronoRegError(f"Its header holds no valid orientation. {error}") from error
+    forms, faults = [], {}
+    for name, matrix in (("sform", header.get_sform), ("qform", header.get_qform)):
+        try:
+            forms += [from_ras(matrix())] if header[f"{name}_code"] else []
+        except (ValueError, HeaderDataError) as error:
+            faults[name] = error
+    for name, fault in faults.items():
+        if not forms:
+            raise ChronoRegError(f"Its header holds no valid orientation. {fault}") from fault
+        _log.warning("%s: its %s is not valid, so the other form is used.", path.name, name)
     if not forms:
         if len(shape) == 3:
             _log.warning("%s has neither sform nor qform, so its axes are taken as L, P, S.", path.name)

@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import SimpleITK as sitk
@@ -15,10 +15,13 @@ from corelib.errors import ChronoRegError
 from corelib.files import naming, reading
 from corelib.geometry import Volume
 from corelib.io import itk_images, nifti
-from corelib.io.dicom.phases import phase_name, sorted_phases
+from corelib.io.dicom.phases import phase_name, require_phases, sorted_phases, volumes_in
 from corelib.io.dicom.reading import read_slices, series_uids
+from corelib.io.dicom.slices import Slice, scanned
 from corelib.io.volumes import read_volume
+from corelib.settings.radiotherapy import PHASE_NAME
 
+Item = TypeVar("Item")
 _SUFFIXES = (*itk_images.READ_SUFFIXES, *nifti.SUFFIXES)
 
 
@@ -31,15 +34,19 @@ class Phase:
     uids: dict[str, Any] = field(default_factory=dict)
 
 
-def find_phases(path: Path) -> list[Phase]:
-    """In the order of the breathing cycle. They are loaded one at a time, unless they are one NRRD or MetaImage."""
+def find_phases(path: Path, chosen: Sequence[str] = ()) -> list[Phase]:
+    """In the order of the breathing cycle. They are loaded one at a time, unless they are one NRRD or MetaImage.
+
+    `chosen` has NAME=SOURCE for each phase, where the user names and orders them.
+    """
+    sources = _sources(chosen)
     with reading(path) as source:
         if source.is_dir():
-            phases = _in_folder(source)
+            phases = _in_folder(source, sources)
         elif source.name.lower().endswith(nifti.SUFFIXES):
-            phases = _in_nifti(source)
+            phases = _renamed(_in_nifti(source), sources)
         elif source.suffix.lower() in itk_images.READ_SUFFIXES:
-            phases = _in_itk_file(source)
+            phases = _renamed(_in_itk_file(source), sources)
         else:
             raise ChronoRegError("Give the study's folder, or a 4D file as NIfTI, NRRD or MetaImage.")
         if len(phases) < 2:
@@ -48,10 +55,50 @@ def find_phases(path: Path) -> list[Phase]:
 
 
 def file_phases(paths: Sequence[Path], names: Sequence[str]) -> list[Phase]:
-    def load(path: Path) -> tuple[Volume, dict[str, Any]]:
-        return read_volume(path), {"image": str(path.absolute())}
+    return list(map(_file_phase, safe_names(names), paths))
 
-    return [Phase(name, partial(load, path)) for path, name in zip(paths, safe_names(names), strict=True)]
+
+def _file_phase(name: str, path: Path) -> Phase:
+    return Phase(name, lambda: (read_volume(path), {"image": str(path.absolute())}))
+
+
+def _sources(chosen: Sequence[str]) -> dict[str, str]:
+    pairs = [[part.strip() for part in own.split("=", 1)] for own in chosen]
+    for own, pair in zip(chosen, pairs, strict=True):
+        if len(pair) < 2 or not re.fullmatch(PHASE_NAME, pair[0]):
+            raise ChronoRegError(f"--phase takes NAME=SOURCE, with a name of letters, digits, - and _; not {own!r}.")
+    if len({name.casefold().lstrip("0") for name, _ in pairs}) < len(pairs):
+        raise ChronoRegError("--phase gives one name twice. Give each phase its own.")
+    return {pair[0]: pair[1] for pair in pairs}
+
+
+def _picked(sources: dict[str, str], candidates: Sequence[tuple[Collection[str], Item]]) -> dict[str, Item]:
+    """Each candidate comes with what it may be called. Empty unless each source is one of them."""
+    hits = {
+        name: [number for number, (known, _) in enumerate(candidates) if source.casefold() in map(str.casefold, known)]
+        for name, source in sources.items()
+    }
+    if not all(hits.values()):
+        return {}
+    for name, numbers in hits.items():
+        if len(numbers) > 1 or list(hits.values()).count(numbers) > 1:
+            raise ChronoRegError(f"--phase {name}={sources[name]} is not one volume of its own. Use a series' UID.")
+    return {name: candidates[numbers[0]][1] for name, numbers in hits.items()}
+
+
+def _renamed(phases: list[Phase], sources: dict[str, str]) -> list[Phase]:
+    picked = _picked(sources, [({own.name, own.name.removeprefix("0")}, own) for own in phases])
+    if sources and not picked:
+        raise ChronoRegError(
+            f"--phase names {', '.join(sources.values())}. Give all as series or files that are there, or all as the "
+            f"phases that were found: {', '.join(own.name for own in phases)}."
+        )
+    return [replace(own, name=name) for name, own in picked.items()] or phases
+
+
+def _series_names(slices: list[Slice]) -> list[str]:
+    first = slices[0]
+    return [*map(first.text, ("SeriesNumber", "SeriesInstanceUID", "SeriesDescription")), first.path.parent.name]
 
 
 def safe_names(names: Sequence[str]) -> list[str]:
@@ -61,28 +108,35 @@ def safe_names(names: Sequence[str]) -> list[str]:
     return list(map(phase_name, numbers))
 
 
-def _in_folder(folder: Path) -> list[Phase]:
+def _in_folder(folder: Path, sources: dict[str, str]) -> list[Phase]:
     def load(slices: Any, more: dict[str, Any]) -> tuple[Volume, dict[str, Any]]:
         with naming(folder, "read"):
             volume, uids = read_slices(slices)
         return volume, {"image": str(Path(os.path.commonpath([one.path for one in slices])).absolute()), **uids, **more}
 
-    if found := sorted_phases(folder):
+    content = scanned(folder)
+    if named := _picked(sources, [(_series_names(slices), slices) for slices in volumes_in(content)]):
+        require_phases(content, named)
+    if found := named or sorted_phases(content):
         parted = len({slices[0].text("SeriesInstanceUID") for slices in found.values()}) < len(found)
         more = {"is_part": True} if parted else {}
-        return [Phase(name, partial(load, slices, more), series_uids(slices) | more) for name, slices in found.items()]
+        phases = [Phase(name, partial(load, own, more), series_uids(own) | more) for name, own in found.items()]
+        return phases if named else _renamed(phases, sources)
     files = [file for file in folder.glob("[!.]*") if file.name.lower().endswith(_SUFFIXES)]
+    if picked := _picked(sources, [({file.name, file.name.partition(".")[0]}, file) for file in files]):
+        return list(map(_file_phase, picked, picked.values()))
     patterns = {re.sub(r"\d+", "#", file.name) for file in files}
     if len(patterns) != 1:
         present = "volumes whose names differ in more than a number" if files else "no volumes"
         raise ChronoRegError(
             f"It holds no DICOM images, and {present}. "
-            "Put the phases alone in a folder, as in phase_00.nrrd, phase_10.nrrd."
+            "Put the phases alone in a folder, as in phase_00.nrrd, phase_10.nrrd, or name them with --phase."
         )
     numbers = {file: re.findall(r"\d+", file.name) for file in files}
     varying = [column for column in zip(*numbers.values(), strict=True) if len(set(column)) > 1]
     files.sort(key=lambda file: list(map(int, numbers[file])))
-    return file_phases(files, sorted(varying[0], key=int) if len(varying) == 1 else [""] * len(files))
+    names = sorted(varying[0], key=int) if len(varying) == 1 else [""] * len(files)
+    return _renamed(file_phases(files, names), sources)
 
 
 def _numbered(path: Path, names: Sequence[str], volume_at: Callable[[int], Volume]) -> list[Phase]:

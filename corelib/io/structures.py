@@ -48,14 +48,14 @@ def read_structures(path: Path, image: Series, role: str, *, remedy: str | None 
             dataset = objects.read_object(path, "RTSTRUCT")
             if remedy is not None:
                 structure_sets.structure_references(dataset).require_on(image, role, remedy or "Give that one's own.")
-            structures = structure_sets.structures_in(dataset, grid)
+            structures = structure_sets.structures_in(dataset, grid, objects.slice_places(image))
         elif is_segmentation(path):
             structures, own_grid = _read_segmentation(path)
     if dataset is None and not is_segmentation(path):
         labels = read_volume(path)
         with naming(path, "read"):
             structures, own_grid = list(from_labels(labels)), labels.grid
-    if not any(own.points_mm is not None or own.on(grid).any() for own in structures):
+    if not any(own.points_mm is not None or own.in_box(grid)[1].any() for own in structures):
         raise ChronoRegError(f"{path}: None of its structures lies in {role}. Check that it was drawn on that one.")
     return StoredStructures(_distinctly_numbered(structures), dataset, own_grid)
 
@@ -63,14 +63,19 @@ def read_structures(path: Path, image: Series, role: str, *, remedy: str | None 
 def write_structures(stored: StoredStructures, grid: Grid, image: Series, path: Path) -> None:
     """On `grid`, which is that of `image` or a box in it."""
     name, structures, whole = path.name.lower(), stored.structures, grid_in_3d(grid)
-    if thin := [repr(own.name) for own in structures if own.coverage and own.coverage.array.max() < 0.5]:
-        _log.warning("These are smaller than the voxels, and are written empty: %s.", ", ".join(thin))
     if name.endswith(".dcm"):
         with writing(path) as target:
             objects.require_dicom(image, "the image that it is mapped onto")
             structure_sets.write_structure_set(structures, image, stored.dataset, target)
         return
     layers, places = label_layers(structures, whole)
+    written = [set(np.unique(layer[layer > 0]).tolist()) for layer in layers]
+    if thin := [
+        repr(own.name)
+        for own, at in zip(structures, places, strict=True)
+        if own.coverage and own.number not in written[at]
+    ]:
+        _log.warning("These are smaller than the voxels, and are written empty: %s.", ", ".join(thin))
     if name.endswith(SEGMENTATION_SUFFIX):
         with writing(path) as target:
             voxels = layers[0] if len(layers) == 1 else np.stack(layers, axis=-1)

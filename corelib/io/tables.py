@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -134,8 +135,7 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
     """CSV in which a user's text cannot become a spreadsheet's formula."""
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(header)
-        for row in rows:
+        for row in itertools.chain([header], rows):
             writer.writerow(
                 f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in row
             )

@@ -49,6 +49,15 @@ def read_volume_and_uids(path: AnyPath, series: str | None, raw_grid: Grid | Non
     return volume, uids
 
 
+def files_of(path: Path) -> list[Path]:
+    """All that reading it may read: what is in a folder, and the data behind a header."""
+    if path.is_file() and path.suffix.lower() in itk_images.READ_SUFFIXES:
+        return [path, *itk_images.data_files(path)]
+    if path.suffix.lower() in (".hdr", ".img"):
+        return [path.with_suffix(".hdr"), path.with_suffix(".img")] if path.with_suffix(".hdr").exists() else [path]
+    return [path, *sorted(path.rglob("*"))]
+
+
 def write_volume(volume: Volume, path: AnyPath, *, dicom_modality: str | None = None) -> None:
     """Write .nrrd, .mha, .nii, .nii.gz or raw .img; or, with `dicom_modality` "CT" or "MR", a new DICOM folder.
 

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,10 @@ import numpy as np
 from pydicom import Dataset
 
 from corelib.errors import ChronoRegError
-from corelib.geometry import Grid, Volume
+from corelib.geometry import DisplacementField, Grid, Volume
+from corelib.geometry.field import components_of
 from corelib.geometry.grid import is_sheared
+from corelib.geometry.sampling import values_at_points
 from corelib.geometry.structures import Structure
 from corelib.geometry.volume import adopt_volume
 from corelib.io import dose_tables, read_volume, write_volume
@@ -21,21 +23,25 @@ from corelib.io.dose_tables import PhaseDose
 from corelib.io.structures import ANY_SERIES, read_structures
 from corelib.io.tables import write_rows, write_table
 from corelib.jobs import outputs
-from corelib.jobs.mapping import finished_record, read_dose, read_mapping
+from corelib.jobs.dose_sources import read_dose, require_alike, require_one_patient, scale_of
+from corelib.jobs.mapping import finished_record, read_mapping
 from corelib.jobs.phases import phase_named
-from corelib.jobs.result_folder import check_result_folder, filling, write_summaries
+from corelib.jobs.result_folder import alone_in_out, check_result_folder, filling, write_summaries
 from corelib.jobs.warning_log import collecting_warnings
 from corelib.progress import Progress, portion, silent
-from corelib.quality.dose import dose_volume
+from corelib.quality.dose import DoseSamples, dose_samples, dose_volume
+from corelib.quality.similarity import correlation
 from corelib.records import RESULT_FILE
 from corelib.reports.phases import dose_report
 from corelib.settings.radiotherapy import AccumulationSettings
 
 _LEVELS = 501
+_LIKE_THE_IMAGE = 0.95
 
 _log = logging.getLogger(__name__)
 
 
+@alone_in_out
 def accumulate_files(
     study: Path,
     source: Path,
@@ -67,10 +73,15 @@ def accumulate_files(
             if structures
             else []
         )
-        total, covered, dataset = _summed(study, rows, Grid(**reference["grid"]), remedy, portion(progress, 0, 0.8))
+        anatomy = adopt_volume(
+            read_volume(study / phases["reference"] / outputs.WARPED_FILE).array, Grid(**reference["grid"])
+        )
+        scored = list(_to_score(given, anatomy.grid))
+        total, units, dataset = _summed(study, rows, anatomy, scored, settings, portion(progress, 0, 0.8))
         progress(0.8, "Writing the result")
-        levels = np.linspace(0, 1.002 * float(total.array.max()), _LEVELS)
-        measured = [found for own in given if (found := _measured(own, total, covered, levels))]
+        largest = float(max([total.array.max(), *(own.doses.max() for own in scored)]))
+        levels = np.linspace(0, 1.002 * largest, _LEVELS)
+        measured = [own.measured(levels) for own in scored]
     record = {
         "task": "accumulate",
         "inputs": {
@@ -82,8 +93,8 @@ def accumulate_files(
         "device": "cpu",
         "reference": phases["reference"],
         "doses": [{"phase": row.phase, "dose": str(row.dose.absolute()), "weight": row.weight} for row in rows],
-        "units": "as given" if dataset is None else _units(dataset),
-        "max_dose": float(total.array.max()),
+        "units": units or "as given",
+        "max_dose": largest,
         "structures": [summary for _, summary, _ in measured],
         "seconds": {},
         "warnings": warnings,
@@ -98,7 +109,6 @@ def accumulate_files(
             write_table(
                 draft / outputs.DVH_FILE, ["dose", *(row["name"] for row in summaries)], curves.round(5).tolist()
             )
-        anatomy = read_volume(study / phases["reference"] / outputs.WARPED_FILE)
         report = dose_report(record, anatomy, total, levels, [(own, curve) for own, _, curve in measured])
         write_summaries(draft, record, report, time.perf_counter() - began)
         progress(1, "Finished")
@@ -127,49 +137,74 @@ def _weighted(source: Path, names: Sequence[str], settings: AccumulationSettings
     return [replace(row, weight=(row.weight or 0) / total) for row in rows]
 
 
-def _units(dataset: Dataset) -> str:
-    units, kind = str(dataset.get("DoseUnits") or "GY"), str(dataset.get("DoseType") or "PHYSICAL")
-    return ("Gy" if units == "GY" else units.lower()) + ("" if kind == "PHYSICAL" else f" ({kind.lower()})")
+@dataclass
+class _Scored:
+    """A structure's points, the dose that they have received so far, and whether every dose has reached them."""
+
+    structure: Structure
+    samples: DoseSamples
+
+    def __post_init__(self) -> None:
+        self.doses, self.is_reached = (
+            np.zeros(len(self.samples.shares), np.float32),
+            np.ones(len(self.samples.shares), bool),
+        )
+
+    def add(self, dose: Volume, field: DisplacementField, weight: float) -> None:
+        points = self.samples.points_mm
+        moved = points + values_at_points(components_of(field), field.grid, points).T
+        values = values_at_points(dose.array[None], dose.grid, moved, outside=np.nan)[0]
+        self.is_reached &= np.isfinite(values)
+        self.doses += np.float32(weight) * np.nan_to_num(values)
+
+    def measured(self, levels: np.ndarray) -> tuple[Structure, dict[str, Any], np.ndarray]:
+        own, histogram = self.structure, dose_volume(self.samples, self.doses)
+        if (beyond := self.samples.shares[~self.is_reached].sum()) > 0.005 or not self.is_reached[
+            self.samples.is_within
+        ].all():
+            _log.warning("%.1f %% of %r lies beyond a dose's grid, where the dose counts as 0.", 100 * beyond, own.name)
+        summary = {"name": own.name, "volume_ml": own.millilitres, "mean": histogram.mean, "min": histogram.least}
+        summary |= {"d95": histogram.dose_to(95), "d2": histogram.dose_to(2), "max": histogram.largest}
+        return own, summary, histogram.percent_receiving(levels)
+
+
+def _to_score(structures: Sequence[Structure], grid: Grid) -> Iterator[_Scored]:
+    for own in structures:
+        if samples := dose_samples(own, grid):
+            yield _Scored(own, samples)
+        else:
+            _log.warning("%r has no volume in the reference phase, and is left out.", own.name)
 
 
 def _summed(
-    study: Path, rows: Sequence[PhaseDose], grid: Grid, remedy: str | None, progress: Progress
-) -> tuple[Volume, np.ndarray, Dataset | None]:
-    """The sum; where every dose reaches; and the first dose's data set, if all are DICOM."""
-    total, covered, first, units = np.zeros(grid.shape, np.float32), np.ones(grid.shape, bool), None, set()
+    study: Path,
+    rows: Sequence[PhaseDose],
+    anatomy: Volume,
+    scored: Sequence[_Scored],
+    settings: AccumulationSettings,
+    progress: Progress,
+) -> tuple[Volume, str | None, Dataset | None]:
+    """The sum; its units, if they are known; and the first dose's data set, if all are DICOM."""
+    total, first, scales = np.zeros(anatomy.grid.shape, np.float32), None, []
+    remedy = None if settings.any_series else ANY_SERIES
     for number, row in enumerate(rows):
         progress(number / len(rows), f"Phase {row.phase}")
-        mapping = read_mapping(study / row.phase)
+        mapping, weight = read_mapping(study / row.phase), row.weight or 0.0
         # One dose for all phases stands still while the patient breathes, so it belongs to none of them.
         is_shared = len({own.phase for own in rows if own.dose == row.dose}) == len({own.phase for own in rows}) > 1
-        dose, dataset = read_dose(row.dose, mapping.source, f"phase {row.phase}", remedy, any_phase=is_shared)
-        units.add("an unknown unit" if dataset is None else _units(dataset))
-        if len(units) > 1:
-            raise ChronoRegError(f"{row.dose}: The doses are in {' and '.join(sorted(units))}. Give all in one.")
-        if not np.isfinite(dose.array).all():
-            raise ChronoRegError(f"{row.dose}: It holds NaN or infinite doses. Set them to 0, or compute them again.")
-        mapped = mapping.field.warp(dose, outside=np.nan).array
+        role = "the study" if is_shared else f"phase {row.phase}"
+        dose, dataset = read_dose(row.dose, mapping.source, role, remedy, any_phase=is_shared)
+        require_one_patient(row.dose, dataset, mapping, allowed=settings.other_patient)
+        scales.append(scale_of(row.dose, dose, dataset, weight))
+        mapped = mapping.field.warp(dose, outside=np.nan, labels=False).array
         if np.isnan(mapped).all():
             raise ChronoRegError(f"{row.dose}: It lies outside phase {row.phase}. Check that it is this study's.")
-        covered &= np.isfinite(mapped)
-        total += np.float32(row.weight) * np.nan_to_num(mapped)
+        if dataset is None and correlation(mapped[::2, ::2, ::2], anatomy.array[::2, ::2, ::2]) > _LIKE_THE_IMAGE:
+            raise ChronoRegError(f"{row.dose}: Its values follow those of the study's own image. Give a dose.")
+        total += np.float32(weight) * np.nan_to_num(mapped)
+        dose = adopt_volume(dose.array.astype(np.float32, copy=False), dose.grid)
+        for own in scored:
+            own.add(dose, mapping.field, weight)
         first = dataset if first is None or dataset is None else doses.with_plans_of(first, dataset)
-    return adopt_volume(total, grid), covered, first
-
-
-def _measured(
-    structure: Structure, dose: Volume, covered: np.ndarray, levels: np.ndarray
-) -> tuple[Structure, dict[str, Any], np.ndarray] | None:
-    if not (histogram := dose_volume(dose, structure)):
-        _log.warning("%r has no volume in the reference phase, and is left out.", structure.name)
-        return None
-    inside = structure.on(dose.grid)
-    if (beyond := inside[~covered].sum() / inside.sum()) > 0.005:
-        _log.warning(
-            "%.0f %% of %r lies beyond a dose's grid, where the dose counts as 0.", 100 * beyond, structure.name
-        )
-    summary = {"name": structure.name, "volume_ml": structure.millilitres, "mean": histogram.mean}
-    summary |= {
-        name: histogram.dose_to(percent) for name, percent in (("min", 100), ("d95", 95), ("d2", 2), ("max", 0))
-    }
-    return structure, summary, histogram.percent_receiving(levels)
+    require_alike(scales, are_shares=settings.weights == "shares")
+    return adopt_volume(total, anatomy.grid), scales[0].units, first

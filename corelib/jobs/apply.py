@@ -1,6 +1,7 @@
 """Carry an image, labels, structures, points or dose through a result; and export its field."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,19 +11,22 @@ from corelib.errors import ChronoRegError
 from corelib.files import checked_path, naming, reading, writing
 from corelib.geometry import Grid, Landmarks, Volume
 from corelib.geometry.field import field_in_3d
-from corelib.geometry.structures import is_label_map, pulled
-from corelib.geometry.volume import adopt_volume, lowest_value, volume_in_3d
+from corelib.geometry.labels import is_label_map
+from corelib.geometry.structures import from_labels, pulled
+from corelib.geometry.volume import adopt_volume, lowest_value
 from corelib.io import raw, read_landmarks, read_volume, write_field, write_landmarks, write_volume
 from corelib.io.dicom import doses, objects, registrations, write_series
+from corelib.io.landmarks.coordinates import UnknownCoordinatesError
 from corelib.io.structures import SEGMENTATION_SUFFIX, is_segmentation, read_structures, write_structures
 from corelib.io.volumes import read_volume_and_uids
-from corelib.jobs.mapping import Mapping, read_dose, read_mapping
+from corelib.jobs.dose_sources import read_dose, require_one_patient
+from corelib.jobs.mapping import Mapping, read_mapping
 from corelib.jobs.outputs import OUTPUTS
-from corelib.quality.overlap import carried_labels
+from corelib.settings.inputs import LANDMARK_COORDINATES
 from corelib.settings.radiotherapy import ApplySettings
 
 _POINT_SUFFIXES = (".json", ".fcsv", ".csv", ".tsv", ".txt", ".pts")
-_MOST_VOLUME_LOST = 0.5
+_LEAST_VOLUME_KEPT = 0.5
 
 _log = logging.getLogger(__name__)
 
@@ -83,9 +87,16 @@ def _check_target(out: Path, result: Path, source: Path, *, overwrite: bool) -> 
 
 def _landmarks(mapping: Mapping, source: Path, out: Path, coordinates: str | None) -> str:
     grid = Grid(**mapping.source["grid"])
-    points = read_landmarks(
-        source, grid=grid, coordinates=coordinates or mapping.record["settings"]["landmark_coordinates"]
-    )
+    try:
+        points = read_landmarks(source, grid=grid, coordinates=coordinates)
+    except UnknownCoordinatesError:
+        if not (earlier := mapping.record["settings"]["landmark_coordinates"]):
+            raise
+        points = read_landmarks(source, grid=grid, coordinates=earlier)
+        _log.warning(
+            "%s does not say what its numbers mean. They are taken as %s, like the registration's landmarks. "
+            "If they are not, set --landmark-coordinates.", source.name, LANDMARK_COORDINATES[earlier],
+        )  # fmt: skip
     if not grid.contains(points.points_mm).any():
         raise ChronoRegError(f"{source}: No point lies in {mapping.source_name}. Check its coordinates, and --inverse.")
     write_landmarks(Landmarks(mapping.points(points.points_mm), labels=points.labels), out)
@@ -98,8 +109,9 @@ def _structures(mapping: Mapping, source: Path, out: Path, settings: ApplySettin
     for own in stored.structures:
         points = None if own.points_mm is None else mapping.points(own.points_mm)
         carried.append(new := replace(own, coverage=pulled(own, field), points_mm=points))
-        if new.millilitres < _MOST_VOLUME_LOST * own.millilitres:
-            _log.warning("%r has lost most of its volume. It may lie beyond the other image.", own.name)
+        mapping.warn_if_cut_off(own)
+        if new.millilitres < _LEAST_VOLUME_KEPT * own.millilitres:
+            _log.warning("%r has lost most of its volume.", own.name)
         if points is not None and out.suffix.lower() != ".dcm":
             _log.warning("The points of %r are left out: only a structure set can hold them.", own.name)
     write_structures(replace(stored, structures=carried), mapping.pulling.grid, mapping.target, out)
@@ -108,6 +120,7 @@ def _structures(mapping: Mapping, source: Path, out: Path, settings: ApplySettin
 
 def _dose(mapping: Mapping, source: Path, out: Path, settings: ApplySettings) -> str:
     dose, dataset = read_dose(source, mapping.source, mapping.source_name, mapping.remedy(settings.any_series))
+    require_one_patient(source, dataset, mapping, allowed=settings.other_patient)
     mapped = _warped(mapping, dose, source, 0.0)
     if out.suffix.lower() == ".dcm":
         assert dataset is not None
@@ -125,8 +138,11 @@ def _volume(mapping: Mapping, source: Path, out: Path, settings: ApplySettings, 
     _check_place(mapping, volume, uids, source, settings)
     as_labels = settings.kind == "labels" or (settings.kind == "auto" and not uids and is_label_map(volume))
     if as_labels:
-        field = field_in_3d(mapping.pulling)
-        mapped = adopt_volume(carried_labels(volume_in_3d(volume), field.grid, field), mapping.pulling.grid)
+        mapped = mapping.pulling.warp(volume, labels=True)
+        # With --kind labels, it may hold what no label map does.
+        with suppress(ChronoRegError):
+            for label in from_labels(volume):
+                mapping.warn_if_cut_off(label)
     else:
         mapped = _warped(mapping, volume, source, min(lowest_value(volume), 0))
     if out.suffix or not uids:
@@ -155,7 +171,9 @@ def _check_place(mapping: Mapping, volume: Volume, uids: dict[str, str], path: P
 
 
 def _warped(mapping: Mapping, volume: Volume, path: Path, outside: float) -> Volume:
-    reached = mapping.pulling.warp(adopt_volume(np.ones(volume.grid.shape, np.uint8), volume.grid), outside=0.0)
+    reached = mapping.pulling.warp(
+        adopt_volume(np.ones(volume.grid.shape, np.uint8), volume.grid), outside=0.0, labels=False
+    )
     if not reached.array.any():
         raise ChronoRegError(f"{path}: It lies outside {mapping.source_name}. Check its position, and --inverse.")
-    return mapping.pulling.warp(volume, outside=outside)
+    return mapping.pulling.warp(volume, outside=outside, labels=False)

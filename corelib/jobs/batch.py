@@ -13,7 +13,7 @@ from corelib.io.pair_tables import ListedPair, read_pairs
 from corelib.io.tables import write_rows
 from corelib.jobs.batch_pair import BATCH_FILE, BatchSettings, PairJob
 from corelib.jobs.executors import on_cluster, on_this_machine
-from corelib.jobs.result_folder import write_ending
+from corelib.jobs.result_folder import alone_in_out, write_ending
 from corelib.jobs.warning_log import collecting_warnings
 from corelib.progress import Progress, silent
 from corelib.records import REPORT_FILE, RESULT_FILE, read_record, write_record
@@ -26,6 +26,7 @@ _ELSEWHERE = "Choose another folder, or pass --overwrite."
 _log = logging.getLogger(__name__)
 
 
+@alone_in_out
 def run_batch(
     table: Path,
     settings: BatchSettings,

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from corelib.errors import ChronoRegError, gpu_failed, is_gpu_fault, out_of_memory
-from corelib.files import remove_staging
 from corelib.io.pair_tables import ListedPair
+from corelib.io.volumes import files_of
 from corelib.jobs.pair import input_paths
 from corelib.jobs.summaries import headline
 from corelib.records import RESULT_FILE, RESULT_FORMAT_VERSION, read_record, write_record
@@ -80,7 +80,7 @@ class PairJob:
 
     def _stamp(self) -> dict[str, Any]:
         assert self.pair.inputs
-        paths = [file for path in input_paths(self.pair.inputs) for file in (path, *sorted(path.rglob("*")))]
+        paths = [file for path in input_paths(self.pair.inputs) for file in files_of(path)]
         states = [(path.stat().st_size, int(path.stat().st_mtime)) for path in paths if path.is_file()]
         files = hashlib.sha256(repr(states).encode()).hexdigest()
         return {
@@ -105,7 +105,6 @@ class PairJob:
         if not (folder / _STAMP_FILE).exists():
             check_result_folder(folder, "tune", input_paths(inputs), overwrite=self.run > 1)
         write_record({"finished": None}, folder / _STAMP_FILE, _FORMAT_VERSION)
-        remove_staging(folder)
         options: dict[str, Any] = {"quality": settings.quality, "overwrite": True}
         if settings.tuning:
             record = tune_files(inputs, settings.registration, settings.tuning, folder, **options)

@@ -11,7 +11,7 @@ from corelib.geometry.grid import grid_record
 from corelib.io import read_image, write_volume
 from corelib.io.tables import write_table
 from corelib.jobs.outputs import SCORES_FILE, change_file
-from corelib.jobs.result_folder import check_result_folder, filling, write_summaries
+from corelib.jobs.result_folder import alone_in_out, check_result_folder, filling, write_summaries
 from corelib.jobs.warning_log import collecting_warnings
 from corelib.longitudinal.comparing import compare_pictures, viewed
 from corelib.longitudinal.model import frame_of, load
@@ -20,6 +20,7 @@ from corelib.reports.comparison import comparison_report
 from corelib.settings.comparison import ComparisonUse
 
 
+@alone_in_out
 def compare_files(
     model: Path,
     images: Sequence[Path],

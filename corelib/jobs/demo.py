@@ -5,13 +5,14 @@ from typing import Any
 
 from corelib.io import write_field, write_landmarks, write_volume
 from corelib.jobs.register import register_files
-from corelib.jobs.result_folder import check_result_folder
+from corelib.jobs.result_folder import alone_in_out, check_result_folder
 from corelib.progress import Progress, portion, silent
 from corelib.samples import breathing_pair
 from corelib.settings.inputs import ImageFiles, PairInputs
 from corelib.settings.registration import RegistrationSettings
 
 
+@alone_in_out
 def run_demo(
     settings: RegistrationSettings, out: Path, *, overwrite: bool = False, progress: Progress = silent
 ) -> dict[str, Any]:

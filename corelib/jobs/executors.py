@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import time
 import uuid
 from collections.abc import Generator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -20,6 +21,7 @@ from corelib.settings.packages import CLUSTER, install_command
 Results = Generator[tuple[PairJob, Outcome], None, None]
 _KILLED = "Its process died. The system may have stopped it for lack of memory."
 _CONNECT_SECONDS = 15
+_RESTART_SECONDS = 60
 
 _log = logging.getLogger(__name__)
 
@@ -69,14 +71,12 @@ def on_cluster(jobs: Sequence[PairJob], address: str) -> Results:
         raise ChronoRegError(f"No Dask scheduler answers at {address} ({error}). Check the address.") from error
     waiting, running = list(reversed(jobs)), dict[Any, PairJob]()
     with client:
-        had_workers = True
+        watch = _Watch()
         while waiting or running:
             workers = _workers(client, address)
-            if had_workers and not workers:
-                _log.info("Waiting for the cluster to have a worker.")
-            had_workers = bool(workers)
             gpus = sum(worker["resources"].get("GPU", 0) >= 1 for worker in workers)
-            while waiting and len(running) < (gpus or len(workers) or 1):
+            watch.check(len(workers), gpus)
+            while waiting and len(running) < (gpus if watch.had_gpus else len(workers) or 1):
                 job = waiting.pop()
                 key, resources = f"chronoreg-{uuid.uuid4().hex}", {"GPU": 1} if gpus else None
                 running[client.submit(PairJob.__call__, job, key=key, resources=resources)] = job
@@ -91,6 +91,26 @@ def on_cluster(jobs: Sequence[PairJob], address: str) -> Results:
                     client.cancel([future])
                     _replace_workers(client, spoilt)
                 yield running.pop(future), outcome
+
+
+class _Watch:
+    """A cluster may take long to get its first worker. One that has lost its last gets only a while to replace it."""
+
+    def __init__(self) -> None:
+        self.had_gpus = self._had_workers = False
+        self._since: float | None = None
+
+    def check(self, workers: int, gpus: int) -> None:
+        self.had_gpus |= gpus > 0
+        self._had_workers |= workers > 0
+        kind = "worker with a GPU" if self.had_gpus else "worker"
+        if gpus if self.had_gpus else workers:
+            self._since = None
+        elif self._since is None:
+            self._since = time.monotonic()
+            _log.info("Waiting for the cluster to have a %s.", kind)
+        elif self._had_workers and time.monotonic() - self._since > _RESTART_SECONDS:
+            raise ChronoRegError(f"The cluster's last {kind} is gone. Start one, and run the same command to resume.")
 
 
 def _replace_workers(client: Any, addresses: list[str]) -> None:

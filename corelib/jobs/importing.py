@@ -1,7 +1,10 @@
 """Make a result folder of another program's field, so that it can be assessed and applied."""
 
+import glob
 import logging
+import re
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +14,12 @@ from corelib.errors import ChronoRegError
 from corelib.files import reading
 from corelib.geometry import DisplacementField
 from corelib.geometry.field import field_on
+from corelib.geometry.grid import centred_grid, slabs_mm
 from corelib.io import read_field
 from corelib.io.dicom import objects, registrations
 from corelib.jobs.pair import LoadedPair, input_paths, load_pair
 from corelib.jobs.registration_files import IMPORTED_METHOD, write_assessed
-from corelib.jobs.result_folder import check_result_folder, filling
+from corelib.jobs.result_folder import alone_in_out, check_result_folder, filling
 from corelib.jobs.warning_log import collecting_warnings
 from corelib.progress import Progress, portion, silent
 from corelib.registration import Registration
@@ -27,24 +31,28 @@ _LEAST_COVERED = 0.9
 _log = logging.getLogger(__name__)
 
 
+@alone_in_out
 def import_files(
     source: Path,
     inputs: PairInputs,
     quality: QualitySettings,
     out: Path,
     *,
+    then: Sequence[Path] = (),
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> dict[str, Any]:
-    """Returns the content of result.json."""
+    """Returns the content of result.json. Fixed points go through `source`, and then through each of `then`."""
     began = time.perf_counter()
-    check_result_folder(out, "import", [source, *input_paths(inputs)], overwrite=overwrite)
+    check_result_folder(out, "import", [source, *then, *input_paths(inputs)], overwrite=overwrite)
     with collecting_warnings() as warnings:
         progress(0, "Reading")
         pair = load_pair(inputs)
         field = _on_fixed_grid(_read(source, pair), pair, source)
+        field = _chained(field, then) if then else field
+        _warn_of_lone_warp(source, then)
         result = Registration(field=field, params={"method": IMPORTED_METHOD}, init="fitted", device="cpu", seconds=0.0)
-        settings = {"field": str(source.absolute())}
+        settings = {"field": str(source.absolute()), "then": [str(path.absolute()) for path in then]}
         with filling(out, "import") as draft:
             return write_assessed(
                 draft, "import", pair, settings, result, quality, None, warnings, began, portion(progress, 0.3, 1)
@@ -54,13 +62,35 @@ def import_files(
 def _read(source: Path, pair: LoadedPair) -> DisplacementField:
     with reading(source):
         if objects.modality_of(source):
-            field, of_fixed, of_moving = registrations.read_registration(source)
+            images = pair.fixed.record, pair.moving.record
+            field, of_fixed, of_moving = registrations.read_registration(source, pair.fixed.volume.grid, images)
             remedy = "FIXED is the image in the object's own frame, and MOVING its source. They may be swapped."
             of_moving.require_on(pair.moving.record, "the moving image", remedy)
             if of_fixed.is_on(pair.fixed.record) is False:
                 of_fixed.require_on(pair.fixed.record, "the fixed image", remedy)
             return field
     return read_field(source, grid=pair.fixed.volume.grid)
+
+
+def _chained(field: DisplacementField, paths: Sequence[Path]) -> DisplacementField:
+    grid, vectors = field.grid, field.vectors_mm.copy()
+    for path in paths:
+        # A matrix is sampled where the points have got to, which may be outside the fixed image.
+        reach_mm = np.sqrt(np.square(vectors).sum(axis=-1).max())
+        around = centred_grid(grid.centre_mm, grid.extent_mm + 2 * reach_mm, grid.spacing_mm, grid.direction)
+        if (step := read_field(path, grid=around)).grid.ndim != grid.ndim:
+            raise ChronoRegError(f"{path}: It is {step.grid.ndim}D, and the images are not.")
+        for rows, points in slabs_mm(grid):
+            reached = (points + vectors[rows]).reshape(-1, grid.ndim)
+            vectors[rows] = step.to_moving(reached).reshape(points.shape) - points
+    return DisplacementField(vectors, grid)
+
+
+def _warn_of_lone_warp(source: Path, then: Sequence[Path]) -> None:
+    """ANTs writes a registration as two files, and neither is the whole."""
+    if (found := re.fullmatch(r"(.*?)\d+Warp\.nii(\.gz)?", source.name)) and not then:
+        for affine in source.parent.glob(f"{glob.escape(found[1])}[0-9]GenericAffine.mat"):
+            _log.warning("The warp of ANTs lacks its affine part, which lies beside it. Add --then %s.", affine.name)
 
 
 def _on_fixed_grid(field: DisplacementField, pair: LoadedPair, source: Path) -> DisplacementField:

@@ -7,17 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydicom import Dataset
 
 from corelib.errors import ChronoRegError
 from corelib.files import reading
-from corelib.geometry import DisplacementField, Grid, Volume
+from corelib.geometry import DisplacementField, Grid
 from corelib.geometry.arrays import Doubles
-from corelib.geometry.field import inverted
-from corelib.io import read_field, read_volume
-from corelib.io.dicom import doses, objects
+from corelib.geometry.field import field_in_3d, inverted
+from corelib.geometry.grid import grid_in_3d
+from corelib.geometry.structures import Structure, share_beyond
+from corelib.io import read_field
+from corelib.io.dicom import objects
 from corelib.io.dicom.objects import Series
+from corelib.io.fields import FIELD_FILE, OTHER_PATIENT, OTHER_PATIENT_WARNING
 from corelib.io.structures import ANY_SERIES
+from corelib.quality.structures import cut_off
 from corelib.records import RESULT_FILE, RESULT_FORMAT_VERSION, read_record
 
 _REGISTRATIONS = ("register", "tune", "import")
@@ -51,6 +54,11 @@ class Mapping:
         return f"the {self.roles[0]} image"
 
     @cached_property
+    def joins_patients(self) -> bool:
+        """An old result does not say, but its series may still be there."""
+        return bool(self.record.get(OTHER_PATIENT)) or objects.are_different_patients(self.source, self.target)
+
+    @cached_property
     def pulling(self) -> DisplacementField:
         """The field on the target's grid that leads to the source."""
         if not self.inverse:
@@ -72,6 +80,12 @@ class Mapping:
         _log.log(level, "The inverse's residual at the points is at most %.4f mm.", misses.max(initial=0))
         return fixed
 
+    def warn_if_cut_off(self, structure: Structure) -> None:
+        field = field_in_3d(self.field)
+        mapped = field.to_moving if self.inverse else field.to_fixed
+        if concern := cut_off(structure.name, share_beyond(structure, mapped, grid_in_3d(Grid(**self.target["grid"])))):
+            _log.warning("%s", concern)
+
     def remedy(self, any_series: bool) -> str | None:
         """For an object that belongs to another image. None accepts it."""
         other_way = f"If it belongs to the {self.roles[1]} image, {'leave out' if self.inverse else 'pass'} --inverse."
@@ -89,9 +103,14 @@ def read_mapping(folder: Path, *, inverse: bool = False) -> Mapping:
         _log.warning(
             "The registration in %r failed these checks: %s. See its report.", folder.resolve().name, ", ".join(failed)
         )
+    for text in record.get("warnings", ()):
+        _log.warning("The registration in %r warned: %s", folder.resolve().name, text)
     if record.get("lung"):
         _log.warning("This field is valid only in the %s lung.", record["lung"])
-    return Mapping(record, read_field(folder), inverse)
+    mapping = Mapping(record, read_field(folder / FIELD_FILE), inverse)
+    if mapping.joins_patients and not record.get(OTHER_PATIENT):
+        _log.warning(OTHER_PATIENT_WARNING)
+    return mapping
 
 
 def finished_record(folder: Path, kind: str) -> dict[str, Any]:
@@ -102,19 +121,3 @@ def finished_record(folder: Path, kind: str) -> dict[str, Any]:
                 "program's field."
             )
     return read_record(folder / RESULT_FILE, RESULT_FORMAT_VERSION)
-
-
-def read_dose(
-    path: Path, image: Series, role: str, remedy: str | None, *, any_phase: bool = False
-) -> tuple[Volume, Dataset | None]:
-    """An RT dose with its data set, or any volume. With a `remedy` of None, another frame of reference only warns."""
-    with reading(path):
-        if objects.modality_of(path):
-            dataset = objects.read_object(path, "RTDOSE")
-            is_elsewhere = doses.frame_of(dataset).is_on(image) is False
-            if remedy is not None and (is_elsewhere or not any_phase):
-                doses.dose_references(dataset, path.parent).require_on(image, role, remedy)
-            elif is_elsewhere:
-                _log.warning("A dose lies in another frame of reference than %s.", role)
-            return doses.dose_in(dataset), dataset
-    return read_volume(path), None

@@ -1,5 +1,6 @@
 """Loading the files of a pair."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,14 @@ from corelib.geometry.grid import grid_record
 from corelib.geometry.preparing import intensity_window, mask_on
 from corelib.geometry.structures import Structure
 from corelib.io import read_landmarks, read_volume
+from corelib.io.fields import OTHER_PATIENT_WARNING
 from corelib.io.volumes import read_volume_and_uids
 from corelib.quality.landmark_error import LandmarkPairs, pair_landmarks
 from corelib.quality.structures import paired
 from corelib.registration.assurance import StructurePairs
 from corelib.settings.inputs import ImageFiles, PairInputs
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,18 @@ class LoadedPair:
     landmarks: LandmarkPairs | None
     landmark_coordinates: str | None
     structures: StructurePairs = ()
+    different_patients: bool = False
+
+
+def joins_patients(fixed: LoadedImage, moving: LoadedImage, *, known: bool = False) -> bool:
+    """It warns if so."""
+    if not known and "series_uid" in fixed.record and "series_uid" in moving.record:
+        from corelib.io.dicom.objects import are_different_patients
+
+        known = are_different_patients(fixed.record, moving.record)
+    if known:
+        _log.warning(OTHER_PATIENT_WARNING)
+    return known
 
 
 def input_paths(inputs: PairInputs) -> list[Path]:
@@ -52,8 +68,9 @@ def load_pair(inputs: PairInputs) -> LoadedPair:
         raw_grid = Grid(shape=inputs.raw_size[::-1], spacing_mm=inputs.raw_spacing_mm)
     fixed, moving = (_load_image(inputs.fixed, "fixed", raw_grid), _load_image(inputs.moving, "moving", raw_grid))
     structures = paired(_structures(inputs.fixed, fixed, "fixed"), _structures(inputs.moving, moving, "moving"))
+    different = joins_patients(fixed, moving, known=inputs.different_patients)
     if not (inputs.fixed.landmarks and inputs.moving.landmarks):
-        return LoadedPair(fixed, moving, None, inputs.landmark_coordinates, structures)
+        return LoadedPair(fixed, moving, None, inputs.landmark_coordinates, structures, different)
     fixed_points, moving_points = (
         read_landmarks(path, grid=image.volume.grid, coordinates=inputs.landmark_coordinates)
         for path, image in ((inputs.fixed.landmarks, fixed), (inputs.moving.landmarks, moving))
@@ -62,7 +79,7 @@ def load_pair(inputs: PairInputs) -> LoadedPair:
         landmarks = pair_landmarks(fixed_points, moving_points, fixed.volume.grid, moving.volume.grid)
     except ChronoRegError as error:
         raise ChronoRegError(f"{inputs.fixed.landmarks} and {inputs.moving.landmarks}: {error}") from error
-    return LoadedPair(fixed, moving, landmarks, inputs.landmark_coordinates, structures)
+    return LoadedPair(fixed, moving, landmarks, inputs.landmark_coordinates, structures, different)
 
 
 def _structures(files: ImageFiles, image: LoadedImage, role: str) -> list[Structure]:

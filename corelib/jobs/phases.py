@@ -16,17 +16,19 @@ from corelib.geometry import DisplacementField, Grid
 from corelib.geometry.grid import grid_record
 from corelib.io import read_field, write_volume
 from corelib.io.dicom import objects, structure_sets
+from corelib.io.fields import FIELD_FILE
 from corelib.io.phases import Phase, file_phases, find_phases
 from corelib.io.structures import ANY_SERIES, StoredStructures, read_structures, write_structures
 from corelib.io.tables import write_rows
 from corelib.jobs import outputs
-from corelib.jobs.pair import LoadedImage, LoadedPair
+from corelib.jobs.pair import LoadedImage, LoadedPair, joins_patients
 from corelib.jobs.registration_files import write_assessed
-from corelib.jobs.result_folder import check_result_folder, filling, write_summaries
+from corelib.jobs.result_folder import alone_in_out, check_result_folder, filling, write_summaries
 from corelib.jobs.summaries import headline
 from corelib.jobs.warning_log import collecting_warnings
 from corelib.kernels import select_kernels
 from corelib.progress import Progress, portion, silent
+from corelib.quality.structures import cut_off
 from corelib.registration import Registration
 from corelib.registration.breathing import Track, litres, lungs_of, ventilation
 from corelib.registration.reversing import register_reversibly
@@ -42,6 +44,7 @@ _MOST_BREATH = 0.6
 _log = logging.getLogger(__name__)
 
 
+@alone_in_out
 def register_phases(
     study: Path | Sequence[Path],
     settings: RegistrationSettings,
@@ -58,7 +61,7 @@ def register_phases(
     began, given = time.perf_counter(), [study] if isinstance(study, Path) else list(study)
     with collecting_warnings() as warnings:
         progress(0, "Sorting the phases")
-        phases = find_phases(study) if isinstance(study, Path) else file_phases(study, names)
+        phases = find_phases(study, options.phase) if isinstance(study, Path) else file_phases(study, names)
         folders = [phase.name for phase in phases]
         check_result_folder(out, "phases", [*given, *filter(None, [structures])], overwrite=overwrite, folders=folders)
         volumes = _lung_volumes(phases, portion(progress, 0.02, 0.1))
@@ -86,7 +89,7 @@ def register_phases(
             share = portion(progress, 0.75, 0.95)
             exhale, inhale = (phases[folders.index(extremes[role])].load()[0] for role in ("exhale", "inhale"))
             breathing = ventilation(exhale, inhale, settings, options.ventilation_blur_mm, share)
-            breathing = read_field(draft / extremes["exhale"]).warp(breathing, outside=0.0)
+            breathing = read_field(draft / extremes["exhale"] / FIELD_FILE).warp(breathing, outside=0.0, labels=False)
             write_volume(breathing, draft / outputs.VENTILATION_FILE)
         progress(0.95, "Writing the report")
         record = {
@@ -166,7 +169,7 @@ def _reference(
     by_name = {phase.name: phase for phase in phases}
     if options.reference is not None:
         wanted = str(options.reference)
-        if name := extremes.get(wanted.strip().lower()) or phase_named(wanted, list(by_name)):
+        if name := phase_named(wanted, list(by_name)) or extremes.get(wanted.strip().lower()):
             return by_name[name]
         raise ChronoRegError(f"There is no phase {wanted!r}. Choose one of {', '.join([*by_name, *extremes])}.")
     if not structures:
@@ -203,7 +206,8 @@ def _register(
     """The reference, for which `phase` is None, gets a field of zeros, so that every phase has a folder."""
     began, reverse = time.perf_counter(), None
     with collecting_warnings() as warnings:
-        pair = LoadedPair(fixed, _loaded(phase) if phase else fixed, None, None)
+        moving = _loaded(phase) if phase else fixed
+        pair = LoadedPair(fixed, moving, None, None, different_patients=joins_patients(fixed, moving))
         if phase:
             images = fixed.volume, pair.moving.volume, None, None
             result, reverse = register_reversibly(settings, *images, portion(progress, 0, 0.4))
@@ -224,6 +228,8 @@ def _write_motion(
 ) -> None:
     rows = [{name: value for name, value in track.summary().items() if not isinstance(value, list)} for track in tracks]
     write_rows(folder / outputs.MOTION_FILE, rows)
+    for concern in filter(None, (cut_off(track.structure.name, track.beyond) for track in tracks)):
+        _log.warning("In some phase, %s", concern)
     envelopes = replace(stored, structures=[track.envelope for track in tracks if track.structure.coverage])
     if not envelopes.structures:
         return

@@ -7,7 +7,7 @@ from typing import Any
 
 from corelib.jobs.pair import input_paths, load_pair
 from corelib.jobs.registration_files import announce, write_assessed
-from corelib.jobs.result_folder import check_result_folder, filling
+from corelib.jobs.result_folder import alone_in_out, check_result_folder, filling
 from corelib.jobs.warning_log import collecting_warnings
 from corelib.kernels import loading_cached_kernels, select_kernels
 from corelib.progress import Progress, portion, silent
@@ -20,6 +20,7 @@ from corelib.settings.quality import QualitySettings
 from corelib.settings.registration import RegistrationSettings
 
 
+@alone_in_out
 def register_files(
     inputs: PairInputs,
     settings: RegistrationSettings,

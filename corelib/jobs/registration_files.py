@@ -11,7 +11,7 @@ from corelib.geometry import DisplacementField, Volume
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.volume import lowest_value
 from corelib.io import write_field, write_volume
-from corelib.io.fields import FIELD_FILE
+from corelib.io.fields import FIELD_FILE, OTHER_PATIENT
 from corelib.io.params import write_params
 from corelib.io.tables import write_table
 from corelib.jobs.outputs import ERRORS_FILE, JACOBIAN_FILE, PARAMS_FILE, WARPED_FILE
@@ -51,7 +51,8 @@ def write_assessed(
         from corelib.reports import registration as report
 
         one_patient = result.params["method"] != NETWORK_METHOD
-        found = assess(result.field, fixed.volume, moving.volume, fixed.mask, pair.landmarks, one_patient=one_patient)
+        given = fixed.volume, moving.volume, fixed.mask, pair.landmarks
+        found = assess(result.field, *given, moving_mask=moving.mask, one_patient=one_patient)
         write_registration(folder, result, moving.volume, found, {})
         return found, report.drafted_report(result, fixed.volume, moving.volume, found)
 
@@ -84,6 +85,7 @@ def asked_for(task: str, pair: LoadedPair, settings: Mapping[str, Any]) -> dict[
         "task": task,
         "inputs": {"fixed": pair.fixed.record, "moving": pair.moving.record},
         "settings": {**settings, "landmark_coordinates": pair.landmark_coordinates},
+        OTHER_PATIENT: pair.different_patients,
     }
 
 
@@ -108,7 +110,7 @@ def write_registration(
 ) -> None:
     """`more_errors` are further columns for the table of landmarks."""
     write_field(result.field, folder / FIELD_FILE)
-    write_volume(result.field.warp(moving, outside=lowest_value(moving)), folder / WARPED_FILE)
+    write_volume(result.field.warp(moving, outside=lowest_value(moving), labels=False), folder / WARPED_FILE)
     write_volume(assessment.jacobian, folder / JACOBIAN_FILE)
     if result.params["method"] not in (NETWORK_METHOD, IMPORTED_METHOD):
         write_params(result.params, folder / PARAMS_FILE)

@@ -1,13 +1,17 @@
 """A folder that is finished only once its result.json is there."""
 
+import functools
+import inspect
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
+from corelib.claims import claiming
 from corelib.errors import ChronoRegError
 from corelib.files import (
+    DRAFT_PREFIX,
     checked_path,
     file_at_fault,
     in_use,
@@ -29,6 +33,21 @@ from corelib.records import (
     read_record,
     write_record,
 )
+from corelib.settings.radiotherapy import PHASE_NAME
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def alone_in_out(job: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """While the job runs, no other can start in the folder that is its argument `out`."""
+
+    @functools.wraps(job)
+    def claimed(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        with claiming(inspect.signature(job).bind(*arguments, **options).arguments["out"], "working"):
+            return job(*arguments, **options)
+
+    return claimed
 
 
 def check_result_folder(
@@ -63,7 +82,7 @@ def check_result_folder(
 def filling(folder: Path, task: str, folders: Sequence[str] = ()) -> Iterator[Path]:
     """A place to write a whole result. An earlier one stays as it is until the new one is complete."""
     outputs = outputs_of(task, folders)
-    with naming(folder, "written"), staging(folder) as draft:
+    with naming(folder, "written"), staging(folder, DRAFT_PREFIX) as draft:
         yield draft
         earlier = dict.fromkeys(reversed(_present(folder, (*outputs, *_earlier_outputs(folder)))))
         with staging(folder) as aside:
@@ -107,4 +126,4 @@ def _earlier_outputs(folder: Path) -> tuple[str, ...]:
     except ChronoRegError:
         return ()
     names = [str(phase["name"]) for phase in record["phases"]] if record.get("task") == "phases" else []
-    return outputs_of(str(record.get("task")), [name for name in names if re.fullmatch(r"\d[\w.]*", name)])
+    return outputs_of(str(record.get("task")), [name for name in names if re.fullmatch(PHASE_NAME, name)])

@@ -15,7 +15,7 @@ from corelib.io.fields import LUNGS_TASK
 from corelib.jobs.outputs import LUNG_FILE
 from corelib.jobs.pair import LoadedPair, input_paths, load_pair
 from corelib.jobs.registration_files import announce, asked_for, described
-from corelib.jobs.result_folder import check_result_folder, filling, write_summaries
+from corelib.jobs.result_folder import alone_in_out, check_result_folder, filling, write_summaries
 from corelib.jobs.tuning_files import tuning_summary, write_tuning
 from corelib.jobs.warning_log import collecting_warnings
 from corelib.kernels import select_kernels
@@ -36,6 +36,7 @@ from corelib.settings.tuning import TuningSettings
 _log = logging.getLogger(__name__)
 
 
+@alone_in_out
 def tune_files(
     inputs: PairInputs,
     settings: RegistrationSettings,
@@ -77,7 +78,7 @@ def tune_files(
             if not separate_lungs:
                 announce(result.field)
             mask = case.region if lung else fixed.mask
-            assessment = assess(result.field, case.fixed, case.moving, mask, case.landmarks)
+            assessment = assess(result.field, case.fixed, case.moving, mask, case.landmarks, moving_mask=moving.mask)
             evidence = _evidence(
                 pair, case, result, settings if quality.consistency else None, mask, portion(searching, 1, 1)
             )

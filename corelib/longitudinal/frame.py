@@ -117,8 +117,9 @@ def measured(picture: Picture) -> Floats:
     if not known.any() or values.min(where=known, initial=np.inf) == values.max(where=known, initial=-np.inf):
         raise ChronoRegError("The image has one value everywhere, so there is nothing to compare. Check the file.")
     if len(values) == 1:
-        padded_below = intensity_window(adopt_volume(picture.channels[0], picture.grid), "given").padded_below
-        known &= values >= (-np.inf if padded_below is None else padded_below)
+        window = intensity_window(adopt_volume(picture.channels[0], picture.grid), "given")
+        known &= values >= (-np.inf if window.padded_below is None else window.padded_below)
+        known &= values <= (window.padded_above or np.inf)
     if not known.all():
         values[~known] = np.percentile(values[known], 1)
     return values

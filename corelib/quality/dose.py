@@ -1,24 +1,78 @@
-"""The dose in a structure."""
+"""The dose in a structure, from points that lie closer than the voxels of the image or of the dose."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from corelib.geometry import Volume
+from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles
+from corelib.geometry.sampling import parts_for, repeated, step_for, subdivided
 from corelib.geometry.structures import Structure
+
+_SAMPLES, _MOST_PARTS = 1e6, 16
+_COARSEST_MM = 2.5
+_FULL = 0.99
+
+
+@dataclass(frozen=True)
+class DoseSamples:
+    """Points of a structure, and the part of its volume that each stands for.
+
+    Those on its surface stand for none, but often have its least and largest dose. Only `is_within` points count for
+    those: the others are of voxels that are partly outside.
+    """
+
+    points_mm: np.ndarray
+    shares: np.ndarray
+    is_within: np.ndarray
+
+
+def dose_samples(structure: Structure, image: Grid) -> DoseSamples | None:
+    """None where the structure has no volume in the image."""
+    if not (coverage := structure.coverage):
+        return None
+    grid = coverage.grid
+    parts = parts_for(grid, min(step_for(grid, _SAMPLES), _COARSEST_MM), _MOST_PARTS)
+    values, fine = repeated(coverage.array, parts), subdivided(grid, parts)
+    inner, weights = fine.to_world(np.argwhere(values > 0)[:, ::-1]), values[values > 0]
+    # A small structure may fill no voxel by half.
+    level = float(values.max()) / 2
+    slices = 1, 1, parts[2]
+    surface = subdivided(grid, slices).to_world(_surface(repeated(coverage.array, slices), level))
+    points, kept = np.vstack([inner, surface]).astype(np.float32), image.contains(inner)
+    if not kept.any():
+        return None
+    shares = np.pad(weights * kept, (0, len(surface)))
+    is_within = np.append(weights >= _FULL * 2 * level, np.ones(len(surface), bool))
+    chosen = np.append(kept, image.contains(surface))
+    return DoseSamples(points[chosen], shares[chosen] / shares.sum(dtype=float), is_within[chosen])
+
+
+def _surface(values: np.ndarray, level: float) -> Doubles:
+    """As x, y and z indices: where the values pass the level between two voxels. Rims lie on both faces of a slice."""
+    found = []
+    for axis, step in enumerate(np.eye(3, dtype=int)):
+        padded = np.pad(values, np.transpose([step, step]))
+        before = np.argwhere(np.diff(padded >= level, axis=axis))
+        low, high = padded[*before.T], padded[*(before + step).T]
+        places = before + np.outer((level - low) / (high - low) - 1, step)
+        found += [places + np.array([side, 0, 0]) for side in (-0.499, 0.499)] if axis else [places]
+    return np.vstack(found)[:, ::-1]
 
 
 @dataclass(frozen=True)
 class DoseVolume:
-    """The structure's voxels by falling dose, and the part of its volume that each one and those before it fill."""
+    """The structure's points by falling dose, and the part of its volume that each one and those before it fill."""
 
     doses: Doubles
     shares: Doubles
+    least: float
+    largest: float
 
     def dose_to(self, percent: float) -> float:
         """The least dose in the hottest `percent` of the volume: D95 for 95."""
-        return float(self.doses[min(int(np.searchsorted(self.shares, percent / 100 - 1e-12)), len(self.doses) - 1)])
+        found = self.doses[min(int(np.searchsorted(self.shares, percent / 100 - 1e-12)), len(self.doses) - 1)]
+        return float(np.clip(found, self.least, self.largest))
 
     def percent_receiving(self, levels: Doubles) -> Doubles:
         """The cumulative dose-volume histogram."""
@@ -26,14 +80,13 @@ class DoseVolume:
 
     @property
     def mean(self) -> float:
-        return float(self.doses @ np.diff(self.shares, prepend=0))
+        return float((self.doses * np.diff(self.shares, prepend=0)).sum())
 
 
-def dose_volume(dose: Volume, structure: Structure) -> DoseVolume | None:
-    """A voxel counts by the part of it that is inside. None where the structure has no volume on the dose's grid."""
-    coverage = structure.on(dose.grid)
-    if not (inside := coverage > 1e-3).any():
-        return None
-    order = np.argsort(-dose.array[inside])
-    filled = coverage[inside][order].cumsum(dtype=float)
-    return DoseVolume(dose.array[inside][order].astype(float), filled / filled[-1])
+def dose_volume(samples: DoseSamples, doses: np.ndarray) -> DoseVolume:
+    """`doses` are those at the points."""
+    within = doses[samples.is_within] if samples.is_within.any() else doses
+    order = np.argsort(-doses)
+    filled = samples.shares[order].cumsum(dtype=float)
+    least, largest = float(within.min()), float(within.max())
+    return DoseVolume(doses[order].astype(float).clip(least, largest), filled / filled[-1], least, largest)

@@ -10,9 +10,10 @@ import scipy
 from corelib.errors import ChronoRegError
 from corelib.geometry import DisplacementField, Volume
 from corelib.geometry.arrays import Doubles
-from corelib.geometry.structures import Structure, pulled
+from corelib.geometry.structures import Structure, boxed, pulled, share_beyond
 
 _MOST_QUERIES = 20_000
+_LEAST_CUT_OFF = 0.005
 
 
 def paired(fixed: Sequence[Structure], moving: Sequence[Structure]) -> list[tuple[Structure | None, Structure | None]]:
@@ -31,10 +32,15 @@ def paired(fixed: Sequence[Structure], moving: Sequence[Structure]) -> list[tupl
 
 def agreement(fixed: Structure | None, moving: Structure | None, field: DisplacementField) -> dict[str, Any]:
     """Volumes in millilitres and, where both are there, each measure before and after. The field is 3D."""
-    mapped = moving and replace(moving, coverage=pulled(moving, field))
+    if mapped := moving and replace(moving, coverage=pulled(moving, field)):
+        # Surfaces are compared on voxels that are alike.
+        lattice = fixed.coverage.grid if fixed and fixed.coverage else field.grid
+        is_finer = lattice.spacing_mm.min() < 0.9 * field.grid.spacing_mm.min()
+        mapped = mapped if is_finer else replace(mapped, coverage=boxed(mapped.on(field.grid), field.grid))
     own = {"fixed_ml": fixed, "moving_ml": moving, "mapped_ml": mapped}
     found: dict[str, Any] = {"name": next(one.name for one in own.values() if one)}
     found |= {name: one and one.millilitres for name, one in own.items()}
+    found["beyond"] = share_beyond(moving, field.to_fixed, field.grid) if moving else 0.0
     for name, measure in (("dice", dice), ("surface_mm", surface_distance_mm), ("volume_percent", _volume_percent)):
         stages = {"before": moving, "after": mapped}
         found[name] = {stage: fixed and other and measure(fixed, other) for stage, other in stages.items()}
@@ -78,3 +84,10 @@ def _faces(coverage: Volume) -> tuple[Doubles, Doubles]:
 
 def _volume_percent(fixed: Structure, other: Structure) -> float:
     return 100 * (other.millilitres / fixed.millilitres - 1)
+
+
+def cut_off(name: str, share_beyond: float) -> str | None:
+    """The warning, if one is due."""
+    if share_beyond < _LEAST_CUT_OFF:
+        return None
+    return f"{100 * share_beyond:.1f} % of {name!r} lies beyond the other image, and is cut off."

@@ -12,6 +12,7 @@ from corelib.geometry.field import adopt_field, components_of
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.preparing import mask_on, prepared
 from corelib.geometry.regridding import blurring_bands, coarsened, filtered, long_axes
+from corelib.geometry.sampling import values_at_points
 from corelib.geometry.volume import adopt_volume, resampled
 from corelib.kernels import cpu_kernels
 from corelib.quality.deformation import jacobian_summary
@@ -46,6 +47,7 @@ class Assessment:
     errors: LandmarkErrors | None
     measures: dict[str, Any]
     concerns: list[str]
+    least_match: float
 
 
 def assess(
@@ -55,6 +57,7 @@ def assess(
     fixed_mask: Volume | None,
     pairs: LandmarkPairs | None,
     *,
+    moving_mask: Volume | None = None,
     one_patient: bool = True,
 ) -> Assessment:
     previews, jacobian = _previews(field, fixed, moving, fixed_mask), field.jacobian()
@@ -66,8 +69,25 @@ def assess(
         errors = landmark_errors(field, pairs)
         measures["tre_mm"] = errors.summary()
         measures["landmarks"] = {"used": len(pairs.labels), "outside": len(pairs.outside)}
+    if fixed_mask is not None or moving_mask is not None:
+        measures["match"]["mask_overlap"] = _mask_overlap(field, previews, moving, moving_mask)
     poor = _POOR_DETAIL if one_patient else _POOR_DETAIL_BETWEEN_PATIENTS
-    return Assessment(jacobian, previews, errors, measures, list(_concerns(measures, poor)))
+    return Assessment(jacobian, previews, errors, measures, list(_concerns(measures, poor)), poor)
+
+
+def _mask_overlap(field: DisplacementField, previews: Previews, moving: Volume, mask: Volume | None) -> float:
+    """As a part of the smaller region. Without a mask, that is the whole image. Nothing else was matched."""
+    grid, source = previews.grid, grid_in_3d(moving.grid)
+    inside = np.ones(source.shape, np.float32) if mask is None else mask_on(moving.grid, mask, "moving")
+    points = grid.to_world(np.argwhere(previews.inside)[:, ::-1])
+    moved = points + values_at_points(components_of(field), grid_in_3d(field.grid), points).T
+    shared = values_at_points(inside[None], source, moved, outside=0.0).sum()
+    own = (
+        inside.sum(dtype=float)
+        * np.prod(source.spacing_mm[long_axes(source)])
+        / np.prod(grid.spacing_mm[long_axes(grid)])
+    )
+    return min(float(shared / min(len(points), own)), 1.0) if len(points) else 1.0
 
 
 def _previews(field: DisplacementField, fixed: Volume, moving: Volume, fixed_mask: Volume | None) -> Previews:
@@ -84,7 +104,7 @@ def _previews(field: DisplacementField, fixed: Volume, moving: Volume, fixed_mas
     grid, start = target.grid, affine_in_3d(field.initial_matrix)
     aligned = resampled(source, grid, start, outside=np.nan).array
     small_field = adopt_field(filtered(kernels, components_of(field), blurring_bands(full, grid, 0)), grid, start)
-    after = small_field.warp(source, outside=np.nan).array
+    after = small_field.warp(source, outside=np.nan, labels=False).array
     return Previews(grid, target.array, aligned, after, inside)
 
 

@@ -1,5 +1,6 @@
 """A registration's quality section, after AAPM TG-132: each measure before and after, against its tolerance."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +12,7 @@ from corelib.geometry.field import field_in_3d
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import long_axes
 from corelib.geometry.structures import Structure
-from corelib.quality.structures import agreement
+from corelib.quality.structures import agreement, cut_off
 from corelib.registration.assessing import Assessment
 from corelib.settings.quality import QualitySettings
 
@@ -19,11 +20,13 @@ StructurePairs = Sequence[tuple[Structure | None, Structure | None]]
 # Of the window: brighter than air, and darker than lung.
 _TISSUE = 0.05
 _MOST_POINTS = 50_000
+_LEAST_MASK_OVERLAP = 0.5
 _WORDS = {
     "dice": "Dice of {structure!r}, {after:.2f}, is under the tolerance of {tolerance:g}",
     "surface_mm": "mean surface distance of {structure!r}, {after:.2f} mm, is over the tolerance of {tolerance:.3g} mm",
     "volume_percent": "volume of {structure!r} differs by {after:+.1f} %, over the tolerance of {tolerance:g} %",
     "consistency_mm": "inverse consistency error, {after:.2f} mm, is over the tolerance of {tolerance:.3g} mm",
+    "mask_overlap": "masks share only {after:.0%} of the smaller one, so little or nothing was matched",
     "landmarks_mm": "mean landmark error, {after:.2f} mm, is over the tolerance of {tolerance:.3g} mm",
 }
 
@@ -47,12 +50,15 @@ def assured(
     structures = [agreement(*pair, field) for pair in evidence.structures]
     both = [own for own in structures if own["fixed_ml"] and own["moving_ml"]]
     consistency = _consistency(assessment, field, evidence.reverse)
+    match = measures["match"]
     checks = {
         "landmarks_mm": _check(measures.get("tre_mm", {}).get("before"), evidence.landmark_mm, distance_mm),
-        "dice": _worst(both, "dice", settings.min_dice, lambda value: -value),
+        "dice": _worst(both, "dice", settings.min_dice, operator.neg),
         "surface_mm": _worst(both, "surface_mm", distance_mm),
         "volume_percent": _worst(both, "volume_percent", settings.max_volume_percent),
         "consistency_mm": _check(None, consistency["p95"] if consistency else None, distance_mm),
+        "match": _check(match["after_init"], match["after"], assessment.least_match, operator.neg),
+        "mask_overlap": _check(None, match.get("mask_overlap"), _LEAST_MASK_OVERLAP, operator.neg),
         "folded_voxels": _check(0, measures["jacobian"]["folded_voxels"], settings.max_folded_voxels),
     }
     quality = {"checks": checks, "structures": structures, "consistency_mm": consistency}
@@ -103,6 +109,7 @@ def _concerns(checks: dict[str, dict[str, Any]], structures: Sequence[dict[str, 
         if checks[name]["status"] == "failed" and checks[name]["after"] is not None:
             remedy = " Check the overlays, and the landmarks' order and coordinates." if name == "landmarks_mm" else ""
             yield f"The {words.format(**checks[name])}.{remedy}"
+    yield from filter(None, (cut_off(own["name"], own["beyond"]) for own in structures))
     alone = [own["name"] for own in structures if not (own["fixed_ml"] and own["moving_ml"])]
     if alone and all(any(own[side] for own in structures) for side in ("fixed_ml", "moving_ml")):
         yield f"These structures have no partner of the same name, and are not checked: {', '.join(alone)}."

@@ -13,7 +13,7 @@ from corelib.geometry.arrays import Doubles
 from corelib.geometry.grid import box_round
 from corelib.geometry.preparing import prepared
 from corelib.geometry.regridding import blurring_bands, filtered
-from corelib.geometry.structures import Structure, boxed
+from corelib.geometry.structures import Structure, boxed, pulled, share_beyond
 from corelib.geometry.volume import adopt_volume
 from corelib.kernels import cpu_kernels
 from corelib.progress import Progress, portion
@@ -23,6 +23,7 @@ from corelib.settings.registration import RegistrationSettings
 # A derivative needs a stiffer and better converged field than a displacement does.
 _FOR_VENTILATION = {"smoothness": 1.5, "warps": 6, "sweeps": 50}
 _RIM_MM = 5.0
+_GRAZED_VOLUME, _GRAZED_VOXEL = 0.001, 0.05
 
 
 def lungs_of(volume: Volume) -> Volume | None:
@@ -49,7 +50,7 @@ def ventilation(
     shrinking = register_with(
         settings, inhale, exhale, lungs_of(inhale), None, portion(progress, 0.5, 1)
     ).field.jacobian()
-    growth = (forward.jacobian().array + 1 / forward.warp(shrinking, outside=1).array.clip(0.1)) / 2 - 1
+    growth = (forward.jacobian().array + 1 / forward.warp(shrinking, outside=1, labels=False).array.clip(0.1)) / 2 - 1
     grid, kernels, inside = lungs.grid, cpu_kernels(), lungs.array.astype(np.float32)
     total, weight = filtered(kernels, np.stack([growth * inside, inside]), blurring_bands(grid, grid, blur_mm))
     near = ndimage.maximum_filter(lungs.array, 2 * np.ceil(_RIM_MM / grid.spacing_mm[::-1] - 0.5).astype(int) + 1) > 0
@@ -64,7 +65,9 @@ class Track:
     grid: Grid
     centres_mm: list[Doubles] = field(default_factory=list)
     millilitres: list[float] = field(default_factory=list)
-    _swept: Structure | None = None
+    beyond: float = 0.0
+    """The largest part of it that leaves the image."""
+    _swept: Volume | None = None
 
     def follow(self, through: DisplacementField) -> None:
         """`through` leads from the reference to the next phase."""
@@ -77,21 +80,22 @@ class Track:
         indices = np.argwhere(own.coverage.array > 0)
         reached = through.to_moving(own.coverage.grid.to_world(indices[:: len(indices) // 200_000 + 1, ::-1]))
         box = box_round(self.grid, reached, 3 * max(self.grid.spacing_mm.max(), own.coverage.grid.spacing_mm.max()))[1]
-        moved = replace(own, coverage=through.inverse(box).warp(own.coverage, outside=0.0))
-        assert moved.coverage
-        weights = moved.coverage.array
-        self.centres_mm.append(
-            box.to_world(ndimage.center_of_mass(weights)[::-1]) if weights.any() else reached.mean(0)
-        )
+        moved = replace(own, coverage=pulled(own, through.inverse(box)))
+        self.beyond = max(self.beyond, share_beyond(own, through.to_moving, self.grid))
         self.millilitres.append(moved.millilitres)
-        swept = np.maximum(moved.on(self.grid), self._swept.on(self.grid) if self._swept else 0)
-        self._swept = replace(own, coverage=boxed(swept, self.grid))
+        if not moved.coverage:
+            self.centres_mm.append(reached.mean(axis=0))
+            return
+        self.centres_mm.append(moved.coverage.grid.to_world(ndimage.center_of_mass(moved.coverage.array)[::-1]))
+        swept, (part, coverage) = self.envelope.on(self.grid) > 0.5, moved.in_box(self.grid)
+        swept[part] |= _touched(coverage)
+        self._swept = boxed(swept, self.grid)
 
     @property
     def envelope(self) -> Structure:
-        """All that it covers in any phase."""
-        swept = self._swept or replace(self.structure, points_mm=None)
-        return replace(swept, name=f"{self.structure.name} envelope", points_mm=None, notes={})
+        """The voxels that it reaches in any phase, also in part."""
+        name = f"{self.structure.name} envelope"
+        return replace(self.structure, name=name, coverage=self._swept, points_mm=None, notes={}, is_blocky=True)
 
     def summary(self) -> dict[str, Any]:
         """Amplitudes are from peak to peak, of the centre of mass."""
@@ -110,3 +114,10 @@ class Track:
             "centres_mm": np.array(self.centres_mm).tolist(),
             "volumes_ml": self.millilitres,
         }
+
+
+def _touched(coverage: np.ndarray) -> np.ndarray:
+    """Without the voxels that it barely grazes, as long as those hold next to nothing of it."""
+    rising = np.sort(coverage[coverage > 0], axis=None)
+    kept = rising[rising.cumsum(dtype=float) > _GRAZED_VOLUME * rising.sum(dtype=float)]
+    return coverage >= kept.min(initial=_GRAZED_VOXEL)

@@ -8,7 +8,7 @@ from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.grid import axes_along_lps
 from corelib.geometry.regridding import long_axes
-from corelib.kernels import cpu_kernels
+from corelib.geometry.sampling import values_at_points
 
 # By the world axis that is cut: the name, then the LPS directions that point right and down on the page.
 _VIEWS = {
@@ -35,22 +35,9 @@ class Plane:
 def sample(array: np.ndarray, grid: Grid, points_mm: Doubles, *, order: int = 1) -> np.ndarray:
     """At a plane's points: linearly, or with `order` 0 from the nearest voxel. The edges continue."""
     if order:
-        return sample_stack(array.reshape(1, *grid.shape), grid, points_mm)[0]
+        return values_at_points(array.reshape(1, *grid.shape), grid, points_mm)[0]
     indices = np.moveaxis(np.floor(grid.to_index(points_mm) + 0.5).astype(int), -1, 0)[::-1]
     return array.take(np.ravel_multi_index(tuple(indices), grid.shape, mode="clip")).astype(np.float32)
-
-
-def sample_stack(stack: np.ndarray, grid: Grid, points_mm: Doubles, *, outside: float | None = None) -> np.ndarray:
-    """Of shape (channels, rows, columns). A stack that is not float32 is copied at each call."""
-    kernels, offsets = cpu_kernels(), np.moveaxis(points_mm - grid.origin_mm, -1, 0)[:, None]
-    return kernels.warp(
-        kernels.upload(stack),
-        offsets.shape[1:],
-        np.zeros((3, 4)),
-        field=kernels.upload(offsets),
-        vector_to_image=grid.world_to_index[:3, :3],
-        outside=outside,
-    )[:, 0]
 
 
 def planes_through(grid: Grid, point_mm: Doubles) -> list[Plane]:

@@ -11,13 +11,14 @@ from corelib.geometry.arrays import Doubles, affine_in_3d, apply_affine
 from corelib.geometry.field import components_of
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.preparing import intensity_window
+from corelib.geometry.sampling import values_at_points
 from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval
 from corelib.registration import Registration
 from corelib.registration.assessing import Assessment
 from corelib.reports.canvas import picture_uri
 from corelib.reports.landmark_chart import landmark_chart
 from corelib.reports.pages import compile_templates, page
-from corelib.reports.planes import Plane, planes_through, sample_stack
+from corelib.reports.planes import Plane, planes_through
 from corelib.reports.registration_pictures import field_picture, jacobian_picture, overlay_picture, telling_point
 
 _WORST_LANDMARKS = 5
@@ -65,7 +66,7 @@ def registration_pictures(
     for stage, through in (("untuned", untuned), ("after", field)):
         if through:
             parts = components_of(through)
-            stages[stage] = [points + np.dstack(list(sample_stack(parts, grid, points))) for points in stored]
+            stages[stage] = [points + np.dstack(list(values_at_points(parts, grid, points))) for points in stored]
     fixed_slices = _slices(fixed, "fixed", [stored])[0]
     pictures = {
         stage: overlay_picture(planes, fixed_slices, slices)
@@ -103,7 +104,7 @@ def _slices(volume: Volume, role: str, stages: list[list[Doubles]]) -> list[list
     stack = np.asarray(volume.array, np.float32).reshape(1, *grid.shape)
 
     def scaled(points: Doubles) -> np.ndarray:
-        return (sample_stack(stack, grid, points, outside=np.nan)[0] - window.low) / (window.high - window.low)
+        return (values_at_points(stack, grid, points, outside=np.nan)[0] - window.low) / (window.high - window.low)
 
     return [[scaled(points) for points in stage] for stage in stages]
 

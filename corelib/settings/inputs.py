@@ -40,6 +40,8 @@ class PairInputs(Settings):
     )
     raw_size: tuple[int, int, int] | None = None
     raw_spacing_mm: tuple[float, float, float] | None = None
+    different_patients: bool = False
+    """Known to a host that exported the images. DICOM series say so themselves."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 REQUIREMENTS = (
-    "contourpy>=1.0.1",
     "jinja2>=3.1",
     "matplotlib>=3.9",
     "nibabel>=5.3",
@@ -14,6 +13,7 @@ REQUIREMENTS = (
     "psutil>=5.9",
     "pydicom>=2.4.4",
     "python-dateutil>=2.8.2",
+    "scikit-image>=0.24",
     "scipy>=1.13.1",
     "simpleitk>=2.5.2",
 )

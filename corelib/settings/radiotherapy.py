@@ -1,18 +1,28 @@
 """The settings of a 4D study, and of carrying things through its fields."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from corelib.settings.declaring import Settings, choice, flag, number, text
 
 PHASE_INIT = "none"
 """A study's phases share the scanner's coordinates."""
+PHASE_NAME = r"[0-9][0-9A-Za-z_.-]{0,39}|[A-Za-z][0-9A-Za-z_-]{0,39}"
+"""It names a folder, and cannot be taken for one of the result's files."""
 _ANY_SERIES_HELP = "Accept a DICOM object whose UIDs say that it was made on another series, such as the average CT."
+_OTHER_PATIENT_HELP = "Let a dose cross from one patient ID to another."
 
 
 @dataclass(frozen=True, kw_only=True)
 class PhaseSettings(Settings):
     reference: str | None = text(
         None, "A phase's name, inhale or exhale. By default the one that a structure set was drawn on, or else exhale."
+    )
+    phase: tuple[str, ...] = field(
+        default=(),
+        metadata={
+            "help": "Name a phase yourself. Repeat it for each, in their order. SOURCE is a series' number, UID or "
+            "description, a file's or folder's name, or the name that the phase has without this option."
+        },
     )
     ventilation_blur_mm: float = number(12.0, 0, 100, "The sigma of the blur of the ventilation map.")
     any_series: bool = flag(False, _ANY_SERIES_HELP)
@@ -25,6 +35,7 @@ class ApplySettings(Settings):
         "auto", ["auto", "image", "labels"], "Interpolate a volume linearly as an image, or keep its labels whole."
     )
     any_series: bool = flag(False, _ANY_SERIES_HELP)
+    other_patient: bool = flag(False, _OTHER_PATIENT_HELP)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,3 +46,4 @@ class AccumulationSettings(Settings):
         "shares are scaled to add up to 1, for doses that are each of the whole treatment. factors are used as given.",
     )
     any_series: bool = flag(False, _ANY_SERIES_HELP)
+    other_patient: bool = flag(False, _OTHER_PATIENT_HELP)

@@ -48,3 +48,11 @@ class Exports:
     def _path(self, node: Any, name: str) -> Path:
         self.names[str(self._folder / name)] = f"'{node.GetName()}'"
         return self._folder / name
+
+
+def patient_of(node: Any) -> str:
+    """The ID under which Slicer's DICOM module loaded it, or ""."""
+    hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
+    if not (item := hierarchy and hierarchy.GetItemByDataNode(node)):
+        return ""
+    return str(hierarchy.GetAttributeFromItemAncestor(item, "DICOM.PatientID", "Patient")).strip().casefold()

@@ -47,7 +47,7 @@ class PairLogic(JobLogic):
         learned = "model" in arguments
         ensure_packages(gpu=settings.device == "cuda" and not learned, learning=learned)
         from corelib.slicer_host.deliveries import PairDelivery
-        from corelib.slicer_host.exporting import Exports
+        from corelib.slicer_host.exporting import Exports, patient_of
 
         with self._newFolder() as folder:
             exports = Exports(folder)
@@ -65,6 +65,7 @@ class PairLogic(JobLogic):
             inputs = PairInputs(
                 files("fixed", fixed, fixedMask, fixedLandmarks, fixedStructures),
                 files("moving", moving, movingMask, movingLandmarks, movingStructures),
+                different_patients=len({patient_of(fixed), patient_of(moving)} - {""}) > 1,
             )
             self._delivery = delivery = PairDelivery(moving, out, self.getParameterNode, temporary=not outputFolder)
             request = {**arguments, "inputs": inputs, "settings": settings, "quality": quality, "out": out}

@@ -2,15 +2,13 @@
 
 import json
 import logging
-import platform
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import psutil
-
+from corelib.claims import claiming, require_idle
 from corelib.errors import ChronoRegError
 from corelib.files import (
     AnyPath,
@@ -20,10 +18,7 @@ from corelib.files import (
     move_all,
     naming,
     reading,
-    remove_staging,
     require_writable,
-    staging,
-    staging_folders,
     writing,
 )
 from corelib.records import (
@@ -45,7 +40,6 @@ FILES = (RESULT_FILE, REPORT_FILE, TEST_FILE, HISTORY_FILE, MODEL_FILE, WEIGHTS_
 _FORMAT_VERSION = 1
 _ELSEWHERE = "Choose another folder, or pass --overwrite."
 
-_OWNER_FILE = "owner.json"
 
 _log = logging.getLogger(__name__)
 
@@ -68,7 +62,7 @@ class ModelFolder:
         with naming(self.path, "written"):
             if self.path.exists() and not self.path.is_dir():
                 raise ChronoRegError("It is a file. Give a folder for the model.")
-            self._require_idle()
+            require_idle(self.path, "training")
             present = [name for name in FILES if (self.path / name).exists()]
             if RESULT_FILE in present and not overwrite:
                 raise ChronoRegError(f"It already holds a finished result. {_ELSEWHERE}")
@@ -115,30 +109,12 @@ class ModelFolder:
             # Nobody may still be looking at the folder.
             team.gathered(None)
             if team.leads:
-                if not self.path.exists():
-                    stack.callback(self._remove_if_empty)
-                with naming(self.path, "written"):
-                    self._require_idle()
-                    remove_staging(self.path)
-                    own = stack.enter_context(staging(self.path)).name
-                    (self.path / own / _OWNER_FILE).write_text(json.dumps(_process_mark(psutil.Process())))
+                own = stack.enter_context(claiming(self.path, "training")).name
             shared = self.path / str(team.gathered(own)[0])
             if not all(team.gathered(shared.is_dir())):
                 raise ChronoRegError(f"{self.path}: Not every machine sees this folder. Choose one that they share.")
             yield shared
             team.gathered(None)
-
-    def _require_idle(self) -> None:
-        """Not a file lock, which a killed run can leave behind on a cluster's file system."""
-        for folder in staging_folders(self.path):
-            with suppress(OSError, json.JSONDecodeError, psutil.Error):
-                mark = json.loads((folder / _OWNER_FILE).read_text())
-                if mark == _process_mark(psutil.Process(mark[1])):
-                    raise ChronoRegError(f"Process {mark[1]} is training in it. Wait, or choose another folder.")
-
-    def _remove_if_empty(self) -> None:
-        with suppress(OSError):
-            self.path.rmdir()
 
     def _read_checkpoint(self) -> Checkpoint:
         tensors, notes = read_tensors(self.path / CHECKPOINT_FILE)
@@ -158,10 +134,6 @@ class ModelFolder:
                     f"It holds a training that differs from this one: {'; '.join(changes)}. {_ELSEWHERE}"
                 )
         return Checkpoint(tensors, notes["history"])
-
-
-def _process_mark(process: psutil.Process) -> list[Any]:
-    return [platform.node(), process.pid, round(process.create_time()), process.status() == psutil.STATUS_ZOMBIE]
 
 
 def read_model(path: AnyPath, kind: str) -> tuple[dict[str, Any], Tensors]:

@@ -16,6 +16,7 @@ from corelib.io.dicom.structure_sets import structure_references
 from corelib.io.integrity import check_size
 
 _MOST_STORED = 65535
+_SAME_PLACE_MM = 0.05
 _MOST_NEIGHBOURS = 2000
 
 
@@ -25,10 +26,12 @@ def dose_in(dataset: Dataset) -> Volume:
         if int(dataset.get("NumberOfFrames") or 1) < 2 or "PixelData" not in dataset:
             raise ChronoRegError("It holds no 3D dose grid. Export the dose as one multi-frame file.")
         check_size((int(dataset.NumberOfFrames), dataset.Rows, dataset.Columns), 8)
-        values = dataset.pixel_array.astype(np.float32) * np.float32(dataset.DoseGridScaling)
+        if not (scaling := float(dataset.DoseGridScaling)) > 0:
+            raise ChronoRegError(f"Its DoseGridScaling is {scaling:g}, so it holds no dose. Export the dose again.")
+        values = dataset.pixel_array.astype(np.float32) * np.float32(scaling)
         offsets = finite_array("GridFrameOffsetVector", dataset.GridFrameOffsetVector, (len(values),))
-        # The offsets either start at 0, or are the frames' own z.
-        offsets, axes = offsets - offsets[0], objects.axes_of(dataset)
+        axes = objects.axes_of(dataset)
+        offsets = _from_first_frame(offsets, np.array(dataset.ImagePositionPatient, float), axes[:, 2])
         steps = np.diff(offsets) * np.sign(offsets[-1])
         if steps.min() <= 0:
             raise ChronoRegError("Its frames are not in order. Export the dose again.")
@@ -42,6 +45,18 @@ def dose_in(dataset: Dataset) -> Volume:
         direction = axes * (1, 1, np.sign(offsets[-1]))
         origin = dataset.ImagePositionPatient
         return Volume(values, Grid(shape=values.shape, spacing_mm=spacing, origin_mm=origin, direction=direction))
+
+
+def _from_first_frame(offsets: np.ndarray, origin: np.ndarray, normal: np.ndarray) -> np.ndarray:
+    """Along the normal. The standard's offsets either start at 0, or are the z of axial frames."""
+    if abs(offsets[0]) < _SAME_PLACE_MM:
+        return offsets - offsets[0]
+    if abs(offsets[0] - origin[2]) < _SAME_PLACE_MM and abs(normal[2]) > 0.9999:
+        return (offsets - offsets[0]) * np.sign(normal[2])
+    raise ChronoRegError(
+        f"Its GridFrameOffsetVector starts at {offsets[0]:g} mm, which is neither 0 nor the z of its first frame, "
+        f"{origin[2]:g} mm. So the place of its frames is unclear. Export the dose again."
+    )
 
 
 def frame_of(dataset: Dataset) -> References:

@@ -145,13 +145,44 @@ def require_square(grid: Grid) -> None:
 
 
 def image_items(series: Series) -> list[Dataset]:
-    """One for each slice, in the order of its grid."""
-    kind = series["sop_class_uid"]
-    return [item(ReferencedSOPClassUID=kind, ReferencedSOPInstanceUID=own) for own in series["instance_uids"]]
+    """One for each file."""
+    kind, files = series["sop_class_uid"], dict.fromkeys(series["instance_uids"])
+    return [item(ReferencedSOPClassUID=kind, ReferencedSOPInstanceUID=own) for own in files]
+
+
+def slice_items(series: Series) -> list[Dataset]:
+    """One for each slice, in the order of `slice_places`."""
+    items = [
+        item(ReferencedSOPClassUID=series["sop_class_uid"], ReferencedSOPInstanceUID=own)
+        for own in series["instance_uids"]
+    ]
+    for one, frame in zip(items, series.get("frame_numbers", ()), strict=False):
+        one.ReferencedFrameNumber = frame
+    return items
+
+
+def slice_places(series: Series) -> Doubles:
+    """Where its slices lie along its grid's z. They differ from the grid's own where they were unevenly spaced."""
+    shape = series["grid"]["shape"]
+    return np.array(series.get("slice_places") or range(shape[0] if len(shape) == 3 else 1), float)
 
 
 def series_item(series: Series) -> Dataset:
     return item(SeriesInstanceUID=series["series_uid"], ReferencedInstanceSequence=image_items(series))
+
+
+def patient_of(source: Series | Dataset) -> str:
+    """The PatientID, or "" where it is unknown. A series' is read from its files, and is never stored."""
+    with suppress(OSError, ChronoRegError), parsing():
+        if not isinstance(source, Dataset):
+            header = pydicom.dcmread(source["first_file"], specific_tags=["PatientID", "SOPInstanceUID"], force=True)
+            source = header if header.get("SOPInstanceUID") in source["instance_uids"] else Dataset()
+        return str(source.get("PatientID") or "").strip().casefold()
+    return ""
+
+
+def are_different_patients(*sources: Series | Dataset) -> bool:
+    return len(set(map(patient_of, sources)) - {""}) > 1
 
 
 def is_referable(series: Series) -> bool:

@@ -4,17 +4,17 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from pathlib import Path
 from typing import TypeVar
 
 from corelib.errors import ChronoRegError
-from corelib.io.dicom.slices import Slice, all_series, check_for_stumps, listing
+from corelib.io.dicom.slices import Folder, Slice, listing
+from corelib.io.dicom.stacks import without_strays
 
 Stack = list[Slice]
 Item = TypeVar("Item")
 
-_WAY = r"(?:(in|ex)(?:hal\w*|sp\w*|p\w*)?(?![a-z]))"
-_PERCENT = re.compile(rf"(\d+(?:[.,]\d+)?)\s*%\s*{_WAY}?", re.IGNORECASE)
+_WAY = r"(?:(in|ex)(?:(?:hal|sp|p)[a-z]*)?(?![a-z]))"
+_PERCENT = re.compile(rf"(?:(?<![a-z]){_WAY}[ _:=-]*)?(\d+(?:[.,]\d+)?)\s*%[ _-]*{_WAY}?", re.IGNORECASE)
 _NUMBER = re.compile(r"(\d+)()")
 _VARIABLE = re.compile(rf"[\d\W_]+|(?<![a-z]){_WAY}", re.IGNORECASE)
 _DERIVED = re.compile(
@@ -29,13 +29,16 @@ def phase_name(number: float) -> str:
     return f"{number:02.10g}"
 
 
-def sorted_phases(folder: Path) -> dict[str, Stack]:
+def volumes_in(folder: Folder) -> list[Stack]:
+    return [without_strays(slices)[0] for slices in folder.series.values()]
+
+
+def sorted_phases(folder: Folder) -> dict[str, Stack]:
     """By name, in the order of the cycle. Empty where there are no DICOM images."""
-    series, files = all_series(folder)
-    scans = [slices for slices in series.values() if len(slices) > 3 and not _DERIVED.search(_description(slices))]
+    series = folder.series
+    scans = [slices for slices in volumes_in(folder) if len(slices) > 3 and not _DERIVED.search(_description(slices))]
     if not scans:
         return {"00": next(iter(series.values()))} if series else {}
-    check_for_stumps(files, [one for slices in scans for one in slices])
     mixed = [slices for slices in scans if 1.5 * len(_grouped(slices, _position)) < len(slices)]
     # A study's phases are described alike, but for their numbers. Other scans may have a percentage too.
     kin = sorted(
@@ -49,11 +52,14 @@ def sorted_phases(folder: Path) -> dict[str, Stack]:
     else:
         phases = _named(kin[0]) if second < min(largest, 3) else {}
     if not phases:
-        raise ChronoRegError(f"It seems to hold more than one 4D study. Give the folder of one:\n{listing(series)}")
+        raise ChronoRegError(
+            "It seems to hold more than one 4D study. Give the folder of one, or name its phases with "
+            f"--phase NAME=SERIES:\n{listing(series)}"
+        )
     used = {slices[0].text("SeriesInstanceUID") for slices in phases.values()}
     if others := [slices[0].text("SeriesNumber") or "?" for uid, slices in series.items() if uid not in used]:
         _log.warning("The series with these numbers are not phases, and are left out: %s.", ", ".join(others))
-    _require_alike(phases)
+    require_phases(folder, phases)
     return phases
 
 
@@ -81,13 +87,13 @@ def _family(slices: Stack) -> Hashable:
 
 
 def _percentages(one: Slice) -> tuple[tuple[str, str], ...]:
-    """Each with the "in" or "ex" that follows it."""
+    """Each with the "in" or "ex" that follows it, or else comes before it."""
     texts = (
         f"{one.text('NominalPercentageOfRespiratoryPhase')}%",
         one.text("SeriesDescription"),
         one.text("ImageComments"),
     )
-    return tuple(_PERCENT.findall(";".join(texts)))
+    return tuple((number, after or before) for before, number, after in _PERCENT.findall(";".join(texts)))
 
 
 def _label(number: str, way: str) -> tuple[float, str]:
@@ -148,12 +154,14 @@ def _parted(slices: Stack) -> dict[str, Stack]:
     return _counted(list(map(list, zip(*by_number, strict=True))), "InstanceNumber")
 
 
-def _require_alike(phases: dict[str, Stack]) -> None:
+def require_phases(folder: Folder, phases: dict[str, Stack]) -> None:
     """A phase that lacks an end slice would look whole, and have less lung."""
-    longest = max(phases, key=lambda name: len(phases[name]))
+    folder.require_whole([one for slices in phases.values() for one in slices])
+    counts = {name: len(_grouped(slices, _position)) for name, slices in phases.items()}
+    longest = max(counts, key=counts.__getitem__)
     for name, slices in phases.items():
-        if len(slices) < len(phases[longest]) or _geometry(slices)[:2] != _geometry(phases[longest])[:2]:
+        if counts[name] < counts[longest] or _geometry(slices)[:2] != _geometry(phases[longest])[:2]:
             raise ChronoRegError(
-                f"Phase {name} has {len(slices)} slices and phase {longest} {len(phases[longest])}, or they differ in "
+                f"Phase {name} has {counts[name]} slices and phase {longest} {counts[longest]}, or they differ in "
                 "their frame of reference. Export the whole study again, or remove that phase."
             )

@@ -1,4 +1,4 @@
-"""Deformable Spatial Registration objects. Their own frame is the fixed image's, and the source frame the moving's."""
+"""Spatial Registration objects. Their own frame is the fixed image's, and the source frame the moving's."""
 
 import logging
 from pathlib import Path
@@ -14,6 +14,7 @@ from corelib.geometry.arrays import Doubles, apply_affine, finite_array
 from corelib.geometry.grid import centred_grid, slabs_mm
 from corelib.io.dicom import objects
 from corelib.io.dicom.objects import References, Series, item
+from corelib.io.dicom.rigid import rigid_mapping
 from corelib.io.integrity import check_size, damaged
 
 _DEFORMABLE = "1.2.840.10008.5.1.4.1.1.66.3"
@@ -21,9 +22,24 @@ _DEFORMABLE = "1.2.840.10008.5.1.4.1.1.66.3"
 _log = logging.getLogger(__name__)
 
 
-def read_registration(path: Path) -> tuple[DisplacementField, References, References]:
-    """The field, and what it says of its fixed and its moving image."""
+def read_registration(
+    path: Path, grid: Grid | None, images: tuple[Series, Series] | None = None
+) -> tuple[DisplacementField, References, References]:
+    """The field, and what it says of its fixed and its moving image. A rigid one is sampled on `grid`."""
     dataset = objects.read_object(path, "REG")
+    if "RegistrationSequence" not in dataset:
+        return _deformable(dataset)
+    if not grid or grid.ndim != 3:
+        raise ChronoRegError("It is a rigid registration, and needs a 3D grid.")
+    with objects.parsing():
+        matrix, fixed, moving = rigid_mapping(dataset, images)
+    vectors = np.empty((*grid.shape, 3), np.float32)
+    for rows, points in slabs_mm(grid):
+        vectors[rows] = apply_affine(matrix, points) - points
+    return DisplacementField(vectors, grid, initial_matrix=matrix), fixed, moving
+
+
+def _deformable(dataset: Dataset) -> tuple[DisplacementField, References, References]:
     with objects.parsing():
         entries = dataset.get("DeformableRegistrationSequence") or ()
         fields = [entry for entry in entries if entry.get("DeformableRegistrationGridSequence")]

@@ -12,16 +12,14 @@ from pydicom import Dataset, uid
 from corelib.errors import ChronoRegError
 from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles, finite_array
-from corelib.geometry.contours import filled, traced
-from corelib.geometry.grid import box_round
-from corelib.geometry.structures import Structure, boxed, usual_colour
-from corelib.geometry.volume import Volume
+from corelib.geometry.contours import outlined, traced
+from corelib.geometry.planar import coverage_of
+from corelib.geometry.slabs import slab_edges, slab_overlaps
+from corelib.geometry.structures import Structure, usual_colour
 from corelib.io.dicom import objects
 from corelib.io.dicom.objects import References, Series, item
 
-_CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
-# In slices.
-_OFF_PLANE = 0.2
+_CLOSED, _EXCLUSIVE = "CLOSED_PLANAR", "CLOSEDPLANAR_XOR"
 _KIND = "RTROIInterpretedType"
 _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
 
@@ -46,58 +44,49 @@ def structure_references(dataset: Dataset) -> References:
         return References(frame_uids, objects.uids_in(series, "SeriesInstanceUID"), drawn or listed)
 
 
-def structures_in(dataset: Dataset, grid: Grid) -> list[Structure]:
-    """On the 3D grid of the series that they were drawn on."""
+def structures_in(dataset: Dataset, grid: Grid, slices: Doubles) -> list[Structure]:
+    """`grid` and `slices` are those of the series that they were drawn on."""
     with objects.parsing():
-        drawn = {int(roi.ReferencedROINumber): roi for roi in dataset.ROIContourSequence}
+        drawn = defaultdict(list)
+        for roi in dataset.ROIContourSequence:
+            drawn[int(roi.ReferencedROINumber)].append(roi)
         kinds = {int(one.ReferencedROINumber): one.get(_KIND) for one in dataset.get("RTROIObservationsSequence") or ()}
         structures = []
         for roi in dataset.StructureSetROISequence:
             number, name = int(roi.ROINumber), str(roi.get("ROIName") or roi.ROINumber)
-            own, shapes = drawn.get(number, Dataset()), defaultdict(list)
-            for contour in (one for one in own.get("ContourSequence") or () if one.get("ContourData")):
-                points = finite_array(f"A contour of {name!r}", np.reshape(contour.ContourData, (-1, 3)), (None, 3))
-                shapes[contour.ContourGeometricType in _CLOSED or contour.ContourGeometricType].append(points)
-            if shapes.keys() - {True, "POINT"}:
-                _log.warning("The open contours of %r enclose nothing, and are left out.", name)
-            colour = tuple(float(part) / 255 for part in own.get("ROIDisplayColor") or ())
+            shapes = _shapes(name, [one for own in drawn[number] for one in own.get("ContourSequence") or ()])
+            closed, points = shapes[_CLOSED] + shapes[_EXCLUSIVE], shapes["POINT"]
+            colour = [part for own in drawn[number][:1] for part in own.get("ROIDisplayColor") or ()]
             structure = Structure(
                 name=name,
                 number=number,
-                colour=colour if len(colour) == 3 else usual_colour(number),
-                coverage=_coverage(name, shapes[True], grid) if shapes[True] else None,
-                points_mm=np.concatenate(shapes["POINT"]) if shapes["POINT"] else None,
+                colour=tuple(float(part) / 255 for part in colour) if len(colour) == 3 else usual_colour(number),
+                coverage=coverage_of(name, closed, grid, slices, exclusive=bool(shapes[_EXCLUSIVE])),
+                points_mm=np.concatenate(points) if points else None,
                 notes={_KIND: str(kinds.get(number) or "")},
             )
             structures.append(structure)
     return structures
 
 
-def _coverage(name: str, contours: Sequence[Doubles], grid: Grid) -> Volume | None:
-    points = np.concatenate(contours)
-    if not grid.contains(points).all() and not box_round(grid, points, 0)[1].contains(points).mean() > 0.99:
-        _log.warning("%r reaches beyond its image, and is cut off there.", name)
-    part, by_slice = box_round(grid, points, 2 * grid.spacing_mm.max())[1], defaultdict(list)
-    for indices in map(part.to_index, contours):
-        if abs(indices[:, 2] - (z := round(indices[0, 2]))).max() > _OFF_PLANE:
-            _log.warning("The contours of %r do not lie on the image's slices, and are left out.", name)
-            return None
-        by_slice[z].append(indices[:, :2])
-    steps = np.diff(sorted(by_slice))
-    if len(steps) > 2 and np.median(steps) > 1:
-        _log.warning(
-            "%r is not drawn on every slice, and the gaps stay empty. Interpolate it where it was drawn.", name
-        )
-    values = np.zeros(part.shape, np.float32)
-    for z in by_slice.keys() & range(part.shape[0]):
-        values[z] = filled(by_slice[z], part.shape[1:])
-    return boxed(values, part)
+def _shapes(name: str, contours: Sequence[Dataset]) -> dict[str, list[Doubles]]:
+    """By their kind. A vendor's own kind, such as INTERPOLATED_PLANAR, counts as closed."""
+    shapes = defaultdict(list)
+    for contour in (one for one in contours if one.get("ContourData")):
+        # With explicit VR, over 64 kB of numbers are stored as bytes of an unknown type.
+        numbers = data.strip(b" \0").split(b"\\") if isinstance(data := contour.ContourData, bytes) else data
+        points = finite_array(f"A contour of {name!r}", np.array(numbers, float).reshape(-1, 3), (None, 3))
+        kind = str(contour.get("ContourGeometricType") or "").upper()
+        shapes[kind if kind in ("POINT", _EXCLUSIVE) else "OPEN" if "OPEN" in kind else _CLOSED].append(points)
+    if shapes["OPEN"]:
+        _log.warning("The open contours of %r enclose nothing, and are left out.", name)
+    return shapes
 
 
 def write_structure_set(structures: Sequence[Structure], series: Series, source: Dataset | None, path: Path) -> None:
     """The structures lie on the slices of `series`. `source` is the object that they came from."""
-    images, frame, (date, time) = objects.image_items(series), series["frame_uid"], objects.now()
-    listed = item(SeriesInstanceUID=series["series_uid"], ContourImageSequence=images)
+    images, frame, (date, time) = objects.slice_items(series), series["frame_uid"], objects.now()
+    listed = item(SeriesInstanceUID=series["series_uid"], ContourImageSequence=objects.image_items(series))
     study = item(
         ReferencedSOPClassUID=_STUDY_CLASS,
         ReferencedSOPInstanceUID=series["study_uid"],
@@ -115,7 +104,7 @@ def write_structure_set(structures: Sequence[Structure], series: Series, source:
                 ROIGenerationAlgorithm="AUTOMATIC",
             )
         )
-        contours = list(_contours(own, Grid(**series["grid"]), images))
+        contours = list(_contours(own, Grid(**series["grid"]), objects.slice_places(series), images))
         colour = [round(255 * part) for part in own.colour]
         shapes = {"ContourSequence": contours} if contours else {}
         drawn.append(item(ReferencedROINumber=own.number, ROIDisplayColor=colour, **shapes))
@@ -141,7 +130,7 @@ def write_structure_set(structures: Sequence[Structure], series: Series, source:
     objects.save(path, values, implicit=True)
 
 
-def _contours(structure: Structure, grid: Grid, images: Sequence[Dataset]) -> Iterator[Dataset]:
+def _contours(structure: Structure, grid: Grid, slices: Doubles, images: Sequence[Dataset]) -> Iterator[Dataset]:
     def contour(kind: str, points: Doubles, **more: Any) -> Dataset:
         numbers = points.round(3).ravel().tolist()
         return item(ContourGeometricType=kind, NumberOfContourPoints=len(points), ContourData=numbers, **more)
@@ -150,8 +139,13 @@ def _contours(structure: Structure, grid: Grid, images: Sequence[Dataset]) -> It
         yield contour("POINT", point[None])
     if not (coverage := structure.coverage):
         return
-    for z, values in enumerate(coverage.array):
-        for line in traced(values):
-            points = coverage.grid.to_world(np.c_[line, np.full(len(line), z)])
-            image = images[round(grid.to_index(points[0])[2])]
-            yield contour("CLOSED_PLANAR", points, ContourImageSequence=[image])
+    first = round(grid.to_index(coverage.grid.origin_mm)[2])
+    edges = slab_edges(slices) - first
+    shares = slab_overlaps(edges, coverage.grid.shape[0]).T / np.diff(edges)
+    for image, place, own in zip(images, slices - first, shares, strict=True):
+        if not own.any():
+            continue
+        values = np.einsum("z,zyx->yx", own[own > 0], coverage.array[own > 0]).astype(np.float32)
+        for line in outlined(values > 0) if structure.is_blocky else traced(values):
+            points = coverage.grid.to_world(np.c_[line, np.full(len(line), place)])
+            yield contour(_CLOSED, points, ContourImageSequence=[image])

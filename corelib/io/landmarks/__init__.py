@@ -5,6 +5,7 @@ from corelib.files import AnyPath, reading, writing
 from corelib.geometry import Grid, Landmarks
 from corelib.io.landmarks import markups, point_tables
 from corelib.io.landmarks.coordinates import world_points
+from corelib.io.text import read_table_text
 from corelib.records import read_text
 from corelib.settings.inputs import LANDMARK_COORDINATES
 
@@ -29,7 +30,7 @@ def read_landmarks(path: AnyPath, *, grid: Grid | None = None, coordinates: str 
     if coordinates not in (None, *LANDMARK_COORDINATES):
         raise ChronoRegError(f"coordinates must be one of {', '.join(LANDMARK_COORDINATES)}, not {coordinates!r}.")
     with reading(path) as source:
-        text = read_text(source)
+        text = read_text(source) if source.suffix.lower() == ".json" else read_table_text(source)
         if "\0" in text:
             raise ChronoRegError("It is not UTF-8 text. Save it as 'CSV UTF-8', or as a Slicer markups file.")
         if source.suffix.lower() == ".json":

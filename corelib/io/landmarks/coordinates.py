@@ -16,6 +16,10 @@ _OPTION = "--landmark-coordinates (coordinates in Python)"
 _log = logging.getLogger(__name__)
 
 
+class UnknownCoordinatesError(ChronoRegError):
+    pass
+
+
 @dataclass(frozen=True)
 class StoredPoints:
     """`meanings` are the coordinates that the file allows: one if it says, more if it does not."""
@@ -35,7 +39,7 @@ def world_points(path: Path, stored: StoredPoints, coordinates: str | None, grid
         return _converted(numbers, coordinates, grid)
     meanings = stored.meanings if grid is None else _fitting(numbers, stored.meanings, grid)
     if len(meanings) > 1:
-        raise ChronoRegError(f"It does not say what its numbers mean. Set {_OPTION} to {_listed(meanings)}.")
+        raise UnknownCoordinatesError(f"It does not say what its numbers mean. Set {_OPTION} to {_listed(meanings)}.")
     _log.info("%s: read as %s, since only that puts its points in the image.", path, LANDMARK_COORDINATES[meanings[0]])
     return _converted(numbers, meanings[0], grid)
 

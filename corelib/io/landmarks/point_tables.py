@@ -1,5 +1,6 @@
 """Landmarks as rows of numbers: elastix, DIR-Lab, POPI, Learn2Reg and spreadsheets."""
 
+import itertools
 import logging
 import re
 from dataclasses import replace
@@ -23,14 +24,18 @@ _MEANINGS_OF_WORDS = {
     **dict.fromkeys(("index", "voxel", "voxels", "pixel", "pixels", "px"), ("index0", "index1")),
 }
 _MOST_LEADING_ROWS = 100
+_MOST_REMARKS = 3
 _SUMMARY_WORDS = {"average", "grand total", "mean", "median", "std", "stdev", "sum", "total"}
 _OTHER_UNITS = {"cm", "m", "um", "µm", "inch"}
+_BLANKS = ("", "nan", "na", "n/a")
 _LABEL_WORDS = ("label", "name", "landmark", "point", "id")
 
 _log = logging.getLogger(__name__)
 
 
 def parse_point_table(path: Path, text: str) -> StoredPoints:
+    if "OutputPoint" in text and (stored := _transformix(text)):
+        return stored
     rows = split_rows(text)
     while rows and _SUMMARY_WORDS & {cell.lower().rstrip(":") for cell in rows[-1].cells} and _has_numbers(rows[-1]):
         _log.warning("%s: line %d sums up the others, and is not read as a point.", path.name, rows.pop().line)
@@ -40,8 +45,11 @@ def parse_point_table(path: Path, text: str) -> StoredPoints:
         words = [cell.lower() for cell in row.cells if cell]
         if len(words) == 1 and words[0] in _ELASTIX_KINDS and following and is_number(following[0].cells[0]):
             return _elastix(_ELASTIX_KINDS[words[0]], following[0], _uncommented(following[1:]))
-        # A header is followed by data, which a title that happens to hold an x and a y is not.
-        if following and _has_numbers(following[0]) and (stored := _under_header(row, following)):
+        # A header is followed by data, and a title that happens to hold an x and a y by the header.
+        remarks = list(itertools.takewhile(lambda below: not _has_numbers(below), following[: _MOST_REMARKS + 1]))
+        data = following[len(remarks) :] if len(remarks) <= _MOST_REMARKS else []
+        is_last = data and not any(_names_axes(below, data[0]) for below in remarks)
+        if is_last and (stored := _under_header(row, remarks, data)):
             return stored
     # A broken first point must not pass for a title.
     while first > 0 and first < len(rows) and not rows[first - 1].is_comment and _is_partial(rows[first - 1]):
@@ -75,7 +83,12 @@ def _is_data(row: Row) -> bool:
 
 
 def _is_partial(row: Row) -> bool:
-    return all(is_number(cell) or cell.lower() in ("", "nan", "na", "n/a") for cell in row.cells)
+    return all(is_number(cell) or cell.lower() in _BLANKS for cell in row.cells)
+
+
+def _is_broken_point(row: Row, columns: list[int]) -> bool:
+    cells = [row.cell(column).lower() for column in columns]
+    return any(is_number(cell) or cell in _BLANKS[1:] for cell in cells) or (len(row.cells) > 1 and not any(cells))
 
 
 def _uncommented(rows: list[Row]) -> list[Row]:
@@ -91,6 +104,17 @@ def _elastix(meaning: str, count: Row, rows: list[Row]) -> StoredPoints:
     return replace(_without_header(rows), meanings=(meaning,))
 
 
+def _transformix(text: str) -> StoredPoints | None:
+    """Its output has the points as they were given, too. Those that it made are meant."""
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if "InputIndex" in line]
+    rows = []
+    for number, line in lines:
+        if not (found := re.search(r"OutputPoint *= *\[(.*?)\]", line)):
+            raise ChronoRegError(f"Line {number} has no whole OutputPoint. The file may be truncated.")
+        rows.append(Row(number, found[1].split()))
+    return replace(_without_header(rows), meanings=("lps",)) if rows else None
+
+
 def _column_names(header: Row, first: Row) -> list[str]:
     """A header written as a comment, such as "# X Y Z", need not use the separator of the rows."""
     filled = [cell for cell in header.cells if cell]
@@ -102,19 +126,36 @@ def _column_names(header: Row, first: Row) -> list[str]:
     return header.cells
 
 
-def _under_header(header: Row, rows: list[Row]) -> StoredPoints | None:
-    cells = _column_names(header, rows[0])
-    names = [re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower()) for cell in cells]
+def _words(cell: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower())
+
+
+def _axis_columns(names: list[list[str]], axes: str) -> list[list[int]]:
+    """For each axis, the columns that name it. Empty where these are not the header's axes."""
+    found = [[column for column, words in enumerate(names) if axis in words] for axis in axes]
+    return [] if not (found[0] and found[1]) or found[0] == found[1] or found[2] in found[:2] else found
+
+
+def _names_axes(row: Row, first: Row) -> bool:
+    names = list(map(_words, _column_names(row, first)))
+    return any(_axis_columns(names, axes) for axes in _MEANINGS_OF_AXES)
+
+
+def _under_header(header: Row, remarks: list[Row], rows: list[Row]) -> StoredPoints | None:
+    """`remarks` lie between the header and the points, as a row of units does."""
+    names = list(map(_words, _column_names(header, rows[0])))
     for axes, meanings in _MEANINGS_OF_AXES.items():
-        found = [[column for column, words in enumerate(names) if axis in words] for axis in axes]
-        if not (found[0] and found[1]) or found[0] == found[1] or found[2] in found[:2]:
+        if not (found := _axis_columns(names, axes)):
             continue
         if any(len(columns) > 1 for columns in found):
             raise ChronoRegError(
                 f"Line {header.line} names a coordinate twice. Keep each image's points in its own file."
             )
         columns = [columns[0] for columns in found if columns]
-        words = {word for column in columns for word in names[column]}
+        # A first point that lacks its numbers must not pass for a remark.
+        rows = [row for row in remarks if not row.is_comment and _is_broken_point(row, columns)] + rows
+        units = [word for row in _uncommented(remarks) for column in columns for word in _words(row.cell(column))]
+        words = {*units, *(word for column in columns for word in names[column])}
         if words & _OTHER_UNITS:
             raise ChronoRegError(f"Its coordinates are in {min(words & _OTHER_UNITS)}. Convert them to millimetres.")
         for word in words & _MEANINGS_OF_WORDS.keys():

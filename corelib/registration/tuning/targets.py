@@ -58,7 +58,7 @@ def keypoint_targets(case: Case, progress: Progress) -> Targets:
     components = kernels.download(flow.displacements(kernels, grid))
     guess = adopt_field(filtered(host, components * weights, blur) / filtered(host, weights, blur), grid, pair.start)
     moving = pair.moving.on(kernels, coarsened(pair.moving.grid, scale_mm))
-    warped = guess.warp(adopt_volume(_known(kernels, moving), moving.grid), outside=np.nan).array
+    warped = guess.warp(adopt_volume(_known(kernels, moving), moving.grid), outside=np.nan, labels=False).array
     matches = match_keypoints(_known(kernels, pair.fixed.on(kernels, grid)), warped, inside[0] >= 0.5, grid, scale_mm)
     if len(matches.points_mm) < _FEWEST_KEYPOINTS:
         raise ChronoRegError(
