@@ -39,7 +39,7 @@ def pooled(values: NDArray[np.float32], parts: ArrayLike) -> NDArray[np.float32]
     """The means within the voxels that were subdivided."""
     for axis, count in enumerate(np.asarray(parts)[::-1]):
         first, *others = (values[(*[slice(None)] * axis, slice(start, None, count))] for start in range(count))
-        values = sum(others, first) / int(count)
+        values = sum(others, first) / np.float32(count)
     return values
 
 
