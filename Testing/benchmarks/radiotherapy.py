@@ -1,4 +1,4 @@
-"""Agreement with plastimatch, ventilation, and memory: python -m Testing.benchmarks.radiotherapy."""
+"""Agreement with plastimatch and formulas, ventilation, and memory: python -m Testing.benchmarks.radiotherapy."""
 
 import os
 import subprocess
@@ -13,7 +13,11 @@ import psutil
 
 import corelib
 from corelib.geometry.grid import voxel_centres_mm
+from corelib.io.phases import find_phases
 from corelib.samples import breathing_pair
+from Testing.radiotherapy.drawn import circle, heights_of, imported, measured, save_contours, scan, sphere
+from Testing.radiotherapy.test_contours import carried, envelope_figures, rigid_errors
+from Testing.radiotherapy.test_dose_scoring import dvh_errors
 from Testing.radiotherapy.tools import (
     ball,
     chronoreg,
@@ -30,7 +34,19 @@ from Testing.scenes import data_folder, moved, rotation
 
 
 def popi():
-    chronoreg("phases", data_folder() / "lung/popi-4dct", "--out", "popi")
+    study = data_folder() / "lung/popi-4dct"
+    first = Path(find_phases(study)[0].uids["first_file"]).parent
+    (x, y, z), heights = corelib.read_volume(first).grid.centre_mm, heights_of(first)
+    drawn = {
+        "Tumour": sphere((x - 70, y + 30, z - 40), 15, heights),
+        "Cord": [circle(x, y + 70, height, 6) for height in heights[3:-3]],
+    }
+    chronoreg("phases", study, "--structures", save_contours("drawn.dcm", first, drawn), "--out", "popi")
+    for name, held, beyond in envelope_figures(Path("popi"), "drawn.dcm", 6):
+        print(f"POPI, envelope of {name}: it holds at least {held:.2%}, and reaches {beyond:.2f} voxels beyond")
+    imported(lambda points: points, first, first, "still")
+    for name, contours in carried("still", first, drawn).items():
+        print(f"POPI, {name} through the zero field: {measured(contours)[0] / measured(drawn[name])[0] - 1:+.3%}")
     found = record(Path("popi"))
     litres = ", ".join(f"{phase['name']}: {phase['lung_litres']:.2f}" for phase in found["phases"])
     print(
@@ -56,6 +72,17 @@ def against_plastimatch():
     ours = masks_by_plastimatch("mapped.dcm", fixed, "convert")
     for name, theirs in masks_by_plastimatch(structures, moving, "warp", "--xf", field).items():
         print(f"Contours, {name}: Dice {dice(ours[name], theirs):.3f}")
+
+
+def against_formulas():
+    scan(Path("fixed")), scan(Path("moving"))
+    errors = np.abs([own for seed in range(4, 64) for own in rigid_errors(Path(), seed)])
+    for size in np.unique(errors[:, 0]):
+        _, gain, off_mm = errors[errors[:, 0] == size].max(axis=0)
+        print(f"Spheres of {size:.0f} mm in 60 rigid motions: volume within {gain:.2%}, centroid {off_mm:.2f} mm")
+    for spacing in ((1, 1, 2), (2, 2, 2.5), (3, 3, 5), (1, 1, 5)):
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            print(f"DVH on {spacing} mm:", *(f"{name} {error:.2%}" for name, error in dvh_errors(spacing).items()))
 
 
 def ventilation():
@@ -96,5 +123,5 @@ def memory():
 if __name__ == "__main__":
     os.environ["CHRONOREG_DATA"] = str(data_folder().absolute())
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        for part in (memory, popi, against_plastimatch, ventilation):
+        for part in (memory, popi, against_plastimatch, against_formulas, ventilation):
             part()

@@ -24,7 +24,7 @@ from Testing.radiotherapy.drawn import (
     scan,
     sphere,
 )
-from Testing.radiotherapy.tools import chronoreg, table, voxels
+from Testing.radiotherapy.tools import chronoreg, record, table, voxels
 
 DIAMETERS = (6, 6, 6, 10, 10, 10, 14, 24)
 CORNERS = 14 * (2 * np.indices((2, 2, 2)).reshape(3, -1).T - 1)
@@ -140,22 +140,30 @@ def test_contours_are_written_on_the_slices_of_an_uneven_series():
     assert_allclose([measured([own], 1000)[0] for own in after[1:-1]], 100 * np.pi, rtol=0.01)
 
 
-def test_the_envelope_holds_every_phase_and_is_as_large_as_reported(study):
-    grid, rows = corelib.read_volume(study.inhale).grid, table(study.phases / "motion.csv")
-    envelopes, thickness = contours_in(study.phases / "envelopes.dcm"), grid.spacing_mm[2]
-    fields = [corelib.read_field(study.phases / phase) for phase in ("00", "30", "60")]
-    segments = sitk.ReadImage(study.phases / "envelopes.seg.nrrd")
-    for number, (name, contours) in enumerate(contours_in(study.structures).items()):
+def envelope_figures(study, structures, thickness):
+    """For each structure: the least part of a phase that its envelope holds, and by how many voxels it overreaches."""
+    envelopes = contours_in(study / "envelopes.dcm")
+    fields = [corelib.read_field(study / phase["name"]) for phase in record(study)["phases"]]
+    spacing = fields[0].grid.spacing_mm
+    for name, contours in contours_in(structures).items():
         envelope, inside = envelopes[f"{name} envelope"], points_in(contours, thickness, 200_000)
         phases = [field.to_moving(inside) for field in fields]
-        assert min(encloses(envelope, points, thickness).mean() for points in phases) >= 0.99
         rims = np.vstack([np.vstack(contours) + (0, 0, part * thickness) for part in np.linspace(-0.5, 0.5, 9)])
-        union = KDTree(np.vstack([*phases, *(field.to_moving(rims) for field in fields)]) / grid.spacing_mm)
-        assert union.query(points_in(envelope, thickness) / grid.spacing_mm, p=np.inf)[0].max() <= 1
-        reported = float(next(row for row in rows if row["name"] == name)["envelope_ml"])
+        union = KDTree(np.vstack([*phases, *(field.to_moving(rims) for field in fields)]) / spacing)
+        held = min(encloses(envelope, points, thickness).mean() for points in phases)
+        yield name, held, union.query(points_in(envelope, thickness) / spacing, p=np.inf)[0].max()
+
+
+def test_the_envelope_holds_every_phase_and_is_as_large_as_reported(study):
+    rows, envelopes = table(study.phases / "motion.csv"), contours_in(study.phases / "envelopes.dcm")
+    segments = sitk.ReadImage(study.phases / "envelopes.seg.nrrd")
+    layers = sitk.GetArrayFromImage(segments).reshape(np.prod(segments.GetSize()), -1)
+    for number, (name, held, beyond) in enumerate(envelope_figures(study.phases, study.structures, 5)):
+        assert (held >= 0.99, beyond <= 1) == (True, True)
         layer, label = (int(segments.GetMetaData(f"Segment{number}_{key}")) for key in ("Layer", "LabelValue"))
-        mask = sitk.GetArrayFromImage(segments).reshape(*grid.shape, -1)[..., layer] == label
-        assert_allclose([measured(envelope, thickness)[0], mask.sum() * grid.spacing_mm.prod() / 1000], reported, 1e-3)
+        masked = (layers[:, layer] == label).sum() * np.prod(segments.GetSpacing()) / 1000
+        reported = float(next(row for row in rows if row["name"] == name)["envelope_ml"])
+        assert_allclose([measured(envelopes[f"{name} envelope"], 5)[0], masked], reported, 1e-3)
 
 
 def test_a_structure_that_the_other_image_cuts_off_is_named(still):

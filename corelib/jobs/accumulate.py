@@ -159,10 +159,10 @@ class _Scored:
 
     def measured(self, levels: np.ndarray) -> tuple[Structure, dict[str, Any], np.ndarray]:
         own, histogram = self.structure, dose_volume(self.samples, self.doses)
-        if (beyond := self.samples.shares[~self.is_reached].sum()) > 0.005 or not self.is_reached[
-            self.samples.is_within
-        ].all():
-            _log.warning("%.1f %% of %r lies beyond a dose's grid, where the dose counts as 0.", 100 * beyond, own.name)
+        beyond = self.samples.shares[~self.is_reached].sum()
+        if beyond > 0.005 or not self.is_reached[self.samples.is_within].all():
+            part = f"{100 * beyond:.1f} %" if beyond >= 0.001 else "The rim"
+            _log.warning("%s of %r lies beyond a dose's grid, where the dose counts as 0.", part, own.name)
         summary = {"name": own.name, "volume_ml": own.millilitres, "mean": histogram.mean, "min": histogram.least}
         summary |= {"d95": histogram.dose_to(95), "d2": histogram.dose_to(2), "max": histogram.largest}
         return own, summary, histogram.percent_receiving(levels)
