@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from corelib import ChronoRegError, Volume, read_volume, write_volume
-from corelib.io.dicom.objects import decimals, item
+from corelib.io.dicom.objects import decimals, item, save
 from Testing.conftest import needs
 from Testing.io.test_dicom import GRID, VOLUME, assert_reads_as, edit, series  # noqa: F401
 
@@ -22,7 +22,9 @@ def files(tmp_path):
     return sorted((tmp_path / "ct").iterdir())
 
 
-@pytest.mark.parametrize("tags", [{"SpacingBetweenSlices": 0}, {"PhotometricInterpretation": "MONOCHROME1"}])
+@pytest.mark.parametrize(
+    "tags", [{"SpacingBetweenSlices": 0}, {"BitsStored": None}, {"PhotometricInterpretation": "MONOCHROME1"}]
+)
 def test_tags_that_change_no_value(files, tags):
     for file in files:
         edit(file, **tags)
@@ -39,6 +41,16 @@ def test_compressed_slices(files, option):
     assert_reads_as(files[0].parent)
 
 
+def test_ges_private_syntax_has_big_endian_pixels(files):
+    for file in files:
+        dataset = pydicom.dcmread(file)
+        dataset.PixelData = dataset.pixel_array.byteswap().tobytes()
+        del dataset.SOPInstanceUID
+        save(file, {element.keyword: element.value for element in dataset}, implicit=True)
+        file.write_bytes(file.read_bytes().replace(b"1.2.840.10008.1.2\0", b"1.2.840.113619.5.2"))
+    assert_reads_as(files[0].parent)
+
+
 def test_slices_that_were_exported_twice_are_read_once(files):
     shutil.copy(files[0], files[0].with_name("copy.dcm"))
     edit(shutil.copy(files[3], files[0].with_name("again.dcm")), SOPInstanceUID="1.2.3", InstanceNumber=99)
@@ -49,6 +61,8 @@ def test_slices_that_were_exported_twice_are_read_once(files):
     "tags",
     [
         {"ImageOrientationPatient": [1, 0, 0, 0, 0, -1]},
+        {"ImageOrientationPatient": [""] * 6},
+        {"SOPClassUID": pydicom.uid.SecondaryCaptureImageStorage, "ImagePositionPatient": [0, 0, 0]},
         {"Rows": 5, "Columns": 5, "ImagePositionPatient": None, "ImageOrientationPatient": None},
         {"ImageType": ["DERIVED", "SECONDARY"], "PixelData": bytes(240)},
     ],

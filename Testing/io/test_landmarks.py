@@ -203,7 +203,7 @@ def test_other_units_and_a_broken_first_point_are_no_remarks(read, between, caus
 
 @pytest.mark.parametrize("text", ["label,l,p,s\nA\r,1,2,3\r\r\nB,4,5,6\n", "label,l,p,s\rA,1,2,3\rB,4,5,6\r"])
 def test_carriage_returns(read, text):
-    assert read(text).points_mm.tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert (read(text).points_mm.tolist(), list(read(text).labels)) == ([[1, 2, 3], [4, 5, 6]], ["A", "B"])
 
 
 def test_transformixs_output_is_where_the_points_went(read):

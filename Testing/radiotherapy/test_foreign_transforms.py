@@ -124,3 +124,19 @@ def test_a_rigid_dicom_registration_serves_any_two_of_its_frames():
     save_rigid("1.1", {"1.2": [shift]})
     assert_allclose(corelib.read_field("reg.dcm", grid=GRID).to_moving(POINTS), POINTS - (4, -3, 2), atol=1e-3)
     assert "another frame of reference" in refused("import", "reg.dcm", "1", "4", "--out", "wrong")
+
+
+def test_a_truncated_transform_is_not_the_identity():
+    sitk.WriteTransform(AFFINE, "it.tfm")
+    Path("it.tfm").write_bytes(Path("it.tfm").read_bytes().partition(b"FixedParameters")[0])
+    with pytest.raises(corelib.ChronoRegError, match="lacks its parameters"):
+        corelib.read_field("it.tfm", grid=GRID)
+
+
+def test_itk_3_adds_a_spline_to_its_bulk_transform():
+    sitk.WriteTransform(spline(), "spline.tfm")
+    sitk.WriteTransform(AFFINE, "bulk.tfm")
+    first = Path("spline.tfm").read_text().replace("BSplineTransform", "BSplineDeformableTransform")
+    Path("it.tfm").write_text(first + "#Transform 1" + Path("bulk.tfm").read_text().partition("#Transform 0")[2])
+    expected = np.add(through(AFFINE), through(spline())) - POINTS
+    assert_allclose(corelib.read_field("it.tfm", grid=GRID).to_moving(POINTS), expected, atol=0.02)

@@ -38,6 +38,8 @@ def save_all(folder, tags):
         (["Resp 2.0 Br38 25% In", "Resp 2.0 Br38 75% Ex", "Resp 2.0 Br38 25% Ex"], ["25in", "75ex", "25ex"]),
         (["Lung In 0%", "Lung In 100%", "Lung Ex 50%"], ["00in", "100in", "50ex"]),
         (["4D Inhale_20 %", "4D Exhale_80 %", "4D Exhale_20 %"], ["20in", "80ex", "20ex"]),
+        (["4D EX 0%", "4D EX 25%", "4D EX 50%"], ["00", "25", "50"]),
+        (["CT 0%", "CT 50% Exhale", "CT 75%"], ["00", "50", "75"]),
         (["T=5%,PR=2% -> 8%", "T=10%,PR=7% -> 13%", "T=90%,PR=87% -> 93%"], ["05", "10", "90"]),
         (["Phase 2 B30f", "Phase 10 B30f", "Phase 11 B30f"], ["02", "10", "11"]),
         (["ASIR 40% T=0%", "ASIR 40% T=30%", "ASIR 40% T=60%"], ["00", "30", "60"]),
@@ -124,3 +126,18 @@ def test_phases_are_named_and_ordered_by_hand(tmp_path):
     ):
         with pytest.raises(corelib.ChronoRegError, match=cause):
             find_phases(folder, chosen)
+
+
+def test_a_phase_that_was_exported_twice_is_one_phase(tmp_path):
+    folder = save_all(tmp_path, [{"SeriesDescription": f"{percent}%"} for percent in (0, 30, 60)])
+    for number, file in enumerate(sorted((folder / "c").iterdir())):
+        edit(shutil.copy(file, file.with_stem(f"again{number}")), SOPInstanceUID=f"1.2.{number}")
+    assert_found(folder, ["00", "30", "60"])
+
+
+def test_slices_of_air_stay_in_each_phase_when_all_have_one_uid(tmp_path):
+    tags = [{"ImageComments": f"{percent}%"} for percent in (0, 30, 60)]
+    for file in save_all(tmp_path, tags).rglob("*.dcm"):
+        air = {"PixelData": bytes(240)} if file.stem == "0001" else {}
+        edit(file, SOPInstanceUID="1.2", SeriesInstanceUID="1.3", **air)
+    assert [phase.load()[0].grid for phase in find_phases(tmp_path)] == [GRID] * 3

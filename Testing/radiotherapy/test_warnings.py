@@ -5,9 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import corelib
 from corelib.geometry.grid import voxel_centres_mm
+from corelib.geometry.preparing import intensity_window
 from Testing.radiotherapy.drawn import imported
 from Testing.radiotherapy.tools import ball, chronoreg, record, save_series
 
@@ -55,3 +57,13 @@ def test_padding_and_metal_do_not_set_the_window(phantom, spoil):
 
     clean = phantom.exhale, phantom.inhale
     assert error(*(corelib.Volume(spoil(own), own.grid) for own in clean)) < error(*clean) + 0.15
+
+
+@pytest.mark.parametrize(("air", "padding", "offset"), [(-1000, -2000, 0), (-1000, 62512, 1024), (None, None, 0)])
+def test_blurred_metal_beside_padding_or_without_air(air, padding, offset):
+    grid = corelib.Grid(shape=(60, 80, 80), spacing_mm=(1, 1, 1), origin_mm=(-40, -40, 0))
+    radii, noise = np.hypot(*voxel_centres_mm(grid).T[:2]).T, np.random.default_rng(0).normal(size=grid.shape)
+    voxels = 40 + 5000 * ndimage.gaussian_filter(noise, 4) + ndimage.gaussian_filter(20000.0 * (radii < 7), 1)
+    voxels = voxels if air is None else np.select([radii > 40, radii > 30], [padding, air], voxels)
+    window = intensity_window(corelib.Volume(voxels + offset, grid), "fixed")
+    assert (-1010 < window.low - offset < 0, 200 < window.high - offset < 3000) == (True, True)

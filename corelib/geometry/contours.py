@@ -12,6 +12,8 @@ from corelib.geometry.arrays import Doubles
 _LINES_PER_ROW = 4
 # The part of a contour's area that must lie in another for it to be a hole, since holes may touch the outline.
 _WITHIN = 0.98
+# A copy with fewer points may lack this part of the area.
+_THINNED = 0.15
 # What reaches less than this part into a slice gets no contour there.
 _LEAST_DEPTH = 0.02
 _RIM_WEIGHT = 0.7
@@ -62,7 +64,11 @@ def _nested(contours: Sequence[Doubles], owners: np.ndarray, areas: Doubles, ali
     sizes = shared.diagonal()
     lengths = np.array([np.linalg.norm(contour - np.roll(contour, 1, axis=0), axis=1).sum() for contour in contours])
     apart = sizes + sizes[:, None] - 2 * shared
-    is_repeat = np.triu((apart < alike * lengths) & (apart < shared), 1).any(axis=0)
+    are_alike = np.triu((apart < alike * lengths) & (apart < shared), 1)
+    for first, second in np.argwhere(np.triu(apart < _THINNED * shared, 1) & ~are_alike):
+        coarser, finer = sorted((contours[first], contours[second]), key=len)
+        are_alike[first, second] = _lies_on(coarser, finer, alike)
+    is_repeat = are_alike.any(axis=0)
     counts = (sizes > 0) & ~is_repeat
     holds = (shared >= _WITHIN * sizes) & (sizes[:, None] > sizes) & counts & counts[:, None]
 
@@ -75,6 +81,16 @@ def _nested(contours: Sequence[Doubles], owners: np.ndarray, areas: Doubles, ali
         return within[contour] & ~united(holds[contour])
 
     return united(counts)[regions]
+
+
+def _lies_on(points: Doubles, contour: Doubles, tolerance: float) -> bool:
+    edges = np.roll(contour, -1, axis=0) - contour
+    squares = np.maximum(np.square(edges).sum(axis=1), 1e-12)
+    for point in points:
+        along = (((point - contour) * edges).sum(axis=1) / squares).clip(0, 1)
+        if np.linalg.norm(contour + along[:, None] * edges - point, axis=1).min() > tolerance:
+            return False
+    return True
 
 
 def traced(coverage: NDArray[np.float32]) -> list[Doubles]:

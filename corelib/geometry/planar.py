@@ -26,7 +26,7 @@ def coverage_of(
     name: str, contours: Sequence[Doubles], image: Grid, slices: Doubles, *, exclusive: bool
 ) -> Volume | None:
     """`slices` are the places of the image's own slices along its grid's z. Each contour stands for a slab."""
-    if not (contours := [contour for contour in contours if len(contour) > 2]):
+    if not (contours := [_one_lap(contour) for contour in contours if len(contour) > 2]):
         return None
     frame = image if 2 * sum(_is_flat(own, image) for own in contours) >= len(contours) else _frame_of(contours, image)
     flat = [contour for contour in contours if _is_flat(contour, frame)]
@@ -53,7 +53,17 @@ def coverage_of(
     for slab, contour in zip(members.tolist(), flat, strict=True):
         by_slab[slab].append(contour)
     by_slab.pop(-1, None)
-    return _painted(by_slab, edges, frame, points, exclusive)
+    if not (coverage := _painted(by_slab, edges, frame, points, exclusive)):
+        _log.warning("The contours of %r enclose nothing of the image.", name)
+    return coverage
+
+
+def _one_lap(contour: Doubles) -> Doubles:
+    """One that runs round twice would cancel itself."""
+    for start in np.flatnonzero((contour == contour[0]).all(axis=1)):
+        if 2 < start <= len(contour) / 2 and np.array_equal(contour[start:], contour[:-start]):
+            return contour[:start]
+    return contour
 
 
 def _painted(
@@ -101,7 +111,14 @@ def _own_slices(name: str, planes: Doubles, slices: Doubles) -> np.ndarray | Non
     within = nearest[nearest >= 0]
     offsets = (planes[nearest >= 0] - slices[within]) / np.diff(edges)[within, 0]
     astray = int((abs(offsets) > _ON_SLICE).sum())
-    if ((np.diff(within) == 0) & (np.diff(offsets) > _APART)).any() or 3 * astray > len(within):
+    is_crowded = (np.diff(within) == 0) & (np.diff(offsets) > _APART)
+    # Planes of another scan come in runs of equal gaps. Strays do not.
+    gaps = np.diff(planes[nearest >= 0])
+    are_equal = np.isclose(gaps[:-1], gaps[1:], rtol=0.1)
+    in_run = (np.append(are_equal, False) | np.append(False, are_equal))[: len(gaps)]
+    doubtful = in_run[is_crowded] if is_crowded.any() else in_run[: len(gaps) * (3 * astray > len(within))]
+    if 2 * doubtful.sum() > len(doubtful):
+        _log.warning("%r was drawn on other planes than the image's slices, and is read in those.", name)
         return None
     if astray:
         _log.warning(

@@ -16,9 +16,9 @@ _PADDING_GAP = 0.05
 # Trained models depend on this scaling, so a change needs a new format version for them.
 _WINDOW_PERCENTILES = (0.5, 99.5)
 _SAMPLES = 100_000
-_WRAPPED_FROM, _FEWEST_GREYS = 60_000, 20
+_WRAPPED_FROM, _WRAPPED_GAP, _FEWEST_GREYS = 60_000, 40_000.0, 20
 # In Hounsfield units.
-_AIR_BELOW, _SOFT_BELOW, _METAL_ABOVE = -700.0, 300.0, 2500.0
+_AIR_BELOW, _FAT_BELOW, _SOFT_BELOW, _METAL_ABOVE = -700.0, -30.0, 300.0, 2500.0
 _MOST_METAL, _METAL_GAP = 0.1, 3
 
 
@@ -54,23 +54,32 @@ def _wrapped_padding(values: np.ndarray) -> float | None:
     top = float(values.max())
     if top < _WRAPPED_FROM:
         return None
-    rest, is_high = values[values < top / 4], values >= top / 4
+    rest, is_high = values[values < _WRAPPED_GAP], values >= _WRAPPED_GAP
     is_apart = np.count_nonzero(values >= _WRAPPED_FROM) > 0.9 * np.count_nonzero(is_high)
-    return top / 4 if top < 2**16 and is_apart and len(np.unique(rest)) > _FEWEST_GREYS else None
+    return _WRAPPED_GAP if top < 2**16 and is_apart and len(np.unique(rest)) > _FEWEST_GREYS else None
 
 
 def _high_without_metal(volume: Volume, values: np.ndarray, window: Window) -> float:
     """The top of the window, unless a few voxels far above the anatomy have set it."""
     low, high = window.low, window.high
     values = values[values >= low]
-    if low < _AIR_BELOW and high > _METAL_ABOVE and np.percentile(values[values > _AIR_BELOW], 25) < _SOFT_BELOW:
+    is_ct = low < _AIR_BELOW and high > _METAL_ABOVE and np.percentile(values[values > _AIR_BELOW], 25) < _SOFT_BELOW
+    # A CT may be cropped to tissue. It then takes more to tell it from other images.
+    if not is_ct and low < _FAT_BELOW and high > _METAL_GAP * _METAL_ABOVE:
+        most = float(np.quantile(values, 1 - _MOST_METAL))
+        is_ct = most < _METAL_ABOVE / 2 and _has_structure(volume, low, most)
+    if is_ct:
         return max(float(np.percentile(values[values < _METAL_ABOVE], _WINDOW_PERCENTILES[1])), _SOFT_BELOW)
     # Without Hounsfield units, it takes a wide gap, and a rest that is not just noise round a small object.
     rest = values[values < (low + high) / 2]
     if len(rest) < (1 - _MOST_METAL) * len(values):
         return high
     top = float(np.percentile(rest, _WINDOW_PERCENTILES[1]))
-    return top if 0 < _METAL_GAP * (top - low) < high - low and _has_structure(volume, low, top) else high
+    if not (0 < _METAL_GAP * (top - low) < high - low and _has_structure(volume, low, top)):
+        return high
+    # The metal's blurred rim has about as many voxels as its core.
+    below_rim = float(np.percentile(rest, _WINDOW_PERCENTILES[1] * len(rest) / len(values)))
+    return below_rim if below_rim > low else top
 
 
 def _has_structure(volume: Volume, low: float, high: float) -> bool:
@@ -87,7 +96,7 @@ def _window_above_padding(values: np.ndarray, lowest: float) -> Window | None:
     if not measured.size or np.median(np.append(rest, lowest)) > _PADDING_AT_MOST:
         return None
     low, high = np.percentile(measured, _WINDOW_PERCENTILES).tolist()
-    has_gap = high > low and low - _NO_TISSUE_BELOW > _PADDING_GAP * (high - low)
+    has_gap = high > low and low - _NO_TISSUE_BELOW > _PADDING_GAP * (min(high, _METAL_ABOVE) - low)
     return Window(low, high, (low + _NO_TISSUE_BELOW) / 2) if has_gap else None
 
 

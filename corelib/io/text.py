@@ -19,4 +19,5 @@ def _mended(line: str) -> str:
     if "\r" not in line:
         return line
     counts = [len(_SEPARATORS.findall(part)) for part in line.split("\r")]
-    return line.replace("\r", "\n" if len(set(counts)) == 1 or not counts[0] else " ")
+    are_rows = counts.count(max(counts)) > 1 or (line.startswith("#") and not counts[0])
+    return line.replace("\r", "\n" if are_rows else " ")

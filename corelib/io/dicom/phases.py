@@ -15,7 +15,7 @@ Item = TypeVar("Item")
 
 _WAY = r"(?:(in|ex)(?:(?:hal|sp|p)[a-z]*)?(?![a-z]))"
 _PERCENT = re.compile(rf"(?:(?<![a-z]){_WAY}[ _:=-]*)?(\d+(?:[.,]\d+)?)\s*%[ _-]*{_WAY}?", re.IGNORECASE)
-_NUMBER = re.compile(r"(\d+)()")
+_NUMBER = re.compile(r"()(\d+)()")
 _VARIABLE = re.compile(rf"[\d\W_]+|(?<![a-z]){_WAY}", re.IGNORECASE)
 _DERIVED = re.compile(
     r"(?<![a-z])(t?-?m(in|ax|ean)?-?ip|av?e?g?-?ip|ave?g?|mean|untagged)(?![a-z])|average", re.IGNORECASE
@@ -39,7 +39,7 @@ def sorted_phases(folder: Folder) -> dict[str, Stack]:
     scans = [slices for slices in volumes_in(folder) if len(slices) > 3 and not _DERIVED.search(_description(slices))]
     if not scans:
         return {"00": next(iter(series.values()))} if series else {}
-    mixed = [slices for slices in scans if 1.5 * len(_grouped(slices, _position)) < len(slices)]
+    mixed = [slices for slices in scans if _is_mixed(slices)]
     # A study's phases are described alike, but for their numbers. Other scans may have a percentage too.
     kin = sorted(
         _grouped([own for own in scans if not any(own is one for one in mixed)], _family), key=len, reverse=True
@@ -61,6 +61,12 @@ def sorted_phases(folder: Folder) -> dict[str, Stack]:
         _log.warning("The series with these numbers are not phases, and are left out: %s.", ", ".join(others))
     require_phases(folder, phases)
     return phases
+
+
+def _is_mixed(slices: Stack) -> bool:
+    """Copies of its slices do not make a series so."""
+    places = _grouped(slices, _position)
+    return 1.5 * len(places) < len(slices) and any(len({one.content for one in place}) > 1 for place in places)
 
 
 def _description(slices: Stack) -> str:
@@ -86,19 +92,27 @@ def _family(slices: Stack) -> Hashable:
     return _geometry(slices), slices[0].text("StudyInstanceUID"), _VARIABLE.sub("", _description(slices)).casefold()
 
 
-def _percentages(one: Slice) -> tuple[tuple[str, str], ...]:
-    """Each with the "in" or "ex" that follows it, or else comes before it."""
+def _percentages(one: Slice) -> tuple[tuple[str, str, str], ...]:
+    """Each between any "in" or "ex" before and after it."""
     texts = (
         f"{one.text('NominalPercentageOfRespiratoryPhase')}%",
         one.text("SeriesDescription"),
         one.text("ImageComments"),
     )
-    return tuple((number, after or before) for before, number, after in _PERCENT.findall(";".join(texts)))
+    return tuple(_PERCENT.findall(";".join(texts)))
+
+
+def _labels(column: Sequence[tuple[str, str, str]]) -> list[tuple[float, str]]:
+    """A word that only some have, or one before all, is a remark, as in 0% Inhale, 25%, 50% Exhale, 75%."""
+    _, numbers, afters = zip(*column, strict=True)
+    ways = [(after or before).lower() for before, _, after in column]
+    are_bins = all(afters) or set(ways) == {"in", "ex"} or len(set(numbers)) < len(numbers)
+    return [_label(number, way if are_bins else "") for number, way in zip(numbers, ways, strict=True)]
 
 
 def _label(number: str, way: str) -> tuple[float, str]:
     """Its place in the cycle, and its name. Amplitude bins rise while breathing in, and fall while breathing out."""
-    value, way = float(number.replace(",", ".")), way.lower()
+    value = float(number.replace(",", "."))
     return 201 - value if way == "ex" else value, phase_name(round(value, 2)) + way
 
 
@@ -109,7 +123,7 @@ def _named(stacks: Sequence[Stack]) -> dict[str, Stack]:
         ("description", [_NUMBER.findall(_description(slices)) for slices in stacks]),
         ("folder", [_NUMBER.findall(slices[0].path.parent.name) for slices in stacks]),
     ):
-        columns = [[_label(*own) for own in column] for column in zip(*found, strict=False)]
+        columns = list(map(_labels, zip(*found, strict=False)))
         columns = [
             labels for labels in columns if len(set(labels)) > 1 and (source == "percentage" or max(labels)[0] <= 100)
         ]

@@ -11,6 +11,7 @@ from pydicom import uid
 from corelib.io.dicom.objects import item, parsing, save
 from corelib.io.itk_images import itk_reading
 
+_GE_BIG_ENDIAN_PIXELS = "1.2.840.113619.5.2"
 _LAYOUT = ("Rows", "Columns", "NumberOfFrames", "BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation")
 
 
@@ -19,12 +20,17 @@ def stored_frames(path: Path) -> np.ndarray:
     with parsing():
         dataset = pydicom.dcmread(path, force=True)
         syntax = uid.UID(dataset.file_meta.setdefault("TransferSyntaxUID", uid.ImplicitVRLittleEndian).value)
-        layout = {name: dataset.get(name) for name in _LAYOUT if dataset.get(name) is not None}
+        layout = {"BitsStored": dataset.BitsAllocated, "PixelRepresentation": 0}
+        layout |= {name: dataset.get(name) for name in _LAYOUT if dataset.get(name) is not None}
+        if is_swapped := syntax == _GE_BIG_ENDIAN_PIXELS:
+            dataset.file_meta.TransferSyntaxUID = syntax = uid.ImplicitVRLittleEndian
         plain = item(**layout, SamplesPerPixel=1, PhotometricInterpretation="MONOCHROME2")
         plain["PixelData"], plain.file_meta = dataset["PixelData"], dataset.file_meta
+        if is_swapped:
+            plain.PixelData = np.frombuffer(plain.PixelData, f"u{dataset.BitsAllocated // 8}").byteswap().tobytes()
         values = _decompressed(plain) if syntax.is_compressed and syntax != uid.RLELossless else plain.pixel_array
         # The bits beyond those that are stored may hold anything.
-        if spare := 8 * values.itemsize - int(layout.get("BitsStored", 8 * values.itemsize)):
+        if spare := 8 * values.itemsize - int(layout["BitsStored"]):
             values = values << spare >> spare
         return values.reshape(-1, dataset.Rows, dataset.Columns)
 

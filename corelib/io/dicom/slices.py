@@ -26,7 +26,11 @@ _TAGS = (
     "RescaleSlope", "Rows", "SamplesPerPixel", "SeriesDescription", "SeriesInstanceUID", "SeriesNumber", "SOPClassUID",
     "SOPInstanceUID", "StudyInstanceUID", "TemporalPositionIdentifier", "TriggerTime", *GROUPS,
 )  # fmt: skip
-_IDENTIFYING_TAGS = ("SOPInstanceUID", "InstanceNumber", "ImagePositionPatient")
+_IDENTIFYING_TAGS = (
+    "AcquisitionNumber", "ImageComments", "ImagePositionPatient", "InstanceNumber",
+    "NominalPercentageOfRespiratoryPhase", "SeriesDescription", "SOPInstanceUID", "TemporalPositionIdentifier",
+    "TriggerTime",
+)  # fmt: skip
 _SUFFIXES = (".dcm", ".dicom", ".ima")
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 PARSING_ERRORS = (

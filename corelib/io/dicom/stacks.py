@@ -3,6 +3,7 @@
 import logging
 import math
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -145,6 +146,8 @@ def without_strays(slices: list[Slice]) -> tuple[list[Slice], list[Slice]]:
 
 
 def _kind(one: Slice) -> tuple[object, ...]:
-    axes = np.array(one.header.get("ImageOrientationPatient") or (), float)
+    axes: Doubles = np.zeros(0)
+    with suppress(ChronoRegError):
+        axes = one.numbers("ImageOrientationPatient", 6)
     # The offset keeps usual cosines, such as 0 and 0.5, away from where rounding turns.
-    return *map(one.text, ("Rows", "Columns", "SamplesPerPixel")), *np.floor(20 * axes + 0.37).tolist()
+    return *map(one.text, ("SOPClassUID", "Rows", "Columns", "SamplesPerPixel")), *np.floor(20 * axes + 0.37).tolist()
