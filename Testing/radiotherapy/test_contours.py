@@ -131,6 +131,7 @@ def keyhole(z):
         (lambda z: [square(0, 0, z, 20)[:, [0, 2, 1]]], "CLOSED_PLANAR", 400),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The value length")
 def test_every_encoding_of_a_contour(still, drawn, kind, area):
     contours = [own for z in 1.25 + 2.5 * np.arange(-2, 3) for own in drawn(z)]
     after = carried(still / "run", still / "moving", {"it": contours}, kind)["it"]
