@@ -65,7 +65,7 @@ def _high_without_metal(volume: Volume, values: np.ndarray, window: Window) -> f
     values = values[values >= low]
     is_ct = low < _AIR_BELOW and high > _METAL_ABOVE and np.percentile(values[values > _AIR_BELOW], 25) < _SOFT_BELOW
     # A CT may be cropped to tissue. It then takes more to tell it from other images.
-    if not is_ct and low < _FAT_BELOW and high > _METAL_GAP * _METAL_ABOVE:
+    if _AIR_BELOW <= low < _FAT_BELOW and high > _METAL_GAP * _METAL_ABOVE:
         most = float(np.quantile(values, 1 - _MOST_METAL))
         is_ct = most < _METAL_ABOVE / 2 and _has_structure(volume, low, most)
     if is_ct:
