@@ -89,7 +89,7 @@ def test_the_phantom_is_registered_to_a_quarter_of_a_voxel(phantom):
 
 
 @pytest.mark.parametrize(
-    "change", [lambda a: a * 1e-6, lambda a: a * 3e4 + 1e7, lambda a: (a + 2000).astype(np.uint16)]
+    "change", [lambda a: a * 1e-6, lambda a: a * 1e3, lambda a: a * 3e4 + 1e7, lambda a: (a + 2000).astype(np.uint16)]
 )
 def test_the_intensity_range_does_not_matter(phantom, change):
     moving = Volume(change(phantom.inhale.array), phantom.inhale.grid)

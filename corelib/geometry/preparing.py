@@ -96,7 +96,9 @@ def _window_above_padding(values: np.ndarray, lowest: float) -> Window | None:
     if not measured.size or np.median(np.append(rest, lowest)) > _PADDING_AT_MOST:
         return None
     low, high = np.percentile(measured, _WINDOW_PERCENTILES).tolist()
-    has_gap = high > low and low - _NO_TISSUE_BELOW > _PADDING_GAP * (min(high, _METAL_ABOVE) - low)
+    # Where the values may be Hounsfield units, metal does not count.
+    top = min(high, _METAL_ABOVE) if np.quantile(measured, 1 - _MOST_METAL) < _METAL_ABOVE else high
+    has_gap = high > low and low - _NO_TISSUE_BELOW > _PADDING_GAP * (top - low)
     return Window(low, high, (low + _NO_TISSUE_BELOW) / 2) if has_gap else None
 
 
