@@ -12,10 +12,6 @@ class MissingPackageError(ChronoRegError, ImportError):
     """The message gives the command that installs it."""
 
 
-def out_of_memory(error: MemoryError) -> str:
-    return f"The memory ran out. Crop or resample the images. {error}".strip()
-
-
 def is_gpu_fault(error: BaseException | None) -> bool:
     """After some CUDA errors, every later call fails too, and only a new process helps. CuPy need not be imported."""
     return error is not None and (
@@ -23,5 +19,10 @@ def is_gpu_fault(error: BaseException | None) -> bool:
     )
 
 
-def gpu_failed(error: BaseException) -> str:
-    return f"The GPU failed ({error}). Run it again, or choose the device 'cpu'."
+def known_cause(error: BaseException) -> str | None:
+    """The message for an error that the user can mend. None for any other."""
+    if isinstance(error, ChronoRegError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return f"The memory ran out. Crop or resample the images. {error}".strip()
+    return f"The GPU failed ({error}). Run it again, or choose the device 'cpu'." if is_gpu_fault(error) else None

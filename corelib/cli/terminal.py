@@ -10,7 +10,7 @@ from pathlib import Path
 
 import typer
 
-from corelib.errors import ChronoRegError, gpu_failed, is_gpu_fault, out_of_memory
+from corelib.errors import ChronoRegError, known_cause
 from corelib.jobs.summaries import Record, summary_lines
 from corelib.progress import Progress, silent
 from corelib.records import REPORT_FILE
@@ -42,17 +42,14 @@ def running(after_interrupt: str = "The result is not finished.") -> Iterator[Pr
     try:
         with _stopping_cleanly(), _bar() if sys.stderr.isatty() else nullcontext(silent) as progress:
             yield progress
-    except (ChronoRegError, MemoryError) as error:
-        typer.echo(f"Error: {out_of_memory(error) if isinstance(error, MemoryError) else error}", err=True)
+    except (ChronoRegError, MemoryError, RuntimeError) as error:
+        if (cause := known_cause(error)) is None:
+            raise
+        typer.echo(f"Error: {cause}", err=True)
         raise typer.Exit(_USER_ERROR) from error
     except KeyboardInterrupt as interrupt:
         typer.echo(f"Stopped. {after_interrupt}", err=True)
         raise typer.Exit(_INTERRUPTED) from interrupt
-    except RuntimeError as error:
-        if not is_gpu_fault(error):
-            raise
-        typer.echo(f"Error: {gpu_failed(error)}", err=True)
-        raise typer.Exit(_USER_ERROR) from error
     finally:
         logger.removeHandler(handler)
 

@@ -21,6 +21,7 @@ from corelib.geometry.arrays import (
 from corelib.geometry.grid import Grid, grid_in_3d
 from corelib.geometry.inverting import Residual, inverted_components, inverted_points
 from corelib.geometry.labels import is_label_map, nearest_labels
+from corelib.geometry.sampling import values_at_points
 from corelib.geometry.volume import Volume, adopt_volume, lowest_value, volume_in_3d
 from corelib.kernels import cpu_kernels
 
@@ -140,6 +141,11 @@ def field_on(field: DisplacementField, grid: Grid) -> DisplacementField:
     fit = np.linalg.lstsq(np.c_[points, np.ones(len(points))], components[:, *indices.T].T, rcond=1e-6)[0]
     start = affine(np.eye(3) + fit[:3].T, fit[3] - target.centre_mm @ fit[:3])
     return adopt_field(components, grid, affine_in(grid.ndim, start))
+
+
+def displaced(field: DisplacementField, points_mm: np.ndarray) -> np.ndarray:
+    """Many 3D points of any layout. Unlike in `to_moving`, vectors are float32, and the field's faces continue."""
+    return points_mm + np.moveaxis(values_at_points(field._components, grid_in_3d(field.grid), points_mm), 0, -1)
 
 
 def components_of(field: DisplacementField) -> NDArray[np.float32]:

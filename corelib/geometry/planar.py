@@ -104,6 +104,12 @@ def _planes(heights: Doubles, tolerance: float) -> tuple[Doubles, np.ndarray]:
     return np.bincount(members, heights) / np.bincount(members), members
 
 
+def _in_runs(gaps: Doubles) -> np.ndarray:
+    """Whether each is about as wide as one beside it."""
+    are_equal = np.isclose(gaps[:-1], gaps[1:], rtol=0.1)
+    return (np.append(are_equal, False) | np.append(False, are_equal))[: len(gaps)]
+
+
 def _own_slices(name: str, planes: Doubles, slices: Doubles) -> np.ndarray | None:
     """The slice of each plane, or -1 beyond the image. None where the contours have planes of their own."""
     edges = slab_edges(slices)
@@ -113,11 +119,8 @@ def _own_slices(name: str, planes: Doubles, slices: Doubles) -> np.ndarray | Non
     astray = int((abs(offsets) > _ON_SLICE).sum())
     is_crowded = (np.diff(within) == 0) & (np.diff(offsets) > _APART)
     # Planes of another scan come in runs of equal gaps. Strays do not.
-    gaps = np.diff(planes[nearest >= 0])
-    are_equal = np.isclose(gaps[:-1], gaps[1:], rtol=0.1)
-    in_run = (np.append(are_equal, False) | np.append(False, are_equal))[: len(gaps)]
-    doubtful = in_run[is_crowded] if is_crowded.any() else in_run[: len(gaps) * (3 * astray > len(within))]
-    if 2 * doubtful.sum() > len(doubtful):
+    is_doubtful = is_crowded if is_crowded.any() else np.full_like(is_crowded, 3 * astray > len(within))
+    if 2 * (is_doubtful & _in_runs(np.diff(planes[nearest >= 0]))).sum() > is_doubtful.sum():
         _log.warning("%r was drawn on other planes than the image's slices, and is read in those.", name)
         return None
     if astray:

@@ -55,7 +55,7 @@ def find_phases(path: Path, chosen: Sequence[str] = ()) -> list[Phase]:
 
 
 def file_phases(paths: Sequence[Path], names: Sequence[str]) -> list[Phase]:
-    return list(map(_file_phase, safe_names(names), paths))
+    return [_file_phase(name, path) for name, path in zip(safe_names(names), paths, strict=True)]
 
 
 def _file_phase(name: str, path: Path) -> Phase:
@@ -115,7 +115,7 @@ def _in_folder(folder: Path, sources: dict[str, str]) -> list[Phase]:
         return volume, {"image": str(Path(os.path.commonpath([one.path for one in slices])).absolute()), **uids, **more}
 
     content = scanned(folder)
-    if named := _picked(sources, [(_series_names(slices), slices) for slices in volumes_in(content)]):
+    if named := _picked(sources, [(_series_names(own), own) for own in volumes_in(content)]) if sources else {}:
         require_phases(content, named)
     if found := named or sorted_phases(content):
         parted = len({slices[0].text("SeriesInstanceUID") for slices in found.values()}) < len(found)

@@ -12,7 +12,7 @@ from pydicom import Dataset
 
 from corelib.errors import ChronoRegError
 from corelib.geometry import DisplacementField, Grid, Volume
-from corelib.geometry.field import components_of
+from corelib.geometry.field import displaced
 from corelib.geometry.grid import is_sheared
 from corelib.geometry.sampling import values_at_points
 from corelib.geometry.structures import Structure
@@ -151,8 +151,7 @@ class _Scored:
         )
 
     def add(self, dose: Volume, field: DisplacementField, weight: float) -> None:
-        points = self.samples.points_mm
-        moved = points + values_at_points(components_of(field), field.grid, points).T
+        moved = displaced(field, self.samples.points_mm)
         values = values_at_points(dose.array[None], dose.grid, moved, outside=np.nan)[0]
         self.is_reached &= np.isfinite(values)
         self.doses += np.float32(weight) * np.nan_to_num(values)

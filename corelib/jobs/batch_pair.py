@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from corelib.errors import ChronoRegError, gpu_failed, is_gpu_fault, out_of_memory
+from corelib.errors import ChronoRegError, is_gpu_fault, known_cause
 from corelib.io.pair_tables import ListedPair
 from corelib.io.volumes import files_of
 from corelib.jobs.pair import input_paths
@@ -72,7 +72,8 @@ class PairJob:
                 # A worker may have died between finishing the pair and saying so.
                 return self.known_outcome() or _finished(self._run())
         except Exception as error:
-            return {"error": _explained(error), **({GPU_FAULT: True} if is_gpu_fault(error) else {})}
+            cause = known_cause(error) or f"An unexpected error: {error!r}. Run this pair alone to see where."
+            return {"error": cause, **({GPU_FAULT: True} if is_gpu_fault(error) else {})}
 
     @property
     def _folder(self) -> Path:
@@ -112,16 +113,6 @@ class PairJob:
             record = register_files(inputs, settings.registration, folder, **options)
         write_record({"finished": stamp}, folder / _STAMP_FILE, _FORMAT_VERSION)
         return record
-
-
-def _explained(error: Exception) -> str:
-    if isinstance(error, ChronoRegError):
-        return str(error)
-    if isinstance(error, MemoryError):
-        return out_of_memory(error)
-    if is_gpu_fault(error):
-        return gpu_failed(error)
-    return f"An unexpected error: {error!r}. Run this pair alone to see where."
 
 
 def _finished(record: dict[str, Any]) -> Outcome:

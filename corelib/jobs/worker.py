@@ -14,7 +14,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from corelib.errors import ChronoRegError, gpu_failed, is_gpu_fault, out_of_memory
+from corelib.errors import ChronoRegError, is_gpu_fault, known_cause
 from corelib.jobs.events import Events
 from corelib.jobs.requests import CANCEL_FILE, PID_FILE, PREPARE_FOLDER, read_request, take_next
 from corelib.memory import release_freed_memory
@@ -111,18 +111,14 @@ def _run(folder: Path) -> bool:
 
 
 def _explained(error: Exception, events: Events) -> str:
-    if isinstance(error, ChronoRegError):
-        return str(error)
-    if isinstance(error, MemoryError):
-        return out_of_memory(error)
+    if isinstance(error, ChronoRegError | MemoryError):
+        return str(known_cause(error))
     if isinstance(error, ModuleNotFoundError):
         return f"This Python lacks {error.name}. Run {install_command(sys.executable, REQUIREMENTS)}"
     for line in traceback.format_exc().splitlines():
         events.send("log", line)
-    if is_gpu_fault(error):
-        return gpu_failed(error)
     cause = traceback.format_exception_only(error)[0].splitlines()[0]
-    return f"The job ended without a result ({cause}). The log has the details."
+    return known_cause(error) or f"The job ended without a result ({cause}). The log has the details."
 
 
 def _exit_when_unwanted(home: Path, host: int) -> None:

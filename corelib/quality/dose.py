@@ -66,13 +66,18 @@ class DoseVolume:
 
     doses: Doubles
     shares: Doubles
-    least: float
-    largest: float
+
+    @property
+    def least(self) -> float:
+        return float(self.doses[-1])
+
+    @property
+    def largest(self) -> float:
+        return float(self.doses[0])
 
     def dose_to(self, percent: float) -> float:
         """The least dose in the hottest `percent` of the volume: D95 for 95."""
-        found = self.doses[min(int(np.searchsorted(self.shares, percent / 100 - 1e-12)), len(self.doses) - 1)]
-        return float(np.clip(found, self.least, self.largest))
+        return float(self.doses[min(int(np.searchsorted(self.shares, percent / 100 - 1e-12)), len(self.doses) - 1)])
 
     def percent_receiving(self, levels: Doubles) -> Doubles:
         """The cumulative dose-volume histogram."""
@@ -88,5 +93,4 @@ def dose_volume(samples: DoseSamples, doses: np.ndarray) -> DoseVolume:
     within = doses[samples.is_within] if samples.is_within.any() else doses
     order = np.argsort(-doses)
     filled = samples.shares[order].cumsum(dtype=float)
-    least, largest = float(within.min()), float(within.max())
-    return DoseVolume(doses[order].astype(float).clip(least, largest), filled / filled[-1], least, largest)
+    return DoseVolume(doses[order].clip(within.min(), within.max()).astype(float), filled / filled[-1])

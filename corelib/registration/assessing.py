@@ -8,7 +8,7 @@ import numpy as np
 
 from corelib.geometry import DisplacementField, Grid, Volume
 from corelib.geometry.arrays import affine_in_3d
-from corelib.geometry.field import adopt_field, components_of
+from corelib.geometry.field import adopt_field, components_of, displaced
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.preparing import mask_on, prepared
 from corelib.geometry.regridding import blurring_bands, coarsened, filtered, long_axes
@@ -80,8 +80,7 @@ def _mask_overlap(field: DisplacementField, previews: Previews, moving: Volume, 
     grid, source = previews.grid, grid_in_3d(moving.grid)
     inside = np.ones(source.shape, np.float32) if mask is None else mask_on(moving.grid, mask, "moving")
     points = grid.to_world(np.argwhere(previews.inside)[:, ::-1])
-    moved = points + values_at_points(components_of(field), grid_in_3d(field.grid), points).T
-    shared = values_at_points(inside[None], source, moved, outside=0.0).sum()
+    shared = values_at_points(inside[None], source, displaced(field, points), outside=0.0).sum()
     own = (
         inside.sum(dtype=float)
         * np.prod(source.spacing_mm[long_axes(source)])

@@ -8,7 +8,7 @@ import numpy as np
 
 from corelib.geometry import DisplacementField, Volume
 from corelib.geometry.arrays import Doubles, affine_in_3d, apply_affine
-from corelib.geometry.field import components_of
+from corelib.geometry.field import displaced
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.preparing import intensity_window
 from corelib.geometry.sampling import values_at_points
@@ -65,8 +65,7 @@ def registration_pictures(
         stages["aligned"] = [apply_affine(start, points) for points in stored]
     for stage, through in (("untuned", untuned), ("after", field)):
         if through:
-            parts = components_of(through)
-            stages[stage] = [points + np.dstack(list(values_at_points(parts, grid, points))) for points in stored]
+            stages[stage] = [displaced(through, points) for points in stored]
     fixed_slices = _slices(fixed, "fixed", [stored])[0]
     pictures = {
         stage: overlay_picture(planes, fixed_slices, slices)

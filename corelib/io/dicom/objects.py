@@ -4,7 +4,7 @@ import copy
 import datetime
 import logging
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -146,16 +146,16 @@ def require_square(grid: Grid) -> None:
 
 def image_items(series: Series) -> list[Dataset]:
     """One for each file."""
-    kind, files = series["sop_class_uid"], dict.fromkeys(series["instance_uids"])
-    return [item(ReferencedSOPClassUID=kind, ReferencedSOPInstanceUID=own) for own in files]
+    return _references(series, dict.fromkeys(series["instance_uids"]))
+
+
+def _references(series: Series, uids: Iterable[str]) -> list[Dataset]:
+    return [item(ReferencedSOPClassUID=series["sop_class_uid"], ReferencedSOPInstanceUID=own) for own in uids]
 
 
 def slice_items(series: Series) -> list[Dataset]:
     """One for each slice, in the order of `slice_places`."""
-    items = [
-        item(ReferencedSOPClassUID=series["sop_class_uid"], ReferencedSOPInstanceUID=own)
-        for own in series["instance_uids"]
-    ]
+    items = _references(series, series["instance_uids"])
     for one, frame in zip(items, series.get("frame_numbers", ()), strict=False):
         one.ReferencedFrameNumber = frame
     return items
@@ -173,12 +173,19 @@ def series_item(series: Series) -> Dataset:
 
 def patient_of(source: Series | Dataset) -> str:
     """The PatientID, or "" where it is unknown. A series' is read from its files, and is never stored."""
-    with suppress(OSError, ChronoRegError), parsing():
-        if not isinstance(source, Dataset):
-            header = pydicom.dcmread(source["first_file"], specific_tags=["PatientID", "SOPInstanceUID"], force=True)
-            source = header if header.get("SOPInstanceUID") in source["instance_uids"] else Dataset()
-        return str(source.get("PatientID") or "").strip().casefold()
+    header = source if isinstance(source, Dataset) else _first_header(source, "PatientID")
+    with suppress(ChronoRegError), parsing():
+        return str(header.get("PatientID") or "").strip().casefold()
     return ""
+
+
+def _first_header(series: Series, *keywords: str) -> Dataset:
+    """Empty where the file is gone, or another has taken its place."""
+    with suppress(OSError, ChronoRegError), parsing():
+        header = pydicom.dcmread(series["first_file"], specific_tags=[*keywords, "SOPInstanceUID"], force=True)
+        if header.get("SOPInstanceUID") in series["instance_uids"]:
+            return header
+    return Dataset()
 
 
 def are_different_patients(*sources: Series | Dataset) -> bool:
@@ -200,10 +207,8 @@ def require_dicom(series: Series, role: str) -> None:
 def identity(series: Series, fallback: Dataset | None) -> dict[str, Any]:
     """The patient, study and frame of a series. Where its files are gone, the patient is that of `fallback`."""
     source, names = fallback or Dataset(), [*_PATIENT, *(_STUDY if _study_of(fallback) == series["study_uid"] else ())]
-    with suppress(OSError, ChronoRegError), parsing():
-        header = pydicom.dcmread(series["first_file"], specific_tags=[*_PATIENT, *_STUDY, "SOPInstanceUID"], force=True)
-        if header.get("SOPInstanceUID") in series["instance_uids"]:
-            source, names = header, [*_PATIENT, *_STUDY]
+    if len(header := _first_header(series, *_PATIENT, *_STUDY)):
+        source, names = header, [*_PATIENT, *_STUDY]
     if not len(source):
         _log.warning("The registered series has been moved, so the DICOM object has no patient's name or ID.")
     with parsing():

@@ -22,11 +22,10 @@ def stored_frames(path: Path) -> np.ndarray:
         syntax = uid.UID(dataset.file_meta.setdefault("TransferSyntaxUID", uid.ImplicitVRLittleEndian).value)
         layout = {"BitsStored": dataset.BitsAllocated, "PixelRepresentation": 0}
         layout |= {name: dataset.get(name) for name in _LAYOUT if dataset.get(name) is not None}
-        if is_swapped := syntax == _GE_BIG_ENDIAN_PIXELS:
-            dataset.file_meta.TransferSyntaxUID = syntax = uid.ImplicitVRLittleEndian
         plain = item(**layout, SamplesPerPixel=1, PhotometricInterpretation="MONOCHROME2")
         plain["PixelData"], plain.file_meta = dataset["PixelData"], dataset.file_meta
-        if is_swapped:
+        if syntax == _GE_BIG_ENDIAN_PIXELS:
+            plain.file_meta.TransferSyntaxUID = syntax = uid.ImplicitVRLittleEndian
             plain.PixelData = np.frombuffer(plain.PixelData, f"u{dataset.BitsAllocated // 8}").byteswap().tobytes()
         values = _decompressed(plain) if syntax.is_compressed and syntax != uid.RLELossless else plain.pixel_array
         # The bits beyond those that are stored may hold anything.

@@ -18,7 +18,7 @@ def rigid_mapping(dataset: Dataset, images: tuple[Series, Series] | None) -> tup
     own = objects.uids_in([dataset], "FrameOfReferenceUID")
     entries = list(map(_entry, dataset.RegistrationSequence))
     # The entry for its own frame may be left out.
-    if not any(_is_identity(entry) and entry[0].frames <= own for entry in entries):
+    if not any(_is_own(entry, own) for entry in entries):
         entries.append((References(own), np.eye(4)))
     fixed, moving = _by_uids(entries, images) or _by_frame(entries, own)
     return np.linalg.inv(moving[1]) @ fixed[1], fixed[0], moving[0]
@@ -37,8 +37,8 @@ def _entry(item: Dataset) -> _Entry:
     return References(objects.uids_in([item], "FrameOfReferenceUID"), images=images), matrix
 
 
-def _is_identity(entry: _Entry) -> bool:
-    return np.allclose(entry[1], np.eye(4), atol=1e-6)
+def _is_own(entry: _Entry, own: frozenset[str]) -> bool:
+    return np.allclose(entry[1], np.eye(4), atol=1e-6) and entry[0].frames <= own
 
 
 def _by_uids(entries: list[_Entry], images: tuple[Series, Series] | None) -> tuple[_Entry, _Entry] | None:
@@ -59,5 +59,5 @@ def _by_frame(entries: list[_Entry], own: frozenset[str]) -> tuple[_Entry, _Entr
         raise ChronoRegError(
             f"It relates {len(entries)} images. Import it with two of its DICOM series as FIXED and MOVING."
         )
-    fixed, moving = sorted(entries, key=lambda entry: not (_is_identity(entry) and entry[0].frames <= own))
+    fixed, moving = sorted(entries, key=lambda entry: not _is_own(entry, own))
     return fixed, moving
