@@ -6,6 +6,7 @@ import openpyxl
 import pydicom
 import pytest
 from numpy.testing import assert_allclose
+from scipy import ndimage
 
 import corelib
 from corelib.geometry.grid import voxel_centres_mm
@@ -23,6 +24,12 @@ def reached(study, phase):
     return voxel_centres_mm(field.grid) + field.vectors_mm
 
 
+def stored_dose(study, points):
+    """Between its voxels, the file holds less than the formula gives."""
+    dose = corelib.read_volume(study.dose.with_suffix(".mha"))
+    return ndimage.map_coordinates(dose.array, dose.grid.to_index(points).T[::-1], order=1)
+
+
 def test_weighted_doses_and_their_histogram(study, tmp_path):
     Path("doses.csv").write_text(f"Plan A\n\nPHASE;Dose;Weight\n0%;{study.dose};1,5\n30;{study.dose};0,5\n")
     output = chronoreg("accumulate", study.phases, "doses.csv", "--out", "run")
@@ -31,14 +38,14 @@ def test_weighted_doses_and_their_histogram(study, tmp_path):
     assert_allclose(total, expected, atol=0.4)
     assert_allclose(dicom.pixel_array * float(dicom.DoseGridScaling), total, atol=1e-3)
     assert ("add nothing: 60" in output, dicom_errors("run/accumulated.dcm")) == (True, [])
-    histogram = table(tmp_path / "run/dvh.csv")
+    histogram, field = table(tmp_path / "run/dvh.csv"), corelib.read_field(study.phases / "00")
     for row in table(tmp_path / "run/structure_doses.csv"):
         points = points_in(contours_in(study.structures)[row["name"]], 5, 200_000)
-        inside = 0.75 * dose_at(corelib.read_field(study.phases / "00").to_moving(points)) + 0.25 * dose_at(points)
-        assert float(row["d95"]) == pytest.approx(np.percentile(inside, 5), abs=0.3)
-        assert float(row["mean"]) == pytest.approx(inside.mean(), abs=0.3)
+        inside = 0.75 * stored_dose(study, field.to_moving(points)) + 0.25 * stored_dose(study, points)
+        assert float(row["d95"]) == pytest.approx(np.percentile(inside, 5), abs=0.15)
+        assert float(row["mean"]) == pytest.approx(inside.mean(), abs=0.15)
         expected = [100 * (inside >= float(level["dose"])).mean() for level in histogram]
-        assert_allclose([float(level[row["name"]]) for level in histogram], expected, atol=2)
+        assert_allclose([float(level[row["name"]]) for level in histogram], expected, atol=1)
     assert {own["name"] for own in record(tmp_path / "run")["structures"]} == {"GTV", "Ring"}
 
 

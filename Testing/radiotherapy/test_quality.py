@@ -45,7 +45,7 @@ def statuses(checks):
 def test_the_worst_structure_is_named_and_what_was_not_measured_has_not_passed():
     assert statuses(assessed(SHIFT)) == [*["not measured"] * 5, "passed", "not measured", "passed"]
     right = assessed(SHIFT, *STRUCTURES)
-    assert statuses(right)[:6] == ["not measured", "passed", "passed", "no tolerance", "not measured", "passed"]
+    assert statuses(right) == ["not measured", "passed", "passed", "no tolerance", *["not measured", "passed"] * 2]
     assert (right["dice"]["after"], right["surface_mm"]["tolerance"]) == (pytest.approx(1), 2.5)
     still = assessed(0, *STRUCTURES)["dice"]
     # Two balls of radius r that are d apart share 1 - 3d/4r + (d/r)^3/16 of each.
