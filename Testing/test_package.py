@@ -118,7 +118,7 @@ def test_every_public_name_exists_and_is_documented():
 @pytest.mark.parametrize(
     "module",
     [
-        "curriculum.networks",
+        "learned.networks",
         "geometry.field",
         "geometry.grid",
         "geometry.landmarks",

@@ -8,14 +8,14 @@ result = corelib.register(fixed, moving)
 warped = result.field.warp(moving)
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from corelib.errors import ChronoRegError
+from corelib.lazy import lazy_names
 from corelib.version import __version__
 
 if TYPE_CHECKING:
-    from corelib.geometry import CohortRow, DisplacementField, Grid, Landmarks, Volume
+    from corelib.geometry import DisplacementField, Grid, Landmarks, Volume
     from corelib.io import (
         read_cohort,
         read_field,
@@ -27,7 +27,9 @@ if TYPE_CHECKING:
         write_landmarks,
         write_volume,
     )
-    from corelib.registration import Registration, TunedError, Tuning, TuningTrial, register, tune
+    from corelib.preprocessing.cohort import CohortRow
+    from corelib.registration import Registration, register
+    from corelib.registration.tuning import TunedError, Tuning, TuningTrial, tune
 
 __all__ = [
     "ChronoRegError",
@@ -55,30 +57,17 @@ __all__ = [
 ]
 
 # Imported on first use, so that `import corelib` works before any dependency is installed.
-_PACKAGES = {
-    "geometry": ("CohortRow", "DisplacementField", "Grid", "Landmarks", "Volume"),
-    "io": (
-        "read_cohort",
-        "read_field",
-        "read_image",
-        "read_landmarks",
-        "read_visits",
-        "read_volume",
-        "write_field",
-        "write_landmarks",
-        "write_volume",
-    ),
-    "registration": ("Registration", "TunedError", "Tuning", "TuningTrial", "register", "tune"),
-}
-
-
-def __getattr__(name: str) -> Any:
-    for package, names in _PACKAGES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"corelib.{package}"), name)
-    if name in ("curriculum", "longitudinal", "tuning"):
-        return importlib.import_module(f"corelib.{name}")
-    raise AttributeError(f"module 'corelib' has no attribute {name!r}")
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "geometry": "DisplacementField Grid Landmarks Volume",
+        "io": " ".join(name for name in __all__ if name.startswith(("read_", "write_"))),
+        "preprocessing.cohort": "CohortRow",
+        "registration": "Registration register",
+        "registration.tuning": "TunedError Tuning TuningTrial tune",
+        **dict.fromkeys(("curriculum", "longitudinal", "tuning"), ""),
+    },
+)
 
 
 def __dir__() -> list[str]:

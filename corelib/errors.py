@@ -5,7 +5,30 @@ from __future__ import annotations
 
 
 class ChronoRegError(ValueError):
-    """A problem that the user can mend. The message names the input, the cause and the remedy."""
+    """A problem that the user can mend. Its message is the `cause`, which names the input, and then the `remedy`."""
+
+    def __init__(self, cause: object = "", remedy: str = "") -> None:
+        super().__init__(f"{cause} {remedy}" if remedy else cause)
+        self.cause, self.remedy = str(cause), remedy
+
+    def about(self, subject: object) -> ChronoRegError:
+        return type(self)(f"{subject}: {self.cause}", self.remedy)
+
+
+class OccupiedError(ChronoRegError):
+    """Something would be lost. Overwriting it is a second remedy, which each host has its own words for, or none."""
+
+    def __init__(self, cause: str, remedy: str = "Choose another folder.") -> None:
+        super().__init__(cause, remedy)
+
+    def __str__(self) -> str:
+        return self.worded("pass --overwrite")
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return type(self), (self.cause, self.remedy)
+
+    def worded(self, overwriting: str | None) -> str:
+        return f"{self.cause} {self.remedy[:-1]}{f', or {overwriting}' if overwriting else ''}."
 
 
 class MissingPackageError(ChronoRegError, ImportError):

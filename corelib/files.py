@@ -21,7 +21,7 @@ def checked_path(path: AnyPath) -> Path:
         str(Path(path).absolute()).encode()
     except UnicodeEncodeError as error:
         # SimpleITK aborts the process on such a path.
-        raise ChronoRegError(f"The path {str(path)!a} is not valid UTF-8. Rename the file or its folder.") from error
+        raise ChronoRegError(f"The path {str(path)!a} is not valid UTF-8.", "Rename the file or its folder.") from error
     return Path(path)
 
 
@@ -31,7 +31,7 @@ def reading(path: AnyPath) -> Iterator[Path]:
     source = checked_path(path)
     with naming(source, "read"):
         if not source.exists():
-            raise ChronoRegError("There is no such file or folder. Check the path.")
+            raise ChronoRegError("There is no such file or folder.", "Check the path.")
         yield source
 
 
@@ -115,6 +115,6 @@ def naming(path: Path, verb: str) -> Iterator[None]:
     try:
         yield
     except ChronoRegError as error:
-        raise type(error)(f"{path}: {error}") from error
+        raise error.about(path) from error
     except OSError as error:
         raise ChronoRegError(f"{path}: It cannot be {verb} ({error.strerror or error}).") from error

@@ -41,7 +41,9 @@ def read_record(path: AnyPath, newest_version: int) -> dict[str, Any]:
         if not isinstance(version, int) or version < 1:
             raise ChronoRegError(f'It needs a "format_version", a whole number such as {newest_version}.')
         if version > newest_version:
-            raise ChronoRegError(f"Its format version, {version}, is newer than this ChronoReg's. Upgrade ChronoReg.")
+            raise ChronoRegError(
+                f"Its format version, {version}, is newer than this ChronoReg's.", "Upgrade ChronoReg."
+            )
         return record
 
 

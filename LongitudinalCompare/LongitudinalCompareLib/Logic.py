@@ -52,7 +52,7 @@ class LongitudinalCompareLogic(TrainingLogic):
         """`images` is a list of one subject's volume nodes, or a sequence node of them."""
         request = {"model": given_path(model, "model's folder"), "settings": ComparisonUse(map=map, device=device)}
         ensure_packages(gpu=False, learning=True)
-        from corelib.slicer_host.comparisons import ComparisonDelivery
+        from corelib.slicer_host.comparisons import ComparisonLoader
         from corelib.slicer_host.exporting import Exports
         from corelib.slicer_host.sequences import frames_of
 
@@ -63,9 +63,9 @@ class LongitudinalCompareLogic(TrainingLogic):
             exports, out = Exports(folder), Path(outputFolder or folder / "result").expanduser()
             exported: Sequence[Any] = [exports.picture(node, str(number)) for number, node in enumerate(frames.nodes)]
             paths, grids = zip(*exported, strict=True)
-            self._delivery = delivery = ComparisonDelivery(frames, grids, out, self.getParameterNode)
+            self._loader = loader = ComparisonLoader(frames, grids, out, self.getParameterNode)
             request |= {"images": paths, "names": frames.names, "out": out}
-            return Job(folder, "compare", request, exports.names | NO_OVERWRITING, delivery)
+            return Job(folder, "compare", request, exports.names | NO_OVERWRITING, loader)
 
     def lastResult(self) -> ComparisonResult | None:
         """The scene's latest comparison, also after it was saved and opened again."""

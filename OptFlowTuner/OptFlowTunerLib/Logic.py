@@ -67,7 +67,7 @@ class OptFlowTunerLogic(PairLogic):
         check_lung(lung)
         arguments = {"tuning": TuningSettings(search, evaluations, seed, objective, vary), "lungs": [lung]}
         if self._tuning and self._tuning.running:
-            raise ChronoRegError("OptFlowTuner is already tuning. Wait for that job, or cancel it.")
+            raise ChronoRegError("OptFlowTuner is already tuning.", "Wait for that job, or cancel it.")
         job = OptFlowTunerLogic._tuning = self._start("tune", arguments, fixed, moving, **options)
         return job
 
@@ -90,14 +90,16 @@ class OptFlowTunerLogic(PairLogic):
         ensure_packages(gpu=device == "cuda", learning=False)
         from corelib.io.phases import safe_names
         from corelib.slicer_host.exporting import Exports
-        from corelib.slicer_host.phases import SequenceDelivery
+        from corelib.slicer_host.phases import SequenceLoader
         from corelib.slicer_host.sequences import frames_of
 
         frames = frames_of(volumes)
         if len(frames.nodes) < 2:
             raise ChronoRegError("A sequence needs at least two volumes.")
         if frames.proxy and frames.proxy.GetParentTransformNode():
-            raise ChronoRegError(f"'{frames.proxy.GetName()}' is under a transform, unlike its sequence. Take it out.")
+            raise ChronoRegError(
+                f"'{frames.proxy.GetName()}' is under a transform, unlike its sequence.", "Take it out."
+            )
         names, wanted = dict(zip(frames.indices, safe_names(frames.indices), strict=True)), str(reference)
         request["options"] = PhaseSettings(reference=None if reference is None else names.get(wanted, wanted))
         with self._newFolder() as folder:
@@ -105,9 +107,9 @@ class OptFlowTunerLogic(PairLogic):
             paths = [exports.volume(node, str(number)) for number, node in enumerate(frames.nodes)]
             if structures is not None:
                 request["structures"] = exports.structures(structures, "parts", frames.nodes[0])
-            self._delivery = delivery = SequenceDelivery(frames, out, self.getParameterNode)
+            self._loader = loader = SequenceLoader(frames, out, self.getParameterNode)
             request |= {"study": paths, "names": frames.indices, "out": out}
-            return Job(folder, "phases", request, exports.names | NO_OVERWRITING, delivery)
+            return Job(folder, "phases", request, exports.names | NO_OVERWRITING, loader)
 
     def _start(
         self,

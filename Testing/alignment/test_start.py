@@ -4,7 +4,7 @@ import pytest
 from corelib import ChronoRegError, Grid, Volume
 from corelib.alignment import find_start
 from corelib.geometry.arrays import affine, apply_affine
-from corelib.geometry.preparing import prepared
+from corelib.preprocessing.intensities import prepared
 from Testing.scenes import CENTRE_MM, interior_points, mean_distance, moved, rotation, textured
 
 

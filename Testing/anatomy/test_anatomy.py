@@ -5,7 +5,7 @@ import corelib
 from corelib.anatomy.keypoints import match_keypoints
 from corelib.anatomy.lungs import find_lungs, split_lungs
 from corelib.geometry.grid import voxel_centres_mm
-from corelib.geometry.preparing import mask_on, prepared
+from corelib.preprocessing.intensities import mask_on, prepared
 from Testing.benchmarks import pairs
 from Testing.scenes import mean_distance, stored_otherwise, textured
 

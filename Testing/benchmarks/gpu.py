@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 
 import corelib
-from corelib.flow import Shortcuts, optical_flow
+from corelib.flow import SolverContext, optical_flow
 from corelib.geometry.grid import grid_record
 from corelib.progress import silent
 from corelib.registration.prepared_pair import prepare_pair
@@ -31,7 +31,7 @@ TESTS = (
     "Testing/kernels/test_cuda.py",
     "Testing/flow/test_folding.py",
     "Testing/tuning/test_tune.py",
-    "Testing/curriculum/test_training.py",
+    "Testing/learned/test_training.py",
     "Testing/longitudinal/test_comparing.py",
 )
 _ROLES = ("fixed", "moving")
@@ -61,7 +61,7 @@ def flow(pair, device, evaluations=100):
     ready = prepare_pair(settings, pair.fixed, pair.moving, None, None, silent)
 
     def solve():
-        found = optical_flow(ready.kernels, ready.scans, settings.flow, Shortcuts(), silent)
+        found = optical_flow(ready.kernels, ready.scans, settings.flow, SolverContext(), silent)
         found.displacements(ready.kernels, pair.fixed.grid)
 
     seconds = np.median([floors.seconds_of(ready.kernels, solve) for _ in range(7)])
@@ -72,9 +72,9 @@ def flow(pair, device, evaluations=100):
     print(f"\nTuning with {len(tuned.trials)} evaluations: {time.perf_counter() - began:.1f} s; {errors}")
 
 
-def waiting_share(lesson, train):
+def waiting_share(recipe, train):
     """The part of the epochs' time that goes into waiting for the next batch."""
-    batches, waited, spans = lesson.batches, [], []
+    batches, waited, spans = recipe.batches, [], []
 
     def timed(self, random):
         began = asked = time.perf_counter()
@@ -84,25 +84,25 @@ def waiting_share(lesson, train):
             asked = time.perf_counter()
         spans.append(time.perf_counter() - began)
 
-    with mock.patch.object(lesson, "batches", timed), tempfile.TemporaryDirectory() as folder:
+    with mock.patch.object(recipe, "batches", timed), tempfile.TemporaryDirectory() as folder:
         train(folder)
     return sum(waited) / sum(spans)
 
 
 def trainers(device, subjects=40, spacing_mm=0.7):
-    from corelib.curriculum.lesson import RegistrationLesson
-    from corelib.longitudinal.lesson import ComparisonLesson
+    from corelib.learned.recipe import RegistrationRecipe
+    from corelib.longitudinal.recipe import ComparisonRecipe
 
     organs = organ_cohort(subjects, spacing_mm=spacing_mm)
     visits = [corelib.CohortRow(subject=own.subject, image=own.image, time=own.time) for own in tumour_visits(subjects)]
-    for lesson, train in (
+    for recipe, train in (
         (
-            RegistrationLesson,
+            RegistrationRecipe,
             lambda out: corelib.curriculum.train(organs, out, epochs=2, curriculum="all", device=device),
         ),
-        (ComparisonLesson, lambda out: corelib.longitudinal.train(visits, out, epochs=9, folds=1, device=device)),
+        (ComparisonRecipe, lambda out: corelib.longitudinal.train(visits, out, epochs=9, folds=1, device=device)),
     ):
-        print(f"{lesson.__name__} waits for its data {waiting_share(lesson, train):.1%} of the time")
+        print(f"{recipe.__name__} waits for its data {waiting_share(recipe, train):.1%} of the time")
 
 
 def run_part(name, seconds, command):

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 import corelib
-from corelib.geometry.picture import as_picture
 from corelib.longitudinal import compare, train
-from corelib.longitudinal.model import frame_of, scores_of
+from corelib.longitudinal.model import scores_of, viewport_of
+from corelib.preprocessing.picture import as_picture
 from corelib.samples.tumours import moved, relit
 from Testing.benchmarks import cohorts
 from Testing.scenes import data_folder
@@ -53,7 +53,7 @@ def disturbed_r(model, rows, disturb):
     """The later image of each pair is disturbed, and r is computed here, not by the product."""
 
     def score(image):
-        view = torch.from_numpy(frame_of(model).view(as_picture(image)))
+        view = torch.from_numpy(viewport_of(model).view(as_picture(image)))
         return scores_of(model.networks[0], view[None], flip=True)[0]
 
     changes = [

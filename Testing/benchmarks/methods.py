@@ -76,7 +76,7 @@ def _peer(solve, fixed, moving):
     """Peers work along the fixed grid's own axes. `solve` returns a function that gives its vectors in mm."""
     import SimpleITK as sitk
 
-    from corelib.io.itk_images import to_itk
+    from corelib.io.images.itk_images import to_itk
 
     shift = moving.grid.centre_mm - fixed.grid.centre_mm
     images = [to_itk(np.maximum(volume.array, _AIR_HU).astype(np.float32), volume.grid) for volume in (fixed, moving)]

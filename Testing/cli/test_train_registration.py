@@ -16,7 +16,7 @@ from corelib.cli import app
 from corelib.curriculum import load
 from corelib.settings.networks import NetworkTraining
 from corelib.training.tensor_files import read_tensors
-from Testing.curriculum.test_training import assert_same_checkpoints
+from Testing.learned.test_training import assert_same_checkpoints
 from Testing.test_package import ROOT, python
 
 QUICK = ("--init", "centre", "--spacing-mm", "3.5", "--device", "cpu")
@@ -125,7 +125,7 @@ def test_two_processes_under_torchrun_train_one_model_and_resume_exactly(cohort,
     )
     (tmp_path / "job.py").write_text(f"""
 import sys, torch, corelib, corelib.cli
-from Testing.curriculum.test_training import QUICK, StopError, stop_in
+from Testing.learned.test_training import QUICK, StopError, stop_in
 torch.distributed.init_process_group("gloo")
 rows, options = corelib.read_cohort({str(cohort)!r}), dict(epochs=10, curriculum="all", **QUICK)
 training = corelib.curriculum.train(rows, {str(tmp_path / "whole")!r}, **options)

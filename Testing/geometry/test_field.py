@@ -7,7 +7,7 @@ from scipy.stats import ortho_group
 from corelib import DisplacementField, Grid
 from corelib.geometry.arrays import affine
 from corelib.geometry.grid import centred_grid, voxel_centres_mm
-from corelib.io.itk_images import to_itk
+from corelib.io.images.itk_images import to_itk
 from Testing.scenes import CENTRE_MM, interior_points, rotation, swirl, textured
 
 

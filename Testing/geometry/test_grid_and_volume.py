@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from corelib import ChronoRegError, Grid, Landmarks, Volume
 from corelib.geometry.grid import grid_record
-from corelib.io.itk_images import to_itk
+from corelib.io.images.itk_images import to_itk
 from Testing.scenes import awkward_grid
 
 

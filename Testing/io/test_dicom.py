@@ -9,7 +9,7 @@ import SimpleITK as sitk
 from numpy.testing import assert_allclose
 
 from corelib import ChronoRegError, Grid, Volume, read_volume, write_volume
-from corelib.io.itk_images import grid_of
+from corelib.io.images.itk_images import grid_of
 from Testing.conftest import needs
 from Testing.scenes import rotation, stored_otherwise, textured
 

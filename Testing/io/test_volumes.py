@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import corelib
 from corelib import ChronoRegError, Grid, Volume, read_volume, write_volume
 from corelib.geometry.grid import grid_record
-from corelib.io.itk_images import grid_of, to_itk
+from corelib.io.images.itk_images import grid_of, to_itk
 from Testing.scenes import rotation, textured
 
 SUFFIXES = [".nrrd", ".mha", ".nii", ".nii.gz"]

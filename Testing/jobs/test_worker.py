@@ -60,7 +60,7 @@ def wait_for(condition):
 
 def with_startup_code(python, folder, code):
     """As if the worker's module had other values or functions."""
-    (folder / "changed.py").write_text(f"import sys, pathlib\nimport corelib.jobs.worker as worker\n{code}\n")
+    (folder / "changed.py").write_text(f"import sys, pathlib\nimport corelib.execution.worker as worker\n{code}\n")
     serve = "worker.serve(pathlib.Path(sys.argv[-2]), int(sys.argv[-1]))"
 
     class Changed(workers.Interpreter):

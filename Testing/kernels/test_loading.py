@@ -7,7 +7,7 @@ import pytest
 import corelib
 from corelib.kernels.cpu import CpuKernels
 from corelib.kernels.interface import FLOW_KERNELS, HOST_KERNELS
-from corelib.registration.assessing import assess
+from corelib.registration.qa.measuring import assess
 from Testing.test_package import python
 
 

@@ -13,9 +13,9 @@ import torch
 from scipy import ndimage
 
 import corelib
-from corelib.geometry.picture import as_picture
 from corelib.longitudinal import Model, PaIRNet, compare, load, maps
-from corelib.longitudinal.frame import Frame
+from corelib.longitudinal.viewport import Viewport
+from corelib.preprocessing.picture import as_picture
 from corelib.samples import tumour_visits
 from Testing.scenes import awkward_grid
 
@@ -60,8 +60,8 @@ class BrightArea(PaIRNet):
 
 def test_a_stable_lesion_stays_dark_and_a_map_is_as_bright_as_the_change_is_large(model):
     # Not the trained network: it never saw two lesions, so its answer to them hangs on the CPU's rounding.
-    frame = asdict(Frame((100, 100), 1, 100, pixel_mm=2, window=(0, 180)))
-    known = Model(networks=[BrightArea()], description={**model.description, "frame": frame, "usual_change": 600})
+    viewport = asdict(Viewport((100, 100), 1, 100, pixel_mm=2, window=(0, 180)))
+    known = Model(networks=[BrightArea()], description={**model.description, "frame": viewport, "usual_change": 600})
     brain = next(tumour_visits(1, seed=2, nuisance=False))
     distance = np.hypot(*(np.indices(brain.image.grid.shape).T - (55, 100)).T)
     before = np.roll(np.where(distance < 10, 240, brain.image.array), (8, -6), (0, 1))
@@ -97,14 +97,16 @@ def test_a_view_goes_back_to_any_grid():
     place = np.array(grid.shape) // 2 + (2, -3, 4)
     blob = np.exp(-np.square(np.indices(grid.shape).T - place).sum(-1).T / 18)
     picture = as_picture(corelib.Volume(blob, grid))
-    frame = Frame((32, 36, 40), 1, 40, pixel_mm=grid.extent_mm.max() / 36, window=(0, 1))
-    back = frame.returned(frame.view(picture)[0], picture)
+    viewport = Viewport((32, 36, 40), 1, 40, pixel_mm=grid.extent_mm.max() / 36, window=(0, 1))
+    back = viewport.returned(viewport.view(picture)[0], picture)
     assert (back.grid, ndimage.center_of_mass(back.array)) == (grid, pytest.approx(place, abs=0.1))
 
 
 def test_a_small_dark_lesion_does_not_change_the_window_as_it_grows():
     distance, noise = np.hypot(*np.indices((256, 256)) - 128), np.random.default_rng(0).normal(0, 4, (256, 256))
-    small, large = (Frame((64, 64), 1, 64).own_window(as_picture(200 - 120 * (distance < r) + noise)) for r in (12, 40))
+    small, large = (
+        Viewport((64, 64), 1, 64).own_window(as_picture(200 - 120 * (distance < r) + noise)) for r in (12, 40)
+    )
     assert small == pytest.approx(large, abs=4)
 
 

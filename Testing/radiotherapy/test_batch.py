@@ -114,7 +114,7 @@ def test_a_cuda_error_costs_only_its_own_pair(tmp_path, monkeypatch, on_cluster)
         with distributed.LocalCluster(n_workers=1, preload=[STICKY_FAULT], **on_loopback(tmp_path)) as cluster:
             chronoreg(*COMMAND, "--scheduler", cluster.scheduler_address, "--out", "run", code=1)
     else:
-        monkeypatch.setattr("corelib.jobs.executors._follow_parent", partial(exec, STICKY_FAULT, {}))
+        monkeypatch.setattr("corelib.execution.executors._follow_parent", partial(exec, STICKY_FAULT, {}))
         chronoreg(*COMMAND, "--out", "run", code=1)
     assert [row["error"][:40] for row in record(tmp_path / "run")["pairs"]] == [
         "The GPU failed (cudaErrorIllegalAddress)",

@@ -11,7 +11,7 @@ from scipy import ndimage
 import corelib
 from corelib.geometry.grid import voxel_centres_mm
 from corelib.io.dicom.objects import item
-from corelib.io.dose_tables import read_doses
+from corelib.io.tables.dose_tables import read_doses
 from corelib.jobs.phases import phase_named
 from Testing.io.test_dicom import edit
 from Testing.radiotherapy.conftest import dose_at

@@ -12,7 +12,7 @@ import corelib
 from corelib.geometry.arrays import affine, apply_affine
 from corelib.geometry.grid import voxel_centres_mm
 from corelib.io.dicom.objects import item, save
-from corelib.io.itk_images import to_itk
+from corelib.io.images.itk_images import to_itk
 from Testing.radiotherapy.drawn import GRID, scan
 from Testing.radiotherapy.tools import chronoreg, refused
 from Testing.scenes import rotation, textured

@@ -11,7 +11,7 @@ import pytest
 import SimpleITK as sitk
 
 import corelib
-from corelib.jobs import executors
+from corelib.execution import executors
 from corelib.jobs.register import register_files
 from corelib.settings.inputs import ImageFiles, PairInputs
 from corelib.settings.registration import RegistrationSettings

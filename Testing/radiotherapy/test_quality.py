@@ -9,7 +9,7 @@ import SimpleITK as sitk
 import corelib
 from corelib.geometry.grid import centred_grid, voxel_centres_mm
 from corelib.geometry.structures import Structure, boxed, from_labels
-from corelib.io.itk_images import to_itk
+from corelib.io.images.itk_images import to_itk
 from corelib.io.structures import StoredStructures, write_structures
 from corelib.jobs import register
 from corelib.quality.structures import dice, surface_distance_mm

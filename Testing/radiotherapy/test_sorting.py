@@ -8,7 +8,7 @@ import pytest
 import SimpleITK as sitk
 
 import corelib
-from corelib.io.itk_images import to_itk
+from corelib.io.images.itk_images import to_itk
 from corelib.io.phases import find_phases
 from Testing.io.test_dicom import GRID, edit
 from Testing.radiotherapy.tools import save_series

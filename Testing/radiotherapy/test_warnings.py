@@ -9,7 +9,7 @@ from scipy import ndimage
 
 import corelib
 from corelib.geometry.grid import voxel_centres_mm
-from corelib.geometry.preparing import intensity_window
+from corelib.preprocessing.intensities import intensity_window
 from Testing.radiotherapy.drawn import imported
 from Testing.radiotherapy.tools import ball, chronoreg, record, save_series
 

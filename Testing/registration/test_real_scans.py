@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import corelib
-from corelib.geometry.preparing import prepared
 from corelib.geometry.regridding import coarsened
 from corelib.geometry.volume import adopt_volume
 from corelib.kernels import cpu_kernels
+from corelib.preprocessing.intensities import prepared
 from corelib.quality.landmark_error import landmark_errors
-from corelib.registration.assessing import assess
+from corelib.registration.qa.measuring import assess
 from Testing.benchmarks import pairs
 from Testing.scenes import mean_distance, moved, rotation, stored_otherwise
 

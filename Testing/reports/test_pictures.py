@@ -7,7 +7,7 @@ from scipy import ndimage
 
 import corelib
 from corelib.quality.landmark_error import LandmarkErrors
-from corelib.registration.assessing import Previews
+from corelib.registration.qa.measuring import Previews
 from corelib.reports.canvas import round_values
 from corelib.reports.landmark_chart import landmark_chart
 from corelib.reports.planes import planes_through, sample

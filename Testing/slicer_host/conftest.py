@@ -85,4 +85,6 @@ def nodes(awkward):
 
 def workers():
     children = psutil.Process().children(recursive=True)
-    return [own for own in children if own.status() != psutil.STATUS_ZOMBIE and "corelib.jobs.worker" in own.cmdline()]
+    return [
+        own for own in children if own.status() != psutil.STATUS_ZOMBIE and "corelib.execution.worker" in own.cmdline()
+    ]

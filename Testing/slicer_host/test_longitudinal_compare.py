@@ -30,7 +30,7 @@ def test_train_cancel_resume_compare_save_and_reopen(app, panel, trained_tumours
     assert ui.compareButton.toolTip == "This folder holds no model yet."
     ui.trainButton.click()
     app.run_until(lambda: (chart := panel.logic._liveChart()) and len(curve(chart)) > 1)
-    workers = [child for child in psutil.Process().children() if "corelib.jobs.worker" in child.cmdline()]
+    workers = [child for child in psutil.Process().children() if "corelib.execution.worker" in child.cmdline()]
     assert_gone_in_two_seconds(workers, ui.cancelButton.click)
     assert (scene_content(), ui.trainButton.text) == (before, "Resume")
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import corelib
 from corelib.geometry.grid import voxel_centres_mm
-from corelib.geometry.preparing import mask_on
+from corelib.preprocessing.intensities import mask_on
 from corelib.slicer_host.volumes import landmarks_from_node, structures_from_node, volume_from_node
 from Testing.scenes import interior_points, pattern, rotation, swirl
 from Testing.slicer_host.conftest import markups_node, scene_content, volume_node

@@ -20,11 +20,11 @@ def merit(correlation: Doubles | float, overlap: Doubles | float) -> Doubles:
 
 def best_shift(fixed: Thumbnail, moving: Thumbnail) -> Doubles:
     """The translation from fixed to moving points, to the nearest voxel of the thumbnail."""
-    own = fixed.grid
-    span = np.ptp(corners_mm(moving.grid) @ np.linalg.inv(own.direction).T, axis=0)
-    lattice = centred_grid(moving.grid.centre_mm, span * long_axes(own), own.spacing_mm, own.direction)
+    source = fixed.grid
+    span = np.ptp(corners_mm(moving.grid) @ np.linalg.inv(source.direction).T, axis=0)
+    lattice = centred_grid(moving.grid.centre_mm, span * long_axes(source), source.spacing_mm, source.direction)
     images = fixed.values[0], moving.seen_from(lattice, np.eye(4))
-    shape = [_quick_length(a + b - 1) for a, b in zip(own.shape, lattice.shape, strict=True)]
+    shape = [_quick_length(a + b - 1) for a, b in zip(source.shape, lattice.shape, strict=True)]
     (f0, f1, f2), (m0, m1, m2) = ([np.fft.rfftn(power, shape, _AXES) for power in _powers(image)] for image in images)
 
     def summed(of_fixed: np.ndarray, of_moving: np.ndarray) -> Doubles:
@@ -42,7 +42,7 @@ def best_shift(fixed: Thumbnail, moving: Thumbnail) -> Doubles:
 
     peak = np.array(np.unravel_index(merits.argmax(), shape))
     steps = np.where(peak < lattice.shape, peak, peak - shape)
-    return affine(np.eye(3), lattice.to_world(steps[::-1]) - own.origin_mm)
+    return affine(np.eye(3), lattice.to_world(steps[::-1]) - source.origin_mm)
 
 
 def _powers(image: np.typing.NDArray[np.float32]) -> list[np.typing.NDArray[np.float32]]:

@@ -12,8 +12,8 @@ from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles, affine, apply_affine
 from corelib.geometry.grid import corners_mm
 from corelib.geometry.regridding import coarsened
-from corelib.geometry.scan import Scan
 from corelib.kernels import cpu_kernels
+from corelib.preprocessing.prepared_image import PreparedImage
 
 _SEARCH_VOXELS = 20**3
 _FIT_VOXELS = 32**3
@@ -31,7 +31,7 @@ class Start:
     matrix: Doubles
 
 
-def find_start(fixed: Scan, moving: Scan, init: str, *, auto_affine: bool = False) -> Start:
+def find_start(fixed: PreparedImage, moving: PreparedImage, init: str, *, auto_affine: bool = False) -> Start:
     """The start that `init` asks for, for two scans on the host. With `auto_affine`, auto is none or affine."""
     smaller = min(fixed.grid, moving.grid, key=lambda grid: spacing_for(grid, _FIT_VOXELS))
     fit_mm = spacing_for(smaller, _FIT_VOXELS)
@@ -94,4 +94,4 @@ def _check_overlap(pair: tuple[Thumbnail, Thumbnail], start: Start) -> None:
             if start.method == "none"
             else "Check that they show the same anatomy, and that their spacings and orientations are right."
         )
-        raise ChronoRegError(f"The images do not overlap ({overlap:.0%} shared, with init '{start.method}'). {remedy}")
+        raise ChronoRegError(f"The images do not overlap ({overlap:.0%} shared, with init '{start.method}').", remedy)

@@ -7,8 +7,8 @@ import numpy as np
 from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.regridding import coarsened, long_axes
-from corelib.geometry.scan import Scan
 from corelib.kernels import cpu_kernels
+from corelib.preprocessing.prepared_image import PreparedImage
 from corelib.quality.similarity import correlation
 
 
@@ -26,7 +26,7 @@ class Thumbnail:
         return cpu_kernels().warp(self.values, grid.shape, matrix, outside=np.nan)[0]
 
 
-def thumbnail(scan: Scan, spacing_mm: float) -> Thumbnail:
+def thumbnail(scan: PreparedImage, spacing_mm: float) -> Thumbnail:
     kernels = cpu_kernels()
     small = scan.on(kernels, coarsened(scan.grid, spacing_mm))
     inside = np.ones(small.grid.shape, bool) if small.region is None else small.region[0] > 0.02

@@ -11,9 +11,9 @@ from corelib.errors import ChronoRegError
 from corelib.geometry import Grid, Volume
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.regridding import blurring_bands, coarsened, filtered, long_axes
-from corelib.geometry.scan import Scan
 from corelib.geometry.volume import adopt_volume
 from corelib.kernels import cpu_kernels
+from corelib.preprocessing.prepared_image import PreparedImage
 
 Mask = NDArray[np.bool_]
 
@@ -27,7 +27,7 @@ _SMALLER_LUNG_SHARE = 0.15
 _PARTING_DEPTHS_MM = (0, 3, 6, 9, 12, 15)
 
 
-def find_lungs(scan: Scan) -> Volume | None:
+def find_lungs(scan: PreparedImage) -> Volume | None:
     """The large air spaces inside the body, on the scan's grid, or None. The scan is on the host."""
     if not long_axes(scan.grid).all():
         return None
@@ -62,7 +62,7 @@ def split_lungs(mask: Volume) -> dict[str, Volume]:
         if left is not None and _side_by_side(left, inside & ~left, mask.grid):
             return {"left": Volume(left, mask.grid), "right": Volume(inside & ~left, mask.grid)}
     raise ChronoRegError(
-        "There are not two lungs side by side. Tune the whole image, or give a lung mask with a label for each lung."
+        "There are not two lungs side by side.", "Tune the whole image, or give a lung mask with a label for each lung."
     )
 
 

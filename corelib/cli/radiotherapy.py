@@ -46,11 +46,11 @@ def phases(
     given = dict(locals()) | {"phase": tuple(phase or ())}
     with running() as progress:
         settings = options.registration_settings(preset, params, init, device)
-        own, quality = options.filled(PhaseSettings, given), options.filled(QualitySettings, given)
+        asked, quality = options.filled(PhaseSettings, given), options.filled(QualitySettings, given)
         from corelib.jobs.phases import register_phases
 
         record = register_phases(
-            study, settings, own, quality, out, structures=structures, overwrite=overwrite, progress=progress
+            study, settings, asked, quality, out, structures=structures, overwrite=overwrite, progress=progress
         )
     summarise(record, out)
 

@@ -32,7 +32,7 @@ def sensitivity(network: nn.Module, predict: Predict, fixed: Tensor) -> Tensor:
         field = predict(image.detach().roll((1, 1, 1), (2, 3, 4)), image)
         if not isinstance(field, Tensor):
             raise ChronoRegError(
-                f"The network returns a {type(field).__name__}. Give a predict that returns its field."
+                f"The network returns a {type(field).__name__}.", "Give a predict that returns its field."
             )
         (gradient,) = torch.autograd.grad(field.sum(), image)
     cell = [min(cell_side(fixed.shape[2:]), side) for side in fixed.shape[2:]]

@@ -129,7 +129,7 @@ class Curriculum:
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         if state["format_version"] > _FORMAT_VERSION:
-            raise ChronoRegError("This curriculum was saved by a newer ChronoReg. Upgrade ChronoReg.")
+            raise ChronoRegError("This curriculum was saved by a newer ChronoReg.", "Upgrade ChronoReg.")
         keys = [name.removeprefix("probes/") for name in state if name.startswith("probes/")]
         self._begun = int(state["begun"])
         self._recent = deque(((value, bool(idle)) for value, idle in state["recent"].tolist()), _RECENT_PAIRS)
@@ -151,8 +151,8 @@ class Curriculum:
         checksum = float((values.abs() * torch.arange(len(values), device=values.device).sqrt()).mean())
         if earlier is not None and not math.isclose(earlier[1], checksum, rel_tol=1e-5):
             raise ChronoRegError(
-                f"The key {key!r} now names other voxels than before. Give each fixed image a key of its own, and "
-                "pass it to step before any augmentation."
+                f"The key {key!r} now names other voxels than before.",
+                "Give each fixed image a key of its own, and pass it to step before any augmentation.",
             )
         found = sensitivity(self._network, self._predict, image)
         self._moments[key] = Moments.of(found) if earlier is None else self._moments[key].including(found)

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from corelib.flow.chebyshev import chebyshev_steps
+from corelib.flow.context import SolverContext
 from corelib.flow.folding import stiffening, unfolded
 from corelib.flow.pyramid import AlignedPair, Level, build_pyramid, level_scales, shared_resolution
 from corelib.flow.result import Flow
-from corelib.flow.shortcuts import Shortcuts
 from corelib.flow.terms import Term, feature_terms
 from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles
@@ -31,11 +31,11 @@ _COARSE_BEYOND = 1.6
 
 
 def feature_flow(
-    kernels: Kernels, pair: AlignedPair, parameters: FeatureParameters, shortcuts: Shortcuts, progress: Progress
+    kernels: Kernels, pair: AlignedPair, parameters: FeatureParameters, context: SolverContext, progress: Progress
 ) -> Flow:
     finest, finest_mm = finest_level(pair.fixed.grid, pair.moving.grid, pair.start, parameters)
     scales = level_scales(pair.fixed.grid, finest_mm, parameters.pyramid_factor, _FEWEST_VOXELS)
-    levels = build_pyramid(kernels, pair, finest, scales, shortcuts)
+    levels = build_pyramid(kernels, pair, finest, scales, context)
 
     # Coarse levels are cheap and carry the large motion, so they are warped more often.
     warps = [round(parameters.warps * min((scale / finest_mm) ** 0.75, _MOST_EXTRA_WARPS)) for scale in scales]
@@ -47,15 +47,15 @@ def feature_flow(
         index = len(levels)
         # A wide descriptor and sparse nodes would let the lungs drag the ribs along, onto the next rib.
         coarse = level.scale_mm > _COARSE_BEYOND * finest_mm
-        terms = feature_terms(kernels, level, parameters, shortcuts, coarse=coarse)
+        terms = feature_terms(kernels, level, parameters, context, coarse=coarse)
         finer = _nodes(finest, level, parameters.node_spacing * max(finest_mm, level.scale_mm / 2))
         vectors, nodes = regridded(kernels, vectors, nodes, finer), finer
         share = portion(progress, work[index + 1 :].sum() / work.sum(), work[index:].sum() / work.sum())
-        hasty = shortcuts.hasty and not coarse and warps[index] > 2
+        hasty = context.hasty and not coarse and warps[index] > 2
         linearises = [not (hasty and warp % 2) for warp in range(warps[index])]
         vectors = _refined(kernels, terms, level.scale_mm, vectors, nodes, linearises, parameters, share)
         del terms
-    vectors = unfolded(kernels, vectors, nodes, None if shortcuts.rough else finest)
+    vectors = unfolded(kernels, vectors, nodes, None if context.rough else finest)
     return Flow(vectors, nodes, degree=2, start=pair.start)
 
 

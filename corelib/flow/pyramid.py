@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from corelib.flow.shortcuts import Shortcuts
+from corelib.flow.context import SolverContext
 from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles, apply_affine
 from corelib.geometry.grid import centred_grid, corners_mm, respaced
 from corelib.geometry.regridding import coarsened, long_axes, resolution_along
-from corelib.geometry.scan import Scan
 from corelib.kernels import Kernels
+from corelib.preprocessing.prepared_image import PreparedImage
 
 # How far beyond the fixed image the moving one is kept, as a part of the fixed image's longest side.
 _MARGIN = 0.15
@@ -21,8 +21,8 @@ _MARGIN = 0.15
 class AlignedPair:
     """`start` is the affine matrix from fixed to moving points."""
 
-    fixed: Scan
-    moving: Scan
+    fixed: PreparedImage
+    moving: PreparedImage
     start: Doubles
 
 
@@ -34,8 +34,8 @@ class Level:
     """
 
     lineage: tuple[float, ...]
-    fixed: Scan
-    moving: Scan
+    fixed: PreparedImage
+    moving: PreparedImage
 
     @property
     def scale_mm(self) -> float:
@@ -46,7 +46,7 @@ class Level:
         return len(self.lineage) == 1
 
     @property
-    def scans(self) -> tuple[Scan, Scan]:
+    def scans(self) -> tuple[PreparedImage, PreparedImage]:
         return self.fixed, self.moving
 
 
@@ -59,7 +59,7 @@ def level_scales(grid: Grid, finest_mm: float, factor: float, fewest_voxels: int
 
 
 def build_pyramid(
-    kernels: Kernels, pair: AlignedPair, finest: Grid, scales_mm: list[float], shortcuts: Shortcuts
+    kernels: Kernels, pair: AlignedPair, finest: Grid, scales_mm: list[float], context: SolverContext
 ) -> list[Level]:
     """One level for each scale, the first on `finest`."""
 
@@ -73,7 +73,7 @@ def build_pyramid(
             spacing = coarsened(finest, scale_mm, tolerance=1.0).spacing_mm
             return Level(lineage, *(scan.on(kernels, respaced(scan.grid, spacing)) for scan in source.scans))
 
-        return shortcuts.shared(lineage, make, lambda made: (*made.fixed.layers, *made.moving.layers))
+        return context.shared(lineage, make, lambda made: (*made.fixed.layers, *made.moving.layers))
 
     levels = [level(None, scales_mm[0])]
     for scale_mm in scales_mm[1:]:
@@ -88,7 +88,7 @@ def shared_resolution(fixed: Grid, moving: Grid, start: Doubles) -> Doubles:
     return np.maximum(fixed.spacing_mm, resolution_along(moving, start[:3, :3] @ fixed.direction))
 
 
-def brought_over(kernels: Kernels, moving: Scan, start: Doubles, fixed: Grid) -> Scan:
+def brought_over(kernels: Kernels, moving: PreparedImage, start: Doubles, fixed: Grid) -> PreparedImage:
     """The moving scan, aligned by `start`, on a lattice like `fixed`. Descriptors only compare in one frame."""
     back = np.linalg.inv(start)
     moving = moving.on(kernels, coarsened(moving.grid, resolution_along(fixed, back[:3, :3] @ moving.grid.direction)))
@@ -104,12 +104,12 @@ def brought_over(kernels: Kernels, moving: Scan, start: Doubles, fixed: Grid) ->
 
     matrix = np.round(moving.grid.world_to_index @ start @ grid.index_to_world, 6)
     if grid.shape == moving.grid.shape and np.array_equal(matrix, np.eye(4)):
-        return Scan(grid, *moving.layers)
+        return PreparedImage(grid, *moving.layers)
     known = moving.known
     outermost = grid.to_world(list(itertools.product(*[(0, side - 1) for side in grid.shape[::-1]])))
     if known is None and not moving.grid.contains(apply_affine(start, outermost)).all():
         known = kernels.xp.ones(moving.intensities.shape, np.float32)
-    return Scan(
+    return PreparedImage(
         grid,
         kernels.warp(moving.intensities, grid.shape, matrix),
         *(

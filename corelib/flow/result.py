@@ -72,6 +72,6 @@ class Flow:
 
 def dense_field(kernels: Kernels, flow: Flow, grid: Grid) -> DisplacementField:
     if not kernels.xp.isfinite(flow.vectors).all():
-        raise ChronoRegError("The solver diverged. Raise the smoothness, and check the images for extreme values.")
+        raise ChronoRegError("The solver diverged.", "Raise the smoothness, and check the images for extreme values.")
     components = kernels.download(flow.displacements(kernels, grid_in_3d(grid)))
     return adopt_field(components, grid, affine_in(grid.ndim, flow.start))

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy
 
+from corelib.flow.context import SolverContext
 from corelib.flow.pyramid import Level
-from corelib.flow.shortcuts import Shortcuts
 from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.grid import box_round, voxel_centres_mm
 from corelib.geometry.regridding import blurring_bands, coarsened, filtered
-from corelib.geometry.scan import Scan
 from corelib.kernels import Kernels, Stack
 from corelib.kernels.bands import Band
+from corelib.preprocessing.prepared_image import PreparedImage
 from corelib.settings.flow import FeatureParameters
 
 # Lengths are multiples of the level's scale.
@@ -79,18 +79,18 @@ class Term:
         )
 
 
-def intensity_term(kernels: Kernels, level: Level, shortcuts: Shortcuts) -> Term:
+def intensity_term(kernels: Kernels, level: Level, context: SolverContext) -> Term:
     def make() -> Term:
         fixed, moving = (_marked(kernels, scan, scan.grid, scan.intensities.copy()) for scan in level.scans)
-        if level.is_finest and shortcuts.focus_mm is not None:
-            fixed = fixed.round(kernels, shortcuts.focus_mm, _BOX_MARGIN * level.scale_mm)
+        if level.is_finest and context.focus_mm is not None:
+            fixed = fixed.round(kernels, context.focus_mm, _BOX_MARGIN * level.scale_mm)
         return Term(fixed, moving)
 
-    return shortcuts.shared((level.lineage, "intensity"), make, _stacks)
+    return context.shared((level.lineage, "intensity"), make, _stacks)
 
 
 def feature_terms(
-    kernels: Kernels, level: Level, parameters: FeatureParameters, shortcuts: Shortcuts, *, coarse: bool
+    kernels: Kernels, level: Level, parameters: FeatureParameters, context: SolverContext, *, coarse: bool
 ) -> list[Term]:
     """Self-similarity survives changes of density and contrast; local contrast places edges more exactly.
 
@@ -100,12 +100,12 @@ def feature_terms(
     def term(feature: Callable[..., Channels], *arguments: float) -> Term:
         def make() -> Term:
             fixed, moving = (feature(kernels, scan, level.scale_mm, *arguments) for scan in level.scans)
-            if not coarse and shortcuts.focus_mm is not None:
+            if not coarse and context.focus_mm is not None:
                 reach_mm = _FOCUS_REACH * max(level.scale_mm, level.fixed.grid.spacing_mm.min())
-                fixed = fixed.near(kernels, shortcuts.focus_mm, reach_mm)
+                fixed = fixed.near(kernels, context.focus_mm, reach_mm)
             return Term(fixed, moving)
 
-        return shortcuts.shared((level.lineage, feature, *arguments), make, _stacks)
+        return context.shared((level.lineage, feature, *arguments), make, _stacks)
 
     terms, floor = [], parameters.noise_floor
     if parameters.contrast_weight:
@@ -122,7 +122,7 @@ def _stacks(term: Term) -> tuple[Stack, Stack]:
 
 
 def _self_similarity(
-    kernels: Kernels, scan: Scan, scale_mm: float, floor: float, reach: float, spacing: float
+    kernels: Kernels, scan: PreparedImage, scale_mm: float, floor: float, reach: float, spacing: float
 ) -> Channels:
     grid = scan.grid
     pooled = coarsened(grid, spacing * scale_mm)
@@ -131,7 +131,7 @@ def _self_similarity(
     return _marked(kernels, scan, pooled, kernels.self_similarity(scan.intensities, steps, patch, floor))
 
 
-def _local_contrast(kernels: Kernels, scan: Scan, scale_mm: float, floor: float) -> Channels:
+def _local_contrast(kernels: Kernels, scan: PreparedImage, scale_mm: float, floor: float) -> Channels:
     """(I - local mean) / local deviation. Both vary slowly, so they are taken on a coarser grid."""
     grid, sigma_mm = scan.grid, _CONTRAST_SIGMA * scale_mm
     coarse = coarsened(grid, sigma_mm)
@@ -145,7 +145,7 @@ def _local_contrast(kernels: Kernels, scan: Scan, scale_mm: float, floor: float)
     return _marked(kernels, scan, grid, contrast)
 
 
-def _marked(kernels: Kernels, scan: Scan, grid: Grid, values: Stack) -> Channels:
+def _marked(kernels: Kernels, scan: PreparedImage, grid: Grid, values: Stack) -> Channels:
     excluded = scan.excluded(kernels, grid)
     if excluded is not None:
         kernels.xp.copyto(values[:1], np.float32(np.nan), where=excluded)

@@ -59,7 +59,9 @@ def _nested(contours: Sequence[Doubles], owners: np.ndarray, areas: Doubles, ali
     """Whether the stretch after each crossing is inside. Stretches within the same contours are judged together."""
     keys = np.random.default_rng(0).integers(2**63, size=len(contours))
     _, firsts, regions = np.unique(np.bitwise_xor.accumulate(keys[owners]), return_index=True, return_inverse=True)
-    within = np.array([np.flatnonzero(owners == own).searchsorted(firsts, "right") % 2 > 0 for own in range(len(keys))])
+    within = np.array(
+        [np.flatnonzero(owners == owner).searchsorted(firsts, "right") % 2 > 0 for owner in range(len(keys))]
+    )
     shared = (within * np.bincount(regions, areas)) @ within.T
     sizes = shared.diagonal()
     lengths = np.array([np.linalg.norm(contour - np.roll(contour, 1, axis=0), axis=1).sum() for contour in contours])

@@ -20,7 +20,8 @@ _SLAB_VOXELS = 2**17
 def check_voxel_count(shape: Sequence[int]) -> None:
     if math.prod(shape) > MAX_VOXELS:
         raise ChronoRegError(
-            f"The image has {math.prod(shape):,} voxels, over the limit of 2^30 ({MAX_VOXELS:,}). Crop or resample it."
+            f"The image has {math.prod(shape):,} voxels, over the limit of 2^30 ({MAX_VOXELS:,}).",
+            "Crop or resample it.",
         )
 
 

@@ -45,13 +45,13 @@ def inverted_components(
     components: Floats, grid: Grid, initial_matrix: Doubles, moving: Grid
 ) -> tuple[Floats, Residual]:
     """The inverse's stack on the grid `moving`."""
-    own, moving = grid_in_3d(grid), grid_in_3d(moving)
+    fixed, moving = grid_in_3d(grid), grid_in_3d(moving)
     require_memory(16 * np.prod(moving.shape, dtype=float), free_host_bytes(), "Inverting the field")
     inverse, total, count, largest, unresolved = np.empty((3, *moving.shape), np.float32), 0.0, 0, 0.0, 0
     for rows, points in slabs_mm(moving):
         sources, misses = inverted_points(components, grid, initial_matrix, points)
         inverse[:, rows] = np.moveaxis(sources - points, -1, 0)
-        misses = misses[own.contains(sources)]
+        misses = misses[fixed.contains(sources)]
         total, count, largest = total + misses.sum(dtype=float), count + misses.size, misses.max(initial=largest)
         unresolved += int((misses > 0.1 * grid.spacing_mm.min()).sum())
     return inverse, Residual(float(total / max(count, 1)), float(largest), unresolved)

@@ -28,7 +28,11 @@ def coverage_of(
     """`slices` are the places of the image's own slices along its grid's z. Each contour stands for a slab."""
     if not (contours := [_one_lap(contour) for contour in contours if len(contour) > 2]):
         return None
-    frame = image if 2 * sum(_is_flat(own, image) for own in contours) >= len(contours) else _frame_of(contours, image)
+    frame = (
+        image
+        if 2 * sum(_is_flat(contour, image) for contour in contours) >= len(contours)
+        else _frame_of(contours, image)
+    )
     flat = [contour for contour in contours if _is_flat(contour, frame)]
     if len(flat) < len(contours):
         _log.warning(
@@ -37,7 +41,7 @@ def coverage_of(
     if not flat:
         return None
     points = np.concatenate(flat)
-    if image.contains(points).mean() < 0.99 or not all(image.contains(own).any() for own in flat):
+    if image.contains(points).mean() < 0.99 or not all(image.contains(contour).any() for contour in flat):
         _log.warning("%r reaches beyond its image, and is cut off there.", name)
     heights = np.array([frame.to_index(contour)[:, 2].mean() for contour in flat])
     planes, members = _planes(heights, _SAME_PLANE_MM / frame.spacing_mm[2])
@@ -76,7 +80,10 @@ def _painted(
     alike = _SAME_PLANE_MM / max(fine.spacing_mm[:2])
     for slab, contours in by_slab.items():
         pixels = filled(
-            [fine.to_index(own)[:, :2] for own in contours], fine.shape[1:], alike=min(alike, 0.3), exclusive=exclusive
+            [fine.to_index(contour)[:, :2] for contour in contours],
+            fine.shape[1:],
+            alike=min(alike, 0.3),
+            exclusive=exclusive,
         )
         for z in np.flatnonzero(shares[:, slab]):
             values[z] += np.float32(shares[z, slab]) * pixels
@@ -89,7 +96,7 @@ def _is_flat(contour: Doubles, frame: Grid) -> bool:
 
 def _frame_of(contours: Sequence[Doubles], image: Grid) -> Grid:
     """A grid round them whose slices are parallel to the largest."""
-    largest, points = max(contours, key=lambda own: np.ptp(own, axis=0).sum()), np.concatenate(contours)
+    largest, points = max(contours, key=lambda contour: np.ptp(contour, axis=0).sum()), np.concatenate(contours)
     axes = np.linalg.svd(largest - largest.mean(axis=0), full_matrices=False)[2].T
     spacing = np.array([*[image.spacing_mm.min()] * 2, resolution_along(image, axes)[2]])
     low, high = (points @ axes).min(axis=0) - 2 * spacing, (points @ axes).max(axis=0) + 2 * spacing

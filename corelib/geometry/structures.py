@@ -92,7 +92,7 @@ def from_labels(labels: Volume) -> Iterator[Structure]:
 
 def label_layers(structures: Sequence[Structure], grid: Grid) -> tuple[list[NDArray[Any]], list[int]]:
     """As few label maps as hold the structures without overlap, and the layer of each."""
-    dtype = np.min_scalar_type(max((own.number for own in structures), default=1))
+    dtype = np.min_scalar_type(max((structure.number for structure in structures), default=1))
     layers, places = [np.zeros(grid.shape, dtype)], []
     for structure, (box, inside) in zip(structures, _masks(structures, grid), strict=True):
         place = next((place for place, layer in enumerate(layers) if not layer[box][inside].any()), len(layers))
@@ -129,16 +129,16 @@ def _masks(structures: Sequence[Structure], grid: Grid) -> list[tuple[tuple[slic
 
 def pulled(structure: Structure, through: DisplacementField) -> Volume | None:
     """Its coverage in a 3D field's grid: on its slices, with pixels that may be finer."""
-    if not (own := structure.coverage):
+    if not (stored := structure.coverage):
         return None
     # Its box is widened, so that it cannot slip between the voxels.
-    extent_mm = own.grid.extent_mm + 2 * through.grid.spacing_mm.max()
-    cube = centred_grid(own.grid.centre_mm, extent_mm, extent_mm, own.grid.direction)
+    extent_mm = stored.grid.extent_mm + 2 * through.grid.spacing_mm.max()
+    cube = centred_grid(stored.grid.centre_mm, extent_mm, extent_mm, stored.grid.direction)
     reached = through.warp(adopt_volume(np.ones(cube.shape, np.float32), cube), outside=0.0, labels=False)
     if not reached.array.any():
         return None
     part = box_round(through.grid, occupied_corners_mm(reached), through.grid.spacing_mm)[1]
-    source, parts = _finely(own, part)
+    source, parts = _finely(stored, part)
     fine = subdivided(part, parts)
     matrix = np.round(through.grid.world_to_index @ fine.index_to_world, 9)
     vectors = cpu_kernels().warp(components_of(through), fine.shape, matrix)

@@ -14,7 +14,7 @@ _GZIP_OR_ZLIB = 47
 
 
 def damaged(cause: object) -> ChronoRegError:
-    return ChronoRegError(f"The file is damaged or incomplete ({cause}). Copy or export it again.")
+    return ChronoRegError(f"The file is damaged or incomplete ({cause}).", "Copy or export it again.")
 
 
 def check_size(shape: Sequence[int], bytes_per_voxel: int) -> None:
@@ -42,8 +42,8 @@ def check_length(
     # The slack is for a line ending.
     if exact and found > expected_bytes + 2:
         raise ChronoRegError(
-            f"It holds {found:,} bytes of voxels, but its header describes {expected_bytes:,}. "
-            "Correct the header's size or voxel type."
+            f"It holds {found:,} bytes of voxels, but its header describes {expected_bytes:,}.",
+            "Correct the header's size or voxel type.",
         )
 
 

@@ -14,11 +14,11 @@ import SimpleITK as sitk
 from corelib.errors import ChronoRegError
 from corelib.files import naming, reading
 from corelib.geometry import Volume
-from corelib.io import itk_images, nifti
 from corelib.io.dicom.phases import phase_name, require_phases, sorted_phases, volumes_in
 from corelib.io.dicom.reading import read_slices, series_uids
 from corelib.io.dicom.slices import Slice, scanned
-from corelib.io.volumes import read_volume
+from corelib.io.images import itk_images, nifti
+from corelib.io.images.volumes import read_volume
 from corelib.settings.radiotherapy import PHASE_NAME
 
 Item = TypeVar("Item")
@@ -50,7 +50,7 @@ def find_phases(path: Path, chosen: Sequence[str] = ()) -> list[Phase]:
         else:
             raise ChronoRegError("Give the study's folder, or a 4D file as NIfTI, NRRD or MetaImage.")
         if len(phases) < 2:
-            raise ChronoRegError("It holds only one volume. Give the folder that has all phases, or a 4D file.")
+            raise ChronoRegError("It holds only one volume.", "Give the folder that has all phases, or a 4D file.")
     return phases
 
 
@@ -63,12 +63,12 @@ def _file_phase(name: str, path: Path) -> Phase:
 
 
 def _sources(chosen: Sequence[str]) -> dict[str, str]:
-    pairs = [[part.strip() for part in own.split("=", 1)] for own in chosen]
-    for own, pair in zip(chosen, pairs, strict=True):
+    pairs = [[part.strip() for part in given.split("=", 1)] for given in chosen]
+    for given, pair in zip(chosen, pairs, strict=True):
         if len(pair) < 2 or not re.fullmatch(PHASE_NAME, pair[0]):
-            raise ChronoRegError(f"--phase takes NAME=SOURCE, with a name of letters, digits, - and _; not {own!r}.")
+            raise ChronoRegError(f"--phase takes NAME=SOURCE, with a name of letters, digits, - and _; not {given!r}.")
     if len({name.casefold().lstrip("0") for name, _ in pairs}) < len(pairs):
-        raise ChronoRegError("--phase gives one name twice. Give each phase its own.")
+        raise ChronoRegError("--phase gives one name twice.", "Give each phase its own.")
     return {pair[0]: pair[1] for pair in pairs}
 
 
@@ -82,18 +82,19 @@ def _picked(sources: dict[str, str], candidates: Sequence[tuple[Collection[str],
         return {}
     for name, numbers in hits.items():
         if len(numbers) > 1 or list(hits.values()).count(numbers) > 1:
-            raise ChronoRegError(f"--phase {name}={sources[name]} is not one volume of its own. Use a series' UID.")
+            raise ChronoRegError(f"--phase {name}={sources[name]} is not one volume of its own.", "Use a series' UID.")
     return {name: candidates[numbers[0]][1] for name, numbers in hits.items()}
 
 
 def _renamed(phases: list[Phase], sources: dict[str, str]) -> list[Phase]:
-    picked = _picked(sources, [({own.name, own.name.removeprefix("0")}, own) for own in phases])
+    picked = _picked(sources, [({phase.name, phase.name.removeprefix("0")}, phase) for phase in phases])
     if sources and not picked:
         raise ChronoRegError(
-            f"--phase names {', '.join(sources.values())}. Give all as series or files that are there, or all as the "
-            f"phases that were found: {', '.join(own.name for own in phases)}."
+            f"--phase names {', '.join(sources.values())}.",
+            f"Give all as series or files that are there, or all as the "
+            f"phases that were found: {', '.join(phase.name for phase in phases)}.",
         )
-    return [replace(own, name=name) for name, own in picked.items()] or phases
+    return [replace(phase, name=name) for name, phase in picked.items()] or phases
 
 
 def _series_names(slices: list[Slice]) -> list[str]:
@@ -115,12 +116,18 @@ def _in_folder(folder: Path, sources: dict[str, str]) -> list[Phase]:
         return volume, {"image": str(Path(os.path.commonpath([one.path for one in slices])).absolute()), **uids, **more}
 
     content = scanned(folder)
-    if named := _picked(sources, [(_series_names(own), own) for own in volumes_in(content)]) if sources else {}:
+    if (
+        named := _picked(sources, [(_series_names(slices), slices) for slices in volumes_in(content)])
+        if sources
+        else {}
+    ):
         require_phases(content, named)
     if found := named or sorted_phases(content):
         parted = len({slices[0].text("SeriesInstanceUID") for slices in found.values()}) < len(found)
         more = {"is_part": True} if parted else {}
-        phases = [Phase(name, partial(load, own, more), series_uids(own) | more) for name, own in found.items()]
+        phases = [
+            Phase(name, partial(load, slices, more), series_uids(slices) | more) for name, slices in found.items()
+        ]
         return phases if named else _renamed(phases, sources)
     files = [file for file in folder.glob("[!.]*") if file.name.lower().endswith(_SUFFIXES)]
     if picked := _picked(sources, [({file.name, file.name.partition(".")[0]}, file) for file in files]):
@@ -129,8 +136,8 @@ def _in_folder(folder: Path, sources: dict[str, str]) -> list[Phase]:
     if len(patterns) != 1:
         present = "volumes whose names differ in more than a number" if files else "no volumes"
         raise ChronoRegError(
-            f"It holds no DICOM images, and {present}. "
-            "Put the phases alone in a folder, as in phase_00.nrrd, phase_10.nrrd, or name them with --phase."
+            f"It holds no DICOM images, and {present}.",
+            "Put the phases alone in a folder, as in phase_00.nrrd, phase_10.nrrd, or name them with --phase.",
         )
     numbers = {file: re.findall(r"\d+", file.name) for file in files}
     varying = [column for column in zip(*numbers.values(), strict=True) if len(set(column)) > 1]
@@ -163,7 +170,7 @@ def _in_itk_file(path: Path) -> list[Phase]:
     indices = next((value.split() for key, value in header.items() if key.endswith("indexvalues")), [])
 
     def volume_at(time: int) -> Volume:
-        own = sitk.VectorIndexSelectionCast(image, time) if in_voxels else image[:, :, :, time]
-        return Volume(sitk.GetArrayViewFromImage(own), itk_images.grid_of(own))
+        volume = sitk.VectorIndexSelectionCast(image, time) if in_voxels else image[:, :, :, time]
+        return Volume(sitk.GetArrayViewFromImage(volume), itk_images.grid_of(volume))
 
     return _numbered(path, indices if len(indices) == count else [""] * count, volume_at)

@@ -14,10 +14,10 @@ from corelib.files import naming, reading, writing
 from corelib.geometry import Grid, Volume
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.structures import Structure, boxed, from_labels, label_layers, usual_colour
-from corelib.io import itk_images
 from corelib.io.dicom import objects, structure_sets
-from corelib.io.dicom.objects import Series
-from corelib.io.volumes import read_volume, write_volume
+from corelib.io.dicom.objects import ImageRecord
+from corelib.io.images import itk_images
+from corelib.io.images.volumes import read_volume, write_volume
 
 SEGMENTATION_SUFFIX = ".seg.nrrd"
 ANY_SERIES = "If it holds for that one too, pass --any-series."
@@ -40,7 +40,7 @@ def is_segmentation(path: Path) -> bool:
     return is_nrrd and "segment0_id" in itk_images.read_header(path)[0]
 
 
-def read_structures(path: Path, image: Series, role: str, *, remedy: str | None = "") -> StoredStructures:
+def read_structures(path: Path, image: ImageRecord, role: str, *, remedy: str | None = "") -> StoredStructures:
     """`image` is what they were drawn on, and `role` its name in messages. A `remedy` of None trusts that."""
     grid, dataset, own_grid = grid_in_3d(Grid(**image["grid"])), None, None
     with reading(path):
@@ -55,12 +55,12 @@ def read_structures(path: Path, image: Series, role: str, *, remedy: str | None 
         labels = read_volume(path)
         with naming(path, "read"):
             structures, own_grid = list(from_labels(labels)), labels.grid
-    if not any(own.points_mm is not None or own.in_box(grid)[1].any() for own in structures):
-        raise ChronoRegError(f"{path}: None of its structures lies in {role}. Check that it was drawn on that one.")
+    if not any(structure.points_mm is not None or structure.in_box(grid)[1].any() for structure in structures):
+        raise ChronoRegError(f"{path}: None of its structures lies in {role}.", "Check that it was drawn on that one.")
     return StoredStructures(_distinctly_numbered(structures), dataset, own_grid)
 
 
-def write_structures(stored: StoredStructures, grid: Grid, image: Series, path: Path) -> None:
+def write_structures(stored: StoredStructures, grid: Grid, image: ImageRecord, path: Path) -> None:
     """On `grid`, which is that of `image` or a box in it."""
     name, structures, whole = path.name.lower(), stored.structures, grid_in_3d(grid)
     if name.endswith(".dcm"):
@@ -71,9 +71,9 @@ def write_structures(stored: StoredStructures, grid: Grid, image: Series, path: 
     layers, places = label_layers(structures, whole)
     written = [set(np.unique(layer[layer > 0]).tolist()) for layer in layers]
     if thin := [
-        repr(own.name)
-        for own, at in zip(structures, places, strict=True)
-        if own.coverage and own.number not in written[at]
+        repr(structure.name)
+        for structure, at in zip(structures, places, strict=True)
+        if structure.coverage and structure.number not in written[at]
     ]:
         _log.warning("These are smaller than the voxels, and are written empty: %s.", ", ".join(thin))
     if name.endswith(SEGMENTATION_SUFFIX):
@@ -82,40 +82,44 @@ def write_structures(stored: StoredStructures, grid: Grid, image: Series, path: 
             itk_images.write_itk(voxels, whole, target, _header(structures, places, whole), compressed=True)
     elif len(layers) > 1:
         overlapping = structures[places.index(1)].name
-        raise ChronoRegError(f"{path}: {overlapping!r} overlaps another structure. End the name in .seg.nrrd or .dcm.")
+        raise ChronoRegError(
+            f"{path}: {overlapping!r} overlaps another structure.", "End the name in .seg.nrrd or .dcm."
+        )
     else:
         write_volume(Volume(layers[0].reshape(grid.shape), grid), path)
 
 
 def _distinctly_numbered(structures: list[Structure]) -> list[Structure]:
     """Each layer of a segmentation counts from 1, and a structure set may count from 0."""
-    numbers = {own.number for own in structures}
+    numbers = {structure.number for structure in structures}
     if len(numbers) == len(structures) and min(numbers) > 0:
         return structures
-    return [replace(own, number=number) for number, own in enumerate(structures, 1)]
+    return [replace(structure, number=number) for number, structure in enumerate(structures, 1)]
 
 
 def _read_segmentation(path: Path) -> tuple[list[Structure], Grid]:
     voxels, grid, header = itk_images.read_itk(path)
     layers, structures = voxels.reshape(*grid.shape, -1), []
     if "fractional" in "".join(value for key, value in header.items() if key.endswith("representation")).lower():
-        raise ChronoRegError("It is a fractional segmentation. Save it as a binary label map.")
+        raise ChronoRegError("It is a fractional segmentation.", "Save it as a binary label map.")
     for index in itertools.takewhile(lambda index: f"segment{index}_id" in header, itertools.count()):
-        own = {
+        segment = {
             key.partition("_")[2]: _unescaped(value)
             for key, value in header.items()
             if key.startswith(f"segment{index}_")
         }
         try:
             # Before Slicer 4.11, each segment had a layer to itself.
-            layer, number = layers[..., int(own.get("layer", index))], int(own.get("labelvalue", 1))
-            colour = tuple(map(float, own.get("color", "").split()))[:3] or usual_colour(index + 1)
+            layer, number = layers[..., int(segment.get("layer", index))], int(segment.get("labelvalue", 1))
+            colour = tuple(map(float, segment.get("color", "").split()))[:3] or usual_colour(index + 1)
         except (ValueError, IndexError) as error:
-            raise ChronoRegError(f"The header of its segment {index} is damaged. Save it again.") from error
-        coverage = boxed(layer == number if "labelvalue" in own else layer > 0, grid)
-        notes = {name: own[name.lower()] for name in _NOTES if name.lower() in own}
+            raise ChronoRegError(f"The header of its segment {index} is damaged.", "Save it again.") from error
+        coverage = boxed(layer == number if "labelvalue" in segment else layer > 0, grid)
+        notes = {name: segment[name.lower()] for name in _NOTES if name.lower() in segment}
         structures.append(
-            Structure(name=own.get("name", own["id"]), number=number, colour=colour, coverage=coverage, notes=notes)
+            Structure(
+                name=segment.get("name", segment["id"]), number=number, colour=colour, coverage=coverage, notes=notes
+            )
         )
     return structures, grid
 
@@ -130,13 +134,13 @@ def _header(structures: Sequence[Structure], layers: Sequence[int], grid: Grid) 
         "Segmentation_ReferenceImageExtentOffset": "0 0 0",
     }
     header["Segmentation_ContainedRepresentationNames"] = "Binary labelmap|"
-    for index, (own, layer) in enumerate(zip(structures, layers, strict=True)):
+    for index, (structure, layer) in enumerate(zip(structures, layers, strict=True)):
         values = {
-            "ID": f"Segment_{own.number}",
-            **{name: own.notes[name] for name in _NOTES if name in own.notes},
-            "Name": own.name,
-            "Color": " ".join(f"{part:.6g}" for part in own.colour),
-            "LabelValue": str(own.number),
+            "ID": f"Segment_{structure.number}",
+            **{name: structure.notes[name] for name in _NOTES if name in structure.notes},
+            "Name": structure.name,
+            "Color": " ".join(f"{part:.6g}" for part in structure.colour),
+            "LabelValue": str(structure.number),
             "Layer": str(layer),
             "Extent": " ".join(f"0 {side - 1}" for side in grid.shape[::-1]),
         }

@@ -17,22 +17,23 @@ from corelib.geometry.grid import is_sheared
 from corelib.geometry.sampling import values_at_points
 from corelib.geometry.structures import Structure
 from corelib.geometry.volume import adopt_volume
-from corelib.io import dose_tables, read_volume, write_volume
+from corelib.io import read_volume, write_volume
 from corelib.io.dicom import doses, objects
-from corelib.io.dose_tables import PhaseDose
+from corelib.io.doses import read_dose, require_alike, require_one_patient, scale_of
+from corelib.io.stored_registration import finished_record, read_registration
 from corelib.io.structures import ANY_SERIES, read_structures
-from corelib.io.tables import write_rows, write_table
+from corelib.io.tables import dose_tables
+from corelib.io.tables.delimited import write_rows, write_table
+from corelib.io.tables.dose_tables import PhaseDose
 from corelib.jobs import outputs
-from corelib.jobs.dose_sources import read_dose, require_alike, require_one_patient, scale_of
-from corelib.jobs.mapping import finished_record, read_mapping
 from corelib.jobs.phases import phase_named
 from corelib.jobs.result_folder import alone_in_out, check_result_folder, filling, write_summaries
-from corelib.jobs.warning_log import collecting_warnings
 from corelib.progress import Progress, portion, silent
 from corelib.quality.dose import DoseSamples, dose_samples, dose_volume
 from corelib.quality.similarity import correlation
 from corelib.records import RESULT_FILE
 from corelib.reports.phases import dose_report
+from corelib.results.warning_log import collecting_warnings
 from corelib.settings.radiotherapy import AccumulationSettings
 
 _LEVELS = 501
@@ -55,7 +56,7 @@ def accumulate_files(
     """Returns the content of result.json. `source` is a table, or one dose that every phase receives."""
     began, phases = time.perf_counter(), finished_record(study, "study")
     if phases.get("task") != "phases":
-        raise ChronoRegError(f"{study}: It is not a study. Give the folder that chronoreg phases wrote.")
+        raise ChronoRegError(f"{study}: It is not a study.", "Give the folder that chronoreg phases wrote.")
     with collecting_warnings() as warnings:
         rows = _weighted(source, [phase["name"] for phase in phases["phases"]], settings)
         records = [study / name / RESULT_FILE for name in ("", *(phase["name"] for phase in phases["phases"]))]
@@ -79,9 +80,9 @@ def accumulate_files(
         scored = list(_to_score(given, anatomy.grid))
         total, units, dataset = _summed(study, rows, anatomy, scored, settings, portion(progress, 0, 0.8))
         progress(0.8, "Writing the result")
-        largest = float(max([total.array.max(), *(own.doses.max() for own in scored)]))
+        largest = float(max([total.array.max(), *(tally.doses.max() for tally in scored)]))
         levels = np.linspace(0, 1.002 * largest, _LEVELS)
-        measured = [own.measured(levels) for own in scored]
+        measured = [tally.measured(levels) for tally in scored]
     record = {
         "task": "accumulate",
         "inputs": {
@@ -109,7 +110,7 @@ def accumulate_files(
             write_table(
                 draft / outputs.DVH_FILE, ["dose", *(row["name"] for row in summaries)], curves.round(5).tolist()
             )
-        report = dose_report(record, anatomy, total, levels, [(own, curve) for own, _, curve in measured])
+        report = dose_report(record, anatomy, total, levels, [(structure, curve) for structure, _, curve in measured])
         write_summaries(draft, record, report, time.perf_counter() - began)
         progress(1, "Finished")
     return record
@@ -132,7 +133,7 @@ def _weighted(source: Path, names: Sequence[str], settings: AccumulationSettings
     if settings.weights == "factors":
         return rows
     if twice := [name for name in names if listed.count(name) > 1]:
-        raise ChronoRegError(f"{source}: Phase {twice[0]} is listed twice. To add up beams, pass --weights factors.")
+        raise ChronoRegError(f"{source}: Phase {twice[0]} is listed twice.", "To add up beams, pass --weights factors.")
     _log.info("The weights add up to %g, and are scaled to 1.", total)
     return [replace(row, weight=(row.weight or 0) / total) for row in rows]
 
@@ -157,22 +158,27 @@ class _Scored:
         self.doses += np.float32(weight) * np.nan_to_num(values)
 
     def measured(self, levels: np.ndarray) -> tuple[Structure, dict[str, Any], np.ndarray]:
-        own, histogram = self.structure, dose_volume(self.samples, self.doses)
+        structure, histogram = self.structure, dose_volume(self.samples, self.doses)
         beyond = self.samples.shares[~self.is_reached].sum()
         if beyond > 0.005 or not self.is_reached[self.samples.is_within].all():
             part = f"{100 * beyond:.1f} %" if beyond >= 0.001 else "The rim"
-            _log.warning("%s of %r lies beyond a dose's grid, where the dose counts as 0.", part, own.name)
-        summary = {"name": own.name, "volume_ml": own.millilitres, "mean": histogram.mean, "min": histogram.least}
+            _log.warning("%s of %r lies beyond a dose's grid, where the dose counts as 0.", part, structure.name)
+        summary = {
+            "name": structure.name,
+            "volume_ml": structure.millilitres,
+            "mean": histogram.mean,
+            "min": histogram.least,
+        }
         summary |= {"d95": histogram.dose_to(95), "d2": histogram.dose_to(2), "max": histogram.largest}
-        return own, summary, histogram.percent_receiving(levels)
+        return structure, summary, histogram.percent_receiving(levels)
 
 
 def _to_score(structures: Sequence[Structure], grid: Grid) -> Iterator[_Scored]:
-    for own in structures:
-        if samples := dose_samples(own, grid):
-            yield _Scored(own, samples)
+    for structure in structures:
+        if samples := dose_samples(structure, grid):
+            yield _Scored(structure, samples)
         else:
-            _log.warning("%r has no volume in the reference phase, and is left out.", own.name)
+            _log.warning("%r has no volume in the reference phase, and is left out.", structure.name)
 
 
 def _summed(
@@ -188,22 +194,24 @@ def _summed(
     remedy = None if settings.any_series else ANY_SERIES
     for number, row in enumerate(rows):
         progress(number / len(rows), f"Phase {row.phase}")
-        mapping, weight = read_mapping(study / row.phase), row.weight or 0.0
+        registration, weight = read_registration(study / row.phase), row.weight or 0.0
         # One dose for all phases stands still while the patient breathes, so it belongs to none of them.
-        is_shared = len({own.phase for own in rows if own.dose == row.dose}) == len({own.phase for own in rows}) > 1
+        is_shared = (
+            len({other.phase for other in rows if other.dose == row.dose}) == len({other.phase for other in rows}) > 1
+        )
         role = "the study" if is_shared else f"phase {row.phase}"
-        dose, dataset = read_dose(row.dose, mapping.source, role, remedy, any_phase=is_shared)
-        require_one_patient(row.dose, dataset, mapping, allowed=settings.other_patient)
+        dose, dataset = read_dose(row.dose, registration.source, role, remedy, any_phase=is_shared)
+        require_one_patient(row.dose, dataset, registration, allowed=settings.other_patient)
         scales.append(scale_of(row.dose, dose, dataset, weight))
-        mapped = mapping.field.warp(dose, outside=np.nan, labels=False).array
+        mapped = registration.field.warp(dose, outside=np.nan, labels=False).array
         if np.isnan(mapped).all():
-            raise ChronoRegError(f"{row.dose}: It lies outside phase {row.phase}. Check that it is this study's.")
+            raise ChronoRegError(f"{row.dose}: It lies outside phase {row.phase}.", "Check that it is this study's.")
         if dataset is None and correlation(mapped[::2, ::2, ::2], anatomy.array[::2, ::2, ::2]) > _LIKE_THE_IMAGE:
-            raise ChronoRegError(f"{row.dose}: Its values follow those of the study's own image. Give a dose.")
+            raise ChronoRegError(f"{row.dose}: Its values follow those of the study's own image.", "Give a dose.")
         total += np.float32(weight) * np.nan_to_num(mapped)
         dose = adopt_volume(dose.array.astype(np.float32, copy=False), dose.grid)
-        for own in scored:
-            own.add(dose, mapping.field, weight)
+        for tally in scored:
+            tally.add(dose, registration.field, weight)
         first = dataset if first is None or dataset is None else doses.with_plans_of(first, dataset)
     require_alike(scales, are_shares=settings.weights == "shares")
     return adopt_volume(total, anatomy.grid), scales[0].units, first

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from corelib.errors import ChronoRegError
+from corelib.execution.executors import on_cluster, on_this_machine
 from corelib.files import checked_path, naming, require_writable, writing
-from corelib.io.pair_tables import ListedPair, read_pairs
-from corelib.io.tables import write_rows
+from corelib.io.tables.delimited import write_rows
+from corelib.io.tables.pair_tables import ListedPair, read_pairs
 from corelib.jobs.batch_pair import BATCH_FILE, BatchSettings, PairJob
-from corelib.jobs.executors import on_cluster, on_this_machine
 from corelib.jobs.result_folder import alone_in_out, write_ending
-from corelib.jobs.warning_log import collecting_warnings
 from corelib.progress import Progress, silent
 from corelib.records import REPORT_FILE, RESULT_FILE, read_record, write_record
 from corelib.reports.pages import page
+from corelib.results.warning_log import collecting_warnings
 
 SUMMARY_FILE = "summary.csv"
 _FORMAT_VERSION = 1
@@ -82,12 +82,12 @@ def _claim(out: Path, table: Path, settings: BatchSettings, *, overwrite: bool) 
     earlier = read_record(out / BATCH_FILE, _FORMAT_VERSION) if (checked_path(out) / BATCH_FILE).is_file() else None
     wanted = json.loads(json.dumps(settings.record()))
     with naming(out, "written"):
-        own = (RESULT_FILE, REPORT_FILE, SUMMARY_FILE)
-        if table.resolve() in {(out / name).resolve() for name in own}:
-            raise ChronoRegError(f"The result would replace its own input, {table.name}. Choose another folder.")
+        files = (RESULT_FILE, REPORT_FILE, SUMMARY_FILE)
+        if table.resolve() in {(out / name).resolve() for name in files}:
+            raise ChronoRegError(f"The result would replace its own input, {table.name}.", "Choose another folder.")
         if not earlier and (out / RESULT_FILE).exists():
-            raise ChronoRegError("It holds a result that is not a batch. Choose another folder.")
-        if not (earlier or overwrite) and (present := [name for name in own if (out / name).exists()]):
+            raise ChronoRegError("It holds a result that is not a batch.", "Choose another folder.")
+        if not (earlier or overwrite) and (present := [name for name in files if (out / name).exists()]):
             raise ChronoRegError(f"The result would replace its {present[0]}. {_ELSEWHERE}")
         if earlier and not overwrite:
             if changes := [f"{name} was {was}" for name, was in earlier["settings"].items() if wanted.get(name) != was]:

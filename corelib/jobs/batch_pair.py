@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from corelib.errors import ChronoRegError, is_gpu_fault, known_cause
-from corelib.io.pair_tables import ListedPair
-from corelib.io.volumes import files_of
-from corelib.jobs.pair import input_paths
+from corelib.io.images.volumes import files_of
+from corelib.io.pairs import input_paths
+from corelib.io.tables.pair_tables import ListedPair
 from corelib.jobs.summaries import headline
 from corelib.records import RESULT_FILE, RESULT_FORMAT_VERSION, read_record, write_record
 from corelib.settings.flow import parameter_values
@@ -97,9 +97,11 @@ class PairJob:
         from corelib.jobs.tune import tune_files
 
         if self.version != __version__:
-            raise ChronoRegError(f"A worker has ChronoReg {__version__}, not {self.version}. Install the same on all.")
+            raise ChronoRegError(
+                f"A worker has ChronoReg {__version__}, not {self.version}.", "Install the same on all."
+            )
         if not (self.batch / BATCH_FILE).is_file():
-            raise ChronoRegError(f"A worker does not see {self.batch}. Choose a folder that all machines share.")
+            raise ChronoRegError(f"A worker does not see {self.batch}.", "Choose a folder that all machines share.")
         inputs, settings, folder, stamp = self.pair.inputs, self.settings, self._folder, self._stamp()
         assert inputs
         # The stamp marks the folder as the batch's own, whatever state it is left in.

@@ -9,14 +9,14 @@ from typing import Any
 from corelib.errors import ChronoRegError
 from corelib.geometry.grid import grid_record
 from corelib.io import read_image, write_volume
-from corelib.io.tables import write_table
+from corelib.io.tables.delimited import write_table
 from corelib.jobs.outputs import SCORES_FILE, change_file
 from corelib.jobs.result_folder import alone_in_out, check_result_folder, filling, write_summaries
-from corelib.jobs.warning_log import collecting_warnings
 from corelib.longitudinal.comparing import compare_pictures, viewed
-from corelib.longitudinal.model import frame_of, load
+from corelib.longitudinal.model import load, viewport_of
 from corelib.progress import Progress, portion, silent
 from corelib.reports.comparison import comparison_report
+from corelib.results.warning_log import collecting_warnings
 from corelib.settings.comparison import ComparisonUse
 
 
@@ -42,15 +42,15 @@ def compare_files(
     with collecting_warnings() as warnings:
         progress(0, "Reading")
         labels = [f"Image {number} ({name})" for number, name in enumerate(names, 1)]
-        seen = viewed(frame_of(trained), [partial(read_image, path) for path in images], labels)
+        seen = viewed(viewport_of(trained), [partial(read_image, path) for path in images], labels)
         comparison = compare_pictures(trained, seen, settings, portion(progress, 0.2, 0.8))
     record = {
         "task": "compare",
         "inputs": {
             "model": str(model.absolute()),
             "images": [
-                {"image": str(path.absolute()), "name": name, "grid": grid_record(own.picture.grid)}
-                for path, name, own in zip(images, names, seen, strict=True)
+                {"image": str(path.absolute()), "name": name, "grid": grid_record(image.picture.grid)}
+                for path, name, image in zip(images, names, seen, strict=True)
             ],
         },
         "settings": vars(settings),
@@ -68,7 +68,7 @@ def compare_files(
         rows = zip(range(1, len(images) + 1), names, comparison.scores, strict=True)
         write_table(draft / SCORES_FILE, ["image", "name", "score"], rows)
         progress(0.9, "Writing the report")
-        report = comparison_report(record, [own.picture for own in seen], comparison)
+        report = comparison_report(record, [image.picture for image in seen], comparison)
         write_summaries(draft, record, report, time.perf_counter() - began)
         progress(1, "Finished")
     return record

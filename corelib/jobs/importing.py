@@ -17,12 +17,12 @@ from corelib.geometry.field import field_on
 from corelib.geometry.grid import centred_grid, slabs_mm
 from corelib.io import read_field
 from corelib.io.dicom import objects, registrations
-from corelib.jobs.pair import LoadedPair, input_paths, load_pair
+from corelib.io.pairs import LoadedPair, input_paths, load_pair
 from corelib.jobs.registration_files import IMPORTED_METHOD, write_assessed
 from corelib.jobs.result_folder import alone_in_out, check_result_folder, filling
-from corelib.jobs.warning_log import collecting_warnings
 from corelib.progress import Progress, portion, silent
 from corelib.registration import Registration
+from corelib.results.warning_log import collecting_warnings
 from corelib.settings.inputs import PairInputs
 from corelib.settings.quality import QualitySettings
 
@@ -99,7 +99,9 @@ def _on_fixed_grid(field: DisplacementField, pair: LoadedPair, source: Path) -> 
         raise ChronoRegError(f"{source}: The field and both images must be all 2D or all 3D.")
     lattice = np.stack(np.meshgrid(*(np.linspace(0, side - 1, 20) for side in grid.shape[::-1])), axis=-1)
     if not (covered := field.grid.contains(grid.to_world(lattice)).mean()):
-        raise ChronoRegError(f"{source}: It lies outside the fixed image. Check that FIXED and MOVING are not swapped.")
+        raise ChronoRegError(
+            f"{source}: It lies outside the fixed image.", "Check that FIXED and MOVING are not swapped."
+        )
     if covered < _LEAST_COVERED:
         _log.warning(
             "The field covers only %.0f %% of the fixed image. Elsewhere its faces are continued.", 100 * covered

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from corelib.io.fields import FIELD_FILE, LUNGS_TASK
+from corelib.io.transforms.fields import FIELD_FILE, LUNGS_TASK
 from corelib.records import REPORT_FILE, RESULT_FILE
 from corelib.settings.tuning import LUNGS
 

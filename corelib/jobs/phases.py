@@ -16,23 +16,23 @@ from corelib.geometry import DisplacementField, Grid
 from corelib.geometry.grid import grid_record
 from corelib.io import read_field, write_volume
 from corelib.io.dicom import objects, structure_sets
-from corelib.io.fields import FIELD_FILE
+from corelib.io.pairs import LoadedImage, LoadedPair, joins_patients
 from corelib.io.phases import Phase, file_phases, find_phases
 from corelib.io.structures import ANY_SERIES, StoredStructures, read_structures, write_structures
-from corelib.io.tables import write_rows
+from corelib.io.tables.delimited import write_rows
+from corelib.io.transforms.fields import FIELD_FILE
 from corelib.jobs import outputs
-from corelib.jobs.pair import LoadedImage, LoadedPair, joins_patients
 from corelib.jobs.registration_files import write_assessed
 from corelib.jobs.result_folder import alone_in_out, check_result_folder, filling, write_summaries
 from corelib.jobs.summaries import headline
-from corelib.jobs.warning_log import collecting_warnings
 from corelib.kernels import select_kernels
 from corelib.progress import Progress, portion, silent
 from corelib.quality.structures import cut_off
+from corelib.radiotherapy.breathing import Track, litres, lungs_of, ventilation
 from corelib.registration import Registration
-from corelib.registration.breathing import Track, litres, lungs_of, ventilation
 from corelib.registration.reversing import register_reversibly
 from corelib.reports.phases import phases_report
+from corelib.results.warning_log import collecting_warnings
 from corelib.settings.flow import parameter_values
 from corelib.settings.quality import QualitySettings
 from corelib.settings.radiotherapy import PhaseSettings
@@ -72,18 +72,22 @@ def register_phases(
         if structures:
             remedy = None if options.any_series else f"Choose its own phase as the reference. {ANY_SERIES}"
             stored = read_structures(structures, fixed.record, f"phase {reference.name}", remedy=remedy)
-    followed = [own for own in stored.structures if own.coverage or own.points_mm is not None] if stored else []
-    tracks, rows = [Track(own, fixed.volume.grid) for own in followed], []
+    followed = (
+        [structure for structure in stored.structures if structure.coverage or structure.points_mm is not None]
+        if stored
+        else []
+    )
+    tracks, rows = [Track(structure, fixed.volume.grid) for structure in followed], []
 
     with filling(out, "phases", folders) as draft:
         for number, phase in enumerate(phases):
             share = portion(progress, 0.1 + 0.65 * number / len(phases), 0.1 + 0.65 * (number + 1) / len(phases))
-            own = _register(
+            of_phase = _register(
                 fixed, None if phase is reference else phase, settings, quality, draft / phase.name, tracks, share
             )
             _log.info("Phase %s is registered.", phase.name)
-            warnings += [f"Phase {phase.name}: {text}" for text in own["warnings"] if text not in warnings]
-            rows.append({"name": phase.name, "lung_litres": volumes.get(phase.name), **headline(own)})
+            warnings += [f"Phase {phase.name}: {text}" for text in of_phase["warnings"] if text not in warnings]
+            rows.append({"name": phase.name, "lung_litres": volumes.get(phase.name), **headline(of_phase)})
         breathing = None
         if extremes:
             share = portion(progress, 0.75, 0.95)
@@ -96,7 +100,7 @@ def register_phases(
             "task": "phases",
             "inputs": {"study": str(given[0].absolute()), "structures": structures and str(structures.absolute())},
             "settings": {**vars(settings), **vars(options), **vars(quality), "params": parameter_values(settings.flow)},
-            "device": own["device"],
+            "device": of_phase["device"],
             "reference": reference.name,
             **dict.fromkeys(("exhale", "inhale")) | extremes,
             "grid": fixed.record["grid"],
@@ -122,7 +126,7 @@ def phase_named(name: str, names: Sequence[str]) -> str | None:
         plain = text.lower().replace("%", "").replace(" ", "").replace(",", ".")
         return (plain.rstrip("0").rstrip(".") if "." in plain else plain).lstrip("0")
 
-    return next((own for own in names if name.strip() and key(own) == key(name)), None)
+    return next((known for known in names if name.strip() and key(known) == key(name)), None)
 
 
 def _lung_volumes(phases: Sequence[Phase], progress: Progress) -> dict[str, float]:
@@ -136,7 +140,7 @@ def _lung_volumes(phases: Sequence[Phase], progress: Progress) -> dict[str, floa
             _require_same_extent(volume.grid, grids[0], phases[0].name)
             lungs = lungs_of(volume)
         except ChronoRegError as error:
-            raise ChronoRegError(f"Phase {phase.name}: {error}") from error
+            raise error.about(f"Phase {phase.name}") from error
         volumes[phase.name] = litres(lungs) if lungs else 0.0
     if lacking := [name for name, value in volumes.items() if not value]:
         _log.warning(
@@ -148,10 +152,10 @@ def _lung_volumes(phases: Sequence[Phase], progress: Progress) -> dict[str, floa
 def _require_same_extent(grid: Grid, first: Grid, name: str) -> None:
     """A phase that covers less would pass for exhale."""
     if grid.ndim != 3:
-        raise ChronoRegError("It is 2D, but a study's phases are volumes. chronoreg batch registers 2D pairs.")
+        raise ChronoRegError("It is 2D, but a study's phases are volumes.", "chronoreg batch registers 2D pairs.")
     if (abs(np.sort(grid.extent_mm) - np.sort(first.extent_mm)) > 0.9 * first.spacing_mm.max()).any():
-        sizes = [" x ".join(f"{side:.0f}" for side in own.extent_mm) for own in (grid, first)]
-        raise ChronoRegError(f"It covers {sizes[0]} mm, and phase {name} {sizes[1]} mm. Crop all phases alike.")
+        sizes = [" x ".join(f"{side:.0f}" for side in side_grid.extent_mm) for side_grid in (grid, first)]
+        raise ChronoRegError(f"It covers {sizes[0]} mm, and phase {name} {sizes[1]} mm.", "Crop all phases alike.")
 
 
 def _extremes(volumes: dict[str, float]) -> dict[str, str]:
@@ -171,7 +175,7 @@ def _reference(
         wanted = str(options.reference)
         if name := phase_named(wanted, list(by_name)) or extremes.get(wanted.strip().lower()):
             return by_name[name]
-        raise ChronoRegError(f"There is no phase {wanted!r}. Choose one of {', '.join([*by_name, *extremes])}.")
+        raise ChronoRegError(f"There is no phase {wanted!r}.", f"Choose one of {', '.join([*by_name, *extremes])}.")
     if not structures:
         return by_name[extremes["exhale"]] if extremes else phases[0]
     with reading(structures):
@@ -180,7 +184,7 @@ def _reference(
             if drawn_on := [phase for phase in phases if references.is_on(phase.uids)]:
                 return drawn_on[0]
         raise ChronoRegError(
-            "It does not name one of the phases as its own. Give the one it was drawn on as the reference."
+            "It does not name one of the phases as its own.", "Give the one it was drawn on as the reference."
         )
 
 

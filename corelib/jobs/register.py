@@ -5,15 +5,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from corelib.jobs.pair import input_paths, load_pair
+from corelib.io.pairs import input_paths, load_pair
 from corelib.jobs.registration_files import announce, write_assessed
 from corelib.jobs.result_folder import alone_in_out, check_result_folder, filling
-from corelib.jobs.warning_log import collecting_warnings
 from corelib.kernels import loading_cached_kernels, select_kernels
 from corelib.progress import Progress, portion, silent
 from corelib.registration import register_with
 from corelib.registration.learned import register_with_model
 from corelib.registration.reversing import Register, afresh, register_reversibly
+from corelib.results.warning_log import collecting_warnings
 from corelib.settings.inputs import PairInputs
 from corelib.settings.networks import ModelUse
 from corelib.settings.quality import QualitySettings
@@ -59,7 +59,7 @@ def register_files(
 
 
 def _network(settings: RegistrationSettings, model: Path, refine: bool) -> Register:
-    from corelib.curriculum import load
+    from corelib.learned.model import load
 
     use = ModelUse(refine=refine, init=settings.init, device=settings.device)
     return partial(register_with_model, load(model), use)

@@ -11,17 +11,17 @@ from corelib.geometry import DisplacementField, Volume
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.volume import lowest_value
 from corelib.io import write_field, write_volume
-from corelib.io.fields import FIELD_FILE, OTHER_PATIENT
+from corelib.io.pairs import LoadedPair
 from corelib.io.params import write_params
-from corelib.io.tables import write_table
+from corelib.io.tables.delimited import write_table
+from corelib.io.transforms.fields import FIELD_FILE, OTHER_PATIENT
 from corelib.jobs.outputs import ERRORS_FILE, JACOBIAN_FILE, PARAMS_FILE, WARPED_FILE
-from corelib.jobs.pair import LoadedPair
 from corelib.jobs.result_folder import write_summaries
 from corelib.progress import Progress, portion
 from corelib.registration import Registration
-from corelib.registration.assessing import Assessment, assess
-from corelib.registration.assurance import Evidence, assured
 from corelib.registration.learned import NETWORK_METHOD
+from corelib.registration.qa.assessing import Evidence, assured
+from corelib.registration.qa.measuring import Assessment, assess
 from corelib.registration.requirements import has_room_beside
 from corelib.registration.reversing import Reverse, reverse_field
 from corelib.settings.quality import QualitySettings

@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from corelib.claims import claiming
 from corelib.errors import ChronoRegError
 from corelib.files import (
     DRAFT_PREFIX,
@@ -22,7 +21,7 @@ from corelib.files import (
     staging,
     writing,
 )
-from corelib.io.fields import is_our_field
+from corelib.io.transforms.fields import is_our_field
 from corelib.jobs.outputs import outputs_of
 from corelib.records import (
     CHECKPOINT_FILE,
@@ -33,6 +32,7 @@ from corelib.records import (
     read_record,
     write_record,
 )
+from corelib.results.claims import claiming
 from corelib.settings.radiotherapy import PHASE_NAME
 
 _Arguments = ParamSpec("_Arguments")
@@ -57,9 +57,9 @@ def check_result_folder(
     outputs = outputs_of(task, folders)
     with naming(checked_path(folder), "written"):
         if folder.exists() and not folder.is_dir():
-            raise ChronoRegError("It is a file. Give a folder for the result.")
+            raise ChronoRegError("It is a file.", "Give a folder for the result.")
         if any((folder / name).exists() for name in (MODEL_FILE, CHECKPOINT_FILE)):
-            raise ChronoRegError("It holds a model. Choose another folder for the result.")
+            raise ChronoRegError("It holds a model.", "Choose another folder for the result.")
         present = _present(folder, outputs)
         if any(name.endswith(RESULT_FILE) for name in present) and not overwrite:
             raise ChronoRegError("It already holds a finished result. Choose another folder, or pass --overwrite.")
@@ -71,10 +71,12 @@ def check_result_folder(
         targets = {(folder / name).resolve() for name in _present(folder, (*outputs, *_earlier_outputs(folder)))}
         for source in inputs:
             if source.resolve() in targets:
-                raise ChronoRegError(f"The result would replace its own input, {source.name}. Choose another folder.")
+                raise ChronoRegError(
+                    f"The result would replace its own input, {source.name}.", "Choose another folder."
+                )
         for name in outputs:
             if (folder / name).parent.is_file():
-                raise ChronoRegError(f"Its file {Path(name).parent} is in the result's way. Choose another folder.")
+                raise ChronoRegError(f"Its file {Path(name).parent} is in the result's way.", "Choose another folder.")
         require_writable(folder)
 
 

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from corelib.errors import ChronoRegError
 from corelib.files import reading, writing
-from corelib.geometry.cohort import loaded
-from corelib.io import pictures, write_volume
-from corelib.io.tables import write_table
+from corelib.io import write_volume
+from corelib.io.images import pictures
+from corelib.io.tables.delimited import write_table
+from corelib.preprocessing.cohort import loaded
 from corelib.progress import Progress, silent
 from corelib.samples import organ_cohort, tumour_visits
 from corelib.settings.comparison import TumourCohort
@@ -61,5 +62,5 @@ def _images_in(folder: Path) -> list[Path]:
     with reading(folder):
         files = sorted(file for file in folder.glob("[!.]*") if file.name.lower().endswith(pictures.SUFFIXES))
         if not files:
-            raise ChronoRegError("It holds no images. Give a folder of NIfTI, NRRD, PNG, JPEG, TIFF or .npy files.")
+            raise ChronoRegError("It holds no images.", "Give a folder of NIfTI, NRRD, PNG, JPEG, TIFF or .npy files.")
     return files

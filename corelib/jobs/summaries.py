@@ -25,7 +25,7 @@ def summary_lines(record: Record) -> Iterator[str]:
     elif record["task"] == "accumulate":
         yield f"Added up {len(record['doses'])} doses on phase {record['reference']}."
         yield f"The largest dose is {record['max_dose']:.4g}."
-        yield from (f"{own['name']}: D95 {own['d95']:.4g}, mean {own['mean']:.4g}." for own in record["structures"])
+        yield from (f"{row['name']}: D95 {row['d95']:.4g}, mean {row['mean']:.4g}." for row in record["structures"])
     elif record["task"] == "batch":
         yield from _batch_lines(record["pairs"])
     elif record["task"] == "compare":
@@ -38,10 +38,10 @@ def summary_lines(record: Record) -> Iterator[str]:
     if "jacobian" in record:
         yield f"Folded voxels: {record['jacobian']['folded_voxels']:,}."
     if "quality" in record:
-        own = headline(record)
+        figures = headline(record)
         yield (
-            f"Quality checks: {own['passed_checks']} passed, {own['unmeasured_checks']} not measured; "
-            f"failed: {own['failed_checks'] or 'none'}."
+            f"Quality checks: {figures['passed_checks']} passed, {figures['unmeasured_checks']} not measured; "
+            f"failed: {figures['failed_checks'] or 'none'}."
         )
 
 
@@ -68,8 +68,8 @@ def _phases_lines(record: Record) -> Iterator[str]:
         litres = {phase["name"]: phase["lung_litres"] for phase in record["phases"]}
         for end in ("exhale", "inhale"):
             yield f"{end.title()}: phase {record[end]}, with {litres[record[end]]:.2f} litres of lung."
-    for own in record["structures"]:
-        yield f"{own['name']} moves by {own['amplitude_mm']:.1f} mm; its envelope is {own['envelope_ml']:.1f} ml."
+    for row in record["structures"]:
+        yield f"{row['name']} moves by {row['amplitude_mm']:.1f} mm; its envelope is {row['envelope_ml']:.1f} ml."
 
 
 def _batch_lines(pairs: list[Record]) -> Iterator[str]:

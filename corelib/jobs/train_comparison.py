@@ -7,15 +7,15 @@ from typing import Any
 
 from corelib.files import writing
 from corelib.io import read_visits
-from corelib.io.tables import write_table
+from corelib.io.tables.delimited import write_table
 from corelib.jobs.result_folder import write_ending
 from corelib.jobs.training_files import refuse_own_input, write_history
-from corelib.jobs.warning_log import collecting_warnings
 from corelib.longitudinal import Training
-from corelib.longitudinal.trainer import train_study
+from corelib.longitudinal.trainer import train_on_visits
 from corelib.progress import Progress, portion, silent
 from corelib.records import TEST_FILE
 from corelib.reports.comparison import comparison_training_report
+from corelib.results.warning_log import collecting_warnings
 from corelib.settings.comparison import ComparisonTraining
 from corelib.settings.inputs import VisitColumns
 from corelib.training.splits import SPLITS
@@ -35,8 +35,8 @@ def train_comparison_files(
     refuse_own_input(cohort, out)
     with collecting_warnings() as warnings:
         rows = read_visits(cohort, **vars(columns))
-        training, study, team = train_study(rows, out, settings, overwrite, portion(progress, 0, 0.98))
-    if not team.leads:
+        training, dataset, processes = train_on_visits(rows, out, settings, overwrite, portion(progress, 0, 0.98))
+    if not processes.is_main:
         return None
 
     progress(0.98, "Writing the report")
@@ -44,15 +44,16 @@ def train_comparison_files(
     record = {
         "task": "train-comparison",
         "inputs": {"cohort": str(cohort.absolute()), **vars(columns)},
-        "settings": dataclasses.asdict(study.settings),
-        "device": team.device.type,
-        "processes": team.size,
-        "images": len(study.rows),
+        "settings": dataclasses.asdict(dataset.settings),
+        "device": processes.device.type,
+        "processes": processes.size,
+        "images": len(dataset.rows),
         "folds": [
-            {split: [study.rows[own[0]].subject for own in study.subjects(fold, split)] for split in SPLITS} | network
+            {split: [dataset.rows[visits[0]].subject for visits in dataset.subjects(fold, split)] for split in SPLITS}
+            | network
             for fold, network in enumerate(training.model.description["networks"])
         ],
-        "frame": dataclasses.asdict(study.frame),
+        "frame": dataclasses.asdict(dataset.viewport),
         "test": training.evaluation,
         "seconds": {"train": sum(ends.values()), "total": time.perf_counter() - began},
         "warnings": warnings,
@@ -68,6 +69,8 @@ def _write_predictions(out: Path, training: Training) -> None:
     if not training.predictions:
         return
     names = ("subject", "line", "time", "target", "measure")
-    rows = ([*(getattr(own.row, name) for name in names), own.fold, own.score] for own in training.predictions)
+    rows = (
+        [*(getattr(scored.row, name) for name in names), scored.fold, scored.score] for scored in training.predictions
+    )
     with writing(out / TEST_FILE) as target:
         write_table(target, [*names, "fold", "score"], rows)

@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from corelib.curriculum import PairScore, Training, train
-from corelib.curriculum.evaluation import STAGES
 from corelib.files import writing
-from corelib.geometry import CohortRow
 from corelib.io import read_cohort, read_volume
-from corelib.io.tables import write_table
+from corelib.io.tables.delimited import write_table
 from corelib.jobs.result_folder import write_ending
 from corelib.jobs.training_files import refuse_own_input, write_history
-from corelib.jobs.warning_log import collecting_warnings
+from corelib.learned.evaluation import STAGES, PairScore
+from corelib.learned.trainer import Training, train
+from corelib.preprocessing.cohort import CohortRow
 from corelib.progress import Progress, portion, silent
 from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval
 from corelib.records import TEST_FILE
 from corelib.reports.training import training_report
+from corelib.results.warning_log import collecting_warnings
 from corelib.settings.inputs import CohortInputs
 from corelib.settings.networks import NetworkTraining
 from corelib.training.splits import SPLITS
@@ -38,7 +38,7 @@ def train_files(
         training = train(
             rows, out, atlas=atlas, overwrite=overwrite, progress=portion(progress, 0, 0.99), **vars(settings)
         )
-    if not training._team.leads:
+    if not training._processes.is_main:
         return None
 
     progress(0.99, "Writing the report")
@@ -47,9 +47,11 @@ def train_files(
         "task": "train-registration",
         "inputs": {name: path and str(path.absolute()) for name, path in paths.items()} | vars(inputs.columns),
         "settings": dataclasses.asdict(training.model.settings),
-        "device": training._team.device.type,
-        "processes": training._team.size,
-        "splits": {split: [own.row.subject for own in training._members if own.split == split] for split in SPLITS},
+        "device": training._processes.device.type,
+        "processes": training._processes.size,
+        "splits": {
+            split: [member.row.subject for member in training._members if member.split == split] for split in SPLITS
+        },
         "spacing_mm": training.model.spacing_mm.tolist(),
         "best_epoch": training.model.description["epoch"],
         "validation": training.model.description["validation"],

@@ -11,23 +11,24 @@ from typing import Any
 from corelib.files import naming
 from corelib.geometry import Volume
 from corelib.io import write_volume
-from corelib.io.fields import LUNGS_TASK
+from corelib.io.pairs import LoadedPair, input_paths, load_pair
+from corelib.io.transforms.fields import LUNGS_TASK
 from corelib.jobs.outputs import LUNG_FILE
-from corelib.jobs.pair import LoadedPair, input_paths, load_pair
 from corelib.jobs.registration_files import announce, asked_for, described
 from corelib.jobs.result_folder import alone_in_out, check_result_folder, filling, write_summaries
 from corelib.jobs.tuning_files import tuning_summary, write_tuning
-from corelib.jobs.warning_log import collecting_warnings
 from corelib.kernels import select_kernels
 from corelib.progress import Progress, portion, silent
-from corelib.registration import Tuning, register_with
-from corelib.registration.assessing import assess
-from corelib.registration.assurance import Evidence, assured
+from corelib.registration import register_with
+from corelib.registration.qa.assessing import Evidence, assured
+from corelib.registration.qa.measuring import assess
 from corelib.registration.reversing import afresh, reverse_field
+from corelib.registration.tuning import Tuning
 from corelib.registration.tuning.case import Case
 from corelib.registration.tuning.searching import tune_case
-from corelib.registration.tuning.tuning import Task
+from corelib.registration.tuning.tuning import TuningProblem
 from corelib.reports.tuning import lungs_report
+from corelib.results.warning_log import collecting_warnings
 from corelib.settings.inputs import PairInputs
 from corelib.settings.quality import QualitySettings
 from corelib.settings.registration import RegistrationSettings
@@ -63,8 +64,10 @@ def tune_files(
         progress(0, "Reading")
         pair = load_pair(inputs)
         fixed, moving = pair.fixed, pair.moving
-        task = Task(settings, tuning, fixed.volume, moving.volume, fixed.stored_mask, moving.mask, pair.landmarks)
-        checkpoints = [task.checkpoint(*own, overwrite=overwrite) for own in zip(paths, lungs, strict=True)]
+        task = TuningProblem(
+            settings, tuning, fixed.volume, moving.volume, fixed.stored_mask, moving.mask, pair.landmarks
+        )
+        checkpoints = [task.checkpoint(*search, overwrite=overwrite) for search in zip(paths, lungs, strict=True)]
         cases = task.cases(lungs, portion(progress, 0.01, 0.03))
     asked = asked_for("tune", pair, {**vars(settings), **vars(tuning), **vars(quality), "vary": space})
 
@@ -72,7 +75,7 @@ def tune_files(
     for number, (lung, case, checkpoint) in enumerate(zip(lungs, cases, checkpoints, strict=True)):
         if lung:
             _log.info("The %s lung:", lung)
-        with collecting_warnings() as own:
+        with collecting_warnings() as of_case:
             searching = portion(progress, 0.03 + number * share, 0.03 + (number + 1) * share)
             result, untuned = tune_case(case, settings.flow, tuning, checkpoint, searching)
             if not separate_lungs:
@@ -84,7 +87,7 @@ def tune_files(
             )
             assessment = assured(assessment, result.field, case.moving.grid, evidence, quality)
             record = described(asked, result, case.moving, assessment)
-        record |= {"lung": lung, "tuning": tuning_summary(result), "warnings": common + own}
+        record |= {"lung": lung, "tuning": tuning_summary(result), "warnings": common + of_case}
         if case.landmarks:
             record["landmarks"]["tuned_on"] = result.objective == "landmarks"
         finished.append((record, result, untuned, case, assessment))
@@ -132,12 +135,14 @@ def _evidence(
 
 
 def _overview(asked: dict[str, Any], records: list[dict[str, Any]], common: list[str]) -> dict[str, Any]:
-    own = [f"{record['lung'].title()} lung: {text}" for record in records for text in record["warnings"][len(common) :]]
+    of_lungs = [
+        f"{record['lung'].title()} lung: {text}" for record in records for text in record["warnings"][len(common) :]
+    ]
     return {
         **asked,
         "task": LUNGS_TASK,
         "device": records[0]["device"],
         "seconds": {"tune": sum(record["seconds"]["tune"] for record in records)},
         "lungs": {record["lung"]: record["tuning"] for record in records},
-        "warnings": common + own,
+        "warnings": common + of_lungs,
     }

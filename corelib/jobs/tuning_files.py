@@ -9,13 +9,13 @@ import numpy as np
 
 from corelib.geometry import DisplacementField
 from corelib.geometry.arrays import Doubles
-from corelib.io.tables import write_rows
+from corelib.io.tables.delimited import write_rows
 from corelib.jobs.outputs import TRIALS_FILE
 from corelib.jobs.registration_files import write_registration
 from corelib.jobs.result_folder import write_summaries
 from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval
-from corelib.registration import Tuning, TuningTrial
-from corelib.registration.assessing import Assessment
+from corelib.registration.qa.measuring import Assessment
+from corelib.registration.tuning import Tuning, TuningTrial
 from corelib.registration.tuning.case import Case
 from corelib.reports.tuning import tuning_report
 

@@ -12,12 +12,12 @@ import torch
 
 from corelib.errors import ChronoRegError
 from corelib.geometry import Volume
-from corelib.geometry.cohort import Source
-from corelib.geometry.picture import Floats, Picture, as_picture
 from corelib.longitudinal import maps
-from corelib.longitudinal.frame import LEAST_SEEN, Frame
-from corelib.longitudinal.model import Model, frame_of, scores_of
+from corelib.longitudinal.model import Model, scores_of, viewport_of
 from corelib.longitudinal.networks import PaIRNet
+from corelib.longitudinal.viewport import LEAST_SEEN, Viewport
+from corelib.preprocessing.cohort import Source
+from corelib.preprocessing.picture import Floats, Picture, as_picture
 from corelib.progress import Progress, portion, silent
 from corelib.settings.comparison import ComparisonUse
 from corelib.training.devices import needing_memory, select_device
@@ -64,7 +64,7 @@ def compare(
     if not isinstance(images, Sequence) or isinstance(images, str) or len(images) < 2:
         raise ChronoRegError("Comparing needs a list of at least two images.")
     names = [f"Image {number + 1}" for number in range(len(images))]
-    return compare_pictures(model, viewed(frame_of(model), images, names), settings, progress or silent)
+    return compare_pictures(model, viewed(viewport_of(model), images, names), settings, progress or silent)
 
 
 @dataclass(frozen=True)
@@ -74,28 +74,28 @@ class Viewed:
     view: Floats
 
 
-def viewed(frame: Frame, images: Sequence[Source], names: Sequence[str]) -> list[Viewed]:
+def viewed(viewport: Viewport, images: Sequence[Source], names: Sequence[str]) -> list[Viewed]:
     found = []
     for source, name in zip(images, names, strict=True):
         image = source() if callable(source) else source
         try:
-            found.append(Viewed(name, picture := as_picture(image), frame.view(picture)))
+            found.append(Viewed(name, picture := as_picture(image), viewport.view(picture)))
         except ChronoRegError as error:
-            raise ChronoRegError(f"{name}: {error}") from error
+            raise error.about(name) from error
     return found
 
 
 def compare_pictures(
     model: Model, images: Sequence[Viewed], settings: ComparisonUse, progress: Progress, *, warn: bool = True
 ) -> Comparison:
-    frame, device, flip = frame_of(model), select_device(settings.device), model.description["settings"]["flip"]
+    viewport, device, flip = viewport_of(model), select_device(settings.device), model.description["settings"]["flip"]
     networks = [network if device.type == "cpu" else copy.deepcopy(network).to(device) for network in model.networks]
     views = [torch.from_numpy(image.view).to(device) for image in images]
-    needed = _BYTES_PER_PIXEL * math.prod(frame.shape)
+    needed = _BYTES_PER_PIXEL * math.prod(viewport.shape)
     with torch.no_grad(), needing_memory(device, needed, "This comparison", "Choose the device cpu."):
         # Each alone, so that a score does not depend on what it is compared with.
-        own = [np.mean([scores_of(network, view[None], flip=flip) for network in networks]) for view in views]
-        scores = [float(score - own[0]) for score in own]
+        raw = [np.mean([scores_of(network, view[None], flip=flip) for network in networks]) for view in views]
+        scores = [float(score - raw[0]) for score in raw]
         if not np.isfinite(scores).all():
             raise ChronoRegError("The model's scores are not numbers. Its weights are damaged: copy the folder again.")
         motions = [maps.rigid_motion(image.view, images[other].view) for image, other in _partners(images)]
@@ -103,10 +103,10 @@ def compare_pictures(
             found = [maps.paper_map(networks, view, views[other]) for view, other in _partners(views)]
         else:
             found = _evidence_maps(networks, images, motions, scores, flip, portion(progress, 0.05, 0.95))
-    volumes = [frame.returned(values, image.picture) for values, image in zip(found, images, strict=True)]
+    volumes = [viewport.returned(values, image.picture) for values, image in zip(found, images, strict=True)]
     if settings.map == "evidence":
         volumes = _on_one_scale(volumes, np.ptp(scores), model.description["usual_change"])
-    for concern in [*model.description["doubts"], *_concerns(frame, images, motions)] if warn else ():
+    for concern in [*model.description["doubts"], *_concerns(viewport, images, motions)] if warn else ():
         _log.warning("%s", concern)
     return Comparison(scores=scores, maps=volumes, device=device.type)
 
@@ -140,22 +140,22 @@ def _on_one_scale(volumes: Sequence[Volume], change: float, usual_change: float)
     return [Volume((volume.array * np.float32(factor)).clip(0, 1), volume.grid) for volume in volumes]
 
 
-def _concerns(frame: Frame, images: Sequence[Viewed], motions: Sequence[maps.Motion]) -> Iterator[str]:
+def _concerns(viewport: Viewport, images: Sequence[Viewed], motions: Sequence[maps.Motion]) -> Iterator[str]:
     """What a network would take for change."""
     first = images[0]
     for image, motion in zip(images, motions, strict=True):
-        name, picture, ratio = image.name, image.picture, frame.length_ratio(image.picture)
-        if frame.pixel_mm and not picture.has_scale:
+        name, picture, ratio = image.name, image.picture, viewport.length_ratio(image.picture)
+        if viewport.pixel_mm and not picture.has_scale:
             yield f"{name} has no pixel size, so it is taken to be as long as the model's images."
-        elif frame.pixel_mm and not 1 / _UNUSUAL_LENGTH_RATIO < ratio < _UNUSUAL_LENGTH_RATIO:
+        elif viewport.pixel_mm and not 1 / _UNUSUAL_LENGTH_RATIO < ratio < _UNUSUAL_LENGTH_RATIO:
             yield f"{name} is {ratio:.2g} times as long as the model's images. Check its pixel size and what it covers."
-        elif frame.share_seen(picture) < LEAST_SEEN:
+        elif viewport.share_seen(picture) < LEAST_SEEN:
             yield f"{name} is larger than the model's images, and only its middle is used."
-        if len(picture.channels) < frame.channels:
+        if len(picture.channels) < viewport.channels:
             yield f"{name} is grey, but the model's images are in colour."
         if image is first:
             continue
         if motion.correlation < _UNLIKE_CONTENT:
             yield f"{name} looks unlike the first image, even when aligned. Check that both show the same subject."
-        if unlike := frame.differences(picture, first.picture):
+        if unlike := viewport.differences(picture, first.picture):
             yield f"{name} differs from the first image in {' and '.join(unlike)}, which may pass for change."

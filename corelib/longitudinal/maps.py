@@ -16,9 +16,9 @@ from corelib.errors import ChronoRegError
 from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.grid import grid_in_3d
-from corelib.geometry.picture import Floats
-from corelib.geometry.scan import Scan
 from corelib.longitudinal.networks import PaIRNet, Regressor
+from corelib.preprocessing.picture import Floats
+from corelib.preprocessing.prepared_image import PreparedImage
 from corelib.quality.similarity import correlation
 
 _PATH_STEPS = 8
@@ -64,7 +64,9 @@ class Motion:
         ones = np.ones_like(other[0])
         reached = ndimage.affine_transform(ones, self.matrix, order=1, mode="grid-constant")
         moved = (ndimage.affine_transform(channel, self.matrix, order=3, mode="nearest") for channel in other)
-        return np.stack([own + reached * (_relit(seen, own) - own) for own, seen in zip(view, moved, strict=True)])
+        return np.stack(
+            [channel + reached * (_relit(seen, channel) - channel) for channel, seen in zip(view, moved, strict=True)]
+        )
 
 
 def _relit(values: Floats, wanted: Floats) -> Floats:
@@ -79,7 +81,9 @@ def _relit(values: Floats, wanted: Floats) -> Floats:
 def rigid_motion(view: Floats, other_view: Floats) -> Motion:
     fixed, moving = view.mean(0), other_view.mean(0)
     grid = grid_in_3d(Grid(shape=fixed.shape, spacing_mm=np.ones(fixed.ndim)))
-    scans = [Scan(grid, np.ascontiguousarray(one.reshape(1, *grid.shape).clip(0, 2) / 2)) for one in (fixed, moving)]
+    scans = [
+        PreparedImage(grid, np.ascontiguousarray(one.reshape(1, *grid.shape).clip(0, 2) / 2)) for one in (fixed, moving)
+    ]
     matrix: Doubles = np.eye(4)
     axes = [*reversed(range(fixed.ndim)), 3]
     # Views that do not overlap stay as they are, and their correlation tells the user.
@@ -108,10 +112,10 @@ def paper_map(networks: Sequence[PaIRNet], view: Tensor, other_view: Tensor) -> 
     """The last layer's channels, weighted by |w (f - f')| and scaled from 0 to 1. For the baseline, by |w f|."""
     maps = []
     for network in networks:
-        own, other = (network.activations(one[None])[0] for one in (view, other_view))
-        features, others = own.flatten(1).mean(1), other.flatten(1).mean(1)
+        active, other = (network.activations(one[None])[0] for one in (view, other_view))
+        features, others = active.flatten(1).mean(1), other.flatten(1).mean(1)
         weights = network.weights * (features if isinstance(network, Regressor) else features - others)
-        maps.append(torch.tensordot(weights.abs(), own, 1))
+        maps.append(torch.tensordot(weights.abs(), active, 1))
     mode = "bilinear" if view.ndim == 3 else "trilinear"
     found = functional.interpolate(torch.stack(maps).mean(0)[None, None], view.shape[1:], mode=mode)[0, 0].cpu().numpy()
     return (found - found.min()) / (np.ptp(found) or 1)

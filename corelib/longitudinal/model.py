@@ -12,8 +12,8 @@ from torch import Tensor
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath
 from corelib.geometry.arrays import finite_array
-from corelib.longitudinal.frame import Frame
 from corelib.longitudinal.networks import PaIRNet, build_network
+from corelib.longitudinal.viewport import Viewport
 from corelib.records import MODEL_FILE
 from corelib.settings.comparison import ComparisonTraining
 from corelib.training.folder import read_model
@@ -33,18 +33,20 @@ class Model:
         return f"Model({len(self.networks)} x {self.description['settings']['backbone']})"
 
 
-def frame_of(model: Model) -> Frame:
+def viewport_of(model: Model) -> Viewport:
     record = model.description["frame"]
-    return Frame(**{**record, "shape": tuple(record["shape"]), "window": record["window"] and tuple(record["window"])})
+    return Viewport(
+        **{**record, "shape": tuple(record["shape"]), "window": record["window"] and tuple(record["window"])}
+    )
 
 
 def description_of(
-    settings: ComparisonTraining, frame: Frame, members: Sequence[Mapping[str, Any]], *, supervised: bool
+    settings: ComparisonTraining, viewport: Viewport, members: Sequence[Mapping[str, Any]], *, supervised: bool
 ) -> dict[str, Any]:
     """`doubts` is what its evaluation warned of, and `usual_change` the median score of a held-out pair."""
     return {
         "settings": dataclasses.asdict(settings),
-        "frame": dataclasses.asdict(frame),
+        "frame": dataclasses.asdict(viewport),
         "supervised": supervised,
         "networks": list(members),
         "usual_change": 0.0,
@@ -60,9 +62,11 @@ def scores_of(network: PaIRNet, images: Tensor, *, flip: bool) -> np.ndarray:
 
 
 def assembled(description: Mapping[str, Any], weights: Tensors) -> Model:
-    settings, frame = ComparisonTraining(**description["settings"]), description["frame"]
+    settings, viewport = ComparisonTraining(**description["settings"]), description["frame"]
     with torch.random.fork_rng([]):
-        networks = [build_network(settings, len(frame["shape"]), frame["channels"]) for _ in description["networks"]]
+        networks = [
+            build_network(settings, len(viewport["shape"]), viewport["channels"]) for _ in description["networks"]
+        ]
     for number, network in enumerate(networks):
         network.eval().requires_grad_(False).load_state_dict(under(str(number), weights))
     return Model(networks=networks, description=description)
@@ -76,15 +80,20 @@ def load(folder: AnyPath) -> Model:
     description, weights = read_model(folder, KIND)
     try:
         model = assembled(description, weights)
-        frame = frame_of(model)
-        low, high = frame.window or (0, 1)
-        sizes = [*frame.shape, frame.usual_length, 1 if frame.pixel_mm is None else frame.pixel_mm, high - low]
+        viewport = viewport_of(model)
+        low, high = viewport.window or (0, 1)
+        sizes = [
+            *viewport.shape,
+            viewport.usual_length,
+            1 if viewport.pixel_mm is None else viewport.pixel_mm,
+            high - low,
+        ]
         if finite_array("frame", sizes, (None,)).min() <= 0 or description["usual_change"] < 0 or not model.networks:
             raise ChronoRegError("a number is out of range")
         if not isinstance(description["doubts"], list) or not isinstance(description["supervised"], bool):
             raise ChronoRegError("an entry has the wrong type")
     except (ValueError, KeyError, TypeError) as error:
-        raise ChronoRegError(f"{folder}: Its {MODEL_FILE} is damaged ({error}). Copy the folder again.") from error
+        raise ChronoRegError(f"{folder}: Its {MODEL_FILE} is damaged ({error}).", "Copy the folder again.") from error
     except RuntimeError as error:
-        raise ChronoRegError(f"{folder}: Its weights do not fit its {MODEL_FILE}. Copy the folder again.") from error
+        raise ChronoRegError(f"{folder}: Its weights do not fit its {MODEL_FILE}.", "Copy the folder again.") from error
     return model

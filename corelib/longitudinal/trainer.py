@@ -11,20 +11,20 @@ import numpy as np
 
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath
-from corelib.geometry.cohort import CohortRow
-from corelib.longitudinal.lesson import ComparisonLesson
+from corelib.longitudinal.dataset import VisitDataset, read_dataset
 from corelib.longitudinal.model import KIND, Model, assembled, description_of
-from corelib.longitudinal.study import Study, read_study
+from corelib.longitudinal.recipe import ComparisonRecipe
+from corelib.preprocessing.cohort import CohortRow
 from corelib.progress import Progress, portion, silent
 from corelib.quality.ordering import doubts, evaluate_order
 from corelib.settings.comparison import ComparisonTraining
 from corelib.training.devices import needing_memory
 from corelib.training.folder import History, ModelFolder
 from corelib.training.loop import best_row
+from corelib.training.process_group import ProcessGroup, joined
 from corelib.training.rows import require_rows
-from corelib.training.series import Outcome, Series
+from corelib.training.run_sequence import Outcome, RunSequence
 from corelib.training.splits import unit_of
-from corelib.training.team import Team, joined
 from corelib.training.tensor_files import Tensors, prefixed
 
 # These may change when a run is resumed.
@@ -69,94 +69,101 @@ def train(
 
         training = corelib.longitudinal.train(corelib.read_visits("visits.csv"), "model")
     """
-    return train_study(cohort, out, ComparisonTraining(**settings), overwrite, progress or silent)[0]
+    return train_on_visits(cohort, out, ComparisonTraining(**settings), overwrite, progress or silent)[0]
 
 
-def train_study(
+def train_on_visits(
     cohort: Sequence[CohortRow], out: AnyPath, settings: ComparisonTraining, overwrite: bool, progress: Progress
-) -> tuple[Training, Study, Team]:
+) -> tuple[Training, VisitDataset, ProcessGroup]:
     require_rows(cohort)
     folder = ModelFolder(out, KIND, overwrite=overwrite)
-    with joined(settings.device) as team:
-        study = read_study(cohort, settings, team, portion(progress, 0, 0.05))
-        settings, folds = study.settings, len(study.splits)
+    with joined(settings.device) as processes:
+        dataset = read_dataset(cohort, settings, processes, portion(progress, 0, 0.05))
+        settings, folds = dataset.settings, len(dataset.splits)
         identity = {name: value for name, value in dataclasses.asdict(settings).items() if name not in _INCIDENTAL}
-        checkpoint = folder.resume({**identity, "cohort": study.digest, "the number of processes": team.size})
-        series = Series(folder, checkpoint, team, alone=folds * len(settings.rates) == 1)
-        _announce(study, team)
-        needed = 4 * _FLOATS_PER_PIXEL[settings.backbone] * (settings.batch_size or 0) * math.prod(study.frame.shape)
-        scores, history, members, weights = np.full(len(study.rows), np.nan), History(), [], Tensors()
+        checkpoint = folder.resume({**identity, "cohort": dataset.digest, "the number of processes": processes.size})
+        sequence = RunSequence(folder, checkpoint, processes, alone=folds * len(settings.rates) == 1)
+        _announce(dataset, processes)
+        needed = (
+            4 * _FLOATS_PER_PIXEL[settings.backbone] * (settings.batch_size or 0) * math.prod(dataset.viewport.shape)
+        )
+        scores, history, members, weights = np.full(len(dataset.rows), np.nan), History(), [], Tensors()
         remedy = "Choose a smaller side or batch size."
-        with needing_memory(team.device, needed, "This training", remedy), folder.scratch(team):
+        with needing_memory(processes.device, needed, "This training", remedy), folder.scratch(processes):
             for fold in range(folds):
-                own = portion(progress, 0.05 + 0.93 * fold / folds, 0.05 + 0.93 * (fold + 1) / folds)
-                lesson, outcome = _best_run(study, fold, series, team, own, history)
-                tested = [row for rows in study.subjects(fold, "test") for row in rows]
-                scores[tested] = lesson.scores(tested)
-                members += lesson.description(best_row(outcome.history))["networks"]
+                share = portion(progress, 0.05 + 0.93 * fold / folds, 0.05 + 0.93 * (fold + 1) / folds)
+                recipe, outcome = _best_run(dataset, fold, sequence, processes, share, history)
+                tested = [row for rows in dataset.subjects(fold, "test") for row in rows]
+                scores[tested] = recipe.scores(tested)
+                members += recipe.description(best_row(outcome.history))["networks"]
                 weights |= prefixed(str(fold), outcome.weights)
             progress(0.98, "Testing")
-            evaluation = _evaluation(study, scores)
-            description = description_of(settings, study.frame, members, supervised=study.supervised)
+            evaluation = _evaluation(dataset, scores)
+            description = description_of(settings, dataset.viewport, members, supervised=dataset.supervised)
             description["doubts"] = list(doubts(evaluation))
             description["usual_change"] = evaluation["usual_change"] if evaluation else 0.0
-            if team.leads:
+            if processes.is_main:
                 folder.publish(weights, description)
         for doubt in description["doubts"]:
             _log.warning("%s", doubt)
-    model, predictions = assembled(description, weights), _predictions(study, scores)
-    return Training(model=model, history=history, predictions=predictions, evaluation=evaluation), study, team
+    model, predictions = assembled(description, weights), _predictions(dataset, scores)
+    return Training(model=model, history=history, predictions=predictions, evaluation=evaluation), dataset, processes
 
 
-def _announce(study: Study, team: Team) -> None:
-    frame = study.frame
+def _announce(dataset: VisitDataset, processes: ProcessGroup) -> None:
+    viewport = dataset.viewport
     _log.info(
         "Training on %s: %d subjects, %d for validation and %d for the test%s. The network sees %s pixels%s.",
-        team.device.type,
-        *(len(study.subjects(0, split)) for split in ("train", "val", "test")),
-        f", in the first of {len(study.splits)} folds" if len(study.splits) > 1 else "",
-        " x ".join(map(str, frame.shape[::-1])),
-        f" of {frame.pixel_mm:.3g} mm" if frame.pixel_mm else "",
+        processes.device.type,
+        *(len(dataset.subjects(0, split)) for split in ("train", "val", "test")),
+        f", in the first of {len(dataset.splits)} folds" if len(dataset.splits) > 1 else "",
+        " x ".join(map(str, viewport.shape[::-1])),
+        f" of {viewport.pixel_mm:.3g} mm" if viewport.pixel_mm else "",
     )
 
 
 def _best_run(
-    study: Study, fold: int, series: Series, team: Team, progress: Progress, history: History
-) -> tuple[ComparisonLesson, Outcome]:
+    dataset: VisitDataset,
+    fold: int,
+    sequence: RunSequence,
+    processes: ProcessGroup,
+    progress: Progress,
+    history: History,
+) -> tuple[ComparisonRecipe, Outcome]:
     """Of one run for each learning rate. Their rows are added to `history`."""
-    rates, runs = study.settings.rates, []
+    rates, runs = dataset.settings.rates, []
     for number, rate in enumerate(rates):
-        if len(rates) * len(study.splits) > 1:
-            _log.info("Fold %d of %d, at a learning rate of %g.", fold + 1, len(study.splits), rate)
-        lesson = ComparisonLesson(study, fold, rate, team)
-        own = portion(progress, number / len(rates), (number + 1) / len(rates))
-        outcome = series.fit(lesson, lesson.plan, own, may_diverge=len(rates) > 1)
+        if len(rates) * len(dataset.splits) > 1:
+            _log.info("Fold %d of %d, at a learning rate of %g.", fold + 1, len(dataset.splits), rate)
+        recipe = ComparisonRecipe(dataset, fold, rate, processes)
+        share = portion(progress, number / len(rates), (number + 1) / len(rates))
+        outcome = sequence.fit(recipe, recipe.plan, share, may_diverge=len(rates) > 1)
         history += [{"fold": fold + 1, "learning_rate": rate, **row} for row in outcome.history]
         if outcome.weights:
-            runs.append((lesson, outcome))
+            runs.append((recipe, outcome))
         else:
             _log.info("The loss diverged at a learning rate of %g.", rate)
     if not runs:
-        raise ChronoRegError("The loss diverged at every learning rate. Check the images and the targets.")
-    lesson, outcome = max(runs, key=lambda run: best_row(run[1].history)["val_score"])
-    lesson.network.eval().load_state_dict(outcome.weights)
-    return lesson, outcome
+        raise ChronoRegError("The loss diverged at every learning rate.", "Check the images and the targets.")
+    recipe, outcome = max(runs, key=lambda run: best_row(run[1].history)["val_score"])
+    recipe.network.eval().load_state_dict(outcome.weights)
+    return recipe, outcome
 
 
-def _evaluation(study: Study, scores: np.ndarray) -> dict[str, Any] | None:
+def _evaluation(dataset: VisitDataset, scores: np.ndarray) -> dict[str, Any] | None:
     if not len(tested := np.flatnonzero(np.isfinite(scores))):
         return None
-    rows = [study.rows[number] for number in tested]
-    rivals = {"brightness": study.brightness[tested], "measure": np.array([row.measure for row in rows], float)}
+    rows = [dataset.rows[number] for number in tested]
+    rivals = {"brightness": dataset.brightness[tested], "measure": np.array([row.measure for row in rows], float)}
     subjects, units = [str(row.subject) for row in rows], list(map(unit_of, rows))
-    return evaluate_order(subjects, units, study.truth[tested], scores[tested], rivals, study.settings.seed)
+    return evaluate_order(subjects, units, dataset.truth[tested], scores[tested], rivals, dataset.settings.seed)
 
 
-def _predictions(study: Study, scores: np.ndarray) -> list[Prediction]:
+def _predictions(dataset: VisitDataset, scores: np.ndarray) -> list[Prediction]:
     predictions = [
-        Prediction(row=study.rows[row], fold=fold + 1, score=float(scores[row] - scores[rows[0]]))
-        for fold in range(len(study.splits))
-        for rows in study.subjects(fold, "test")
+        Prediction(row=dataset.rows[row], fold=fold + 1, score=float(scores[row] - scores[rows[0]]))
+        for fold in range(len(dataset.splits))
+        for rows in dataset.subjects(fold, "test")
         for row in rows
     ]
     return sorted(predictions, key=lambda prediction: str(prediction.row.subject))

@@ -58,7 +58,8 @@ def pair_landmarks(fixed: Landmarks, moving: Landmarks, fixed_grid: Grid, moving
     if not inside.any():
         raise ChronoRegError(
             f"No landmark pair lies inside both images ({in_fixed.sum()} of {len(fixed)} are in the fixed image, "
-            f"{in_moving.sum()} in the moving one). Check that the files are not swapped, and their coordinates."
+            f"{in_moving.sum()} in the moving one).",
+            "Check that the files are not swapped, and their coordinates.",
         )
     return LandmarkPairs(tuple(labels[inside]), fixed.points_mm[inside], partners[inside], tuple(labels[~inside]))
 

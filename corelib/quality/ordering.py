@@ -52,19 +52,19 @@ def evaluate_order(
     right = right_share(changes)
 
     def against(values: Doubles) -> dict[str, Any] | None:
-        own = values[later] - values[earlier]
-        if not (known := np.isfinite(own)).any():
+        change = values[later] - values[earlier]
+        if not (known := np.isfinite(change)).any():
             return None
-        own = np.where(known, own, 0)
-        rises = bool(np.sign(own).sum() >= 0)
-        theirs = right_share(own if rises else -own)
+        change = np.where(known, change, 0)
+        rises = bool(np.sign(change).sum() >= 0)
+        theirs = right_share(change if rises else -change)
         return {
             "pairs": int(known.sum()),
             "rises": rises,
             "accuracy": resampling.mean(theirs, known),
             "advantage": resampling.mean(right - theirs, known),
             "beaten": resampling.is_positive((right - theirs) * known),
-            **resampling.correlations(changes, own, known, np.isfinite(values)),
+            **resampling.correlations(changes, change, known, np.isfinite(values)),
         }
 
     return {

@@ -20,10 +20,12 @@ def paired(fixed: Sequence[Structure], moving: Sequence[Structure]) -> list[tupl
     """By name, in any letter case. One that has no partner, or no volume, is paired with None."""
 
     def by_name(structures: Sequence[Structure]) -> dict[str, Structure]:
-        solid = [own for own in structures if own.coverage]
-        named = {own.name.strip().casefold(): own for own in solid}
-        if twice := [own.name for own in solid if named[own.name.strip().casefold()] is not own]:
-            raise ChronoRegError(f"Two structures of one image are named {twice[0]!r}. Rename one.")
+        solid = [structure for structure in structures if structure.coverage]
+        named = {structure.name.strip().casefold(): structure for structure in solid}
+        if twice := [
+            structure.name for structure in solid if named[structure.name.strip().casefold()] is not structure
+        ]:
+            raise ChronoRegError(f"Two structures of one image are named {twice[0]!r}.", "Rename one.")
         return named
 
     first, second = by_name(fixed), by_name(moving)
@@ -37,9 +39,9 @@ def agreement(fixed: Structure | None, moving: Structure | None, field: Displace
         lattice = fixed.coverage.grid if fixed and fixed.coverage else field.grid
         is_finer = lattice.spacing_mm.min() < 0.9 * field.grid.spacing_mm.min()
         mapped = mapped if is_finer else replace(mapped, coverage=boxed(mapped.on(field.grid), field.grid))
-    own = {"fixed_ml": fixed, "moving_ml": moving, "mapped_ml": mapped}
-    found: dict[str, Any] = {"name": next(one.name for one in own.values() if one)}
-    found |= {name: one and one.millilitres for name, one in own.items()}
+    parts = {"fixed_ml": fixed, "moving_ml": moving, "mapped_ml": mapped}
+    found: dict[str, Any] = {"name": next(one.name for one in parts.values() if one)}
+    found |= {name: one and one.millilitres for name, one in parts.items()}
     found["beyond"] = share_beyond(moving, field.to_fixed, field.grid) if moving else 0.0
     for name, measure in (("dice", dice), ("surface_mm", surface_distance_mm), ("volume_percent", _volume_percent)):
         stages = {"before": moving, "after": mapped}
@@ -57,7 +59,7 @@ def dice(first: Structure, second: Structure) -> float:
 
 def surface_distance_mm(first: Structure, second: Structure) -> float | None:
     """The mean distance from each surface to the other, by area. None where one has no surface."""
-    surfaces = [_faces(own.coverage) for own in (first, second) if own.coverage and own.coverage.array.max() >= 0.5]
+    surfaces = [_faces(side.coverage) for side in (first, second) if side.coverage and side.coverage.array.max() >= 0.5]
     if len(surfaces) < 2:
         return None
     means = []

@@ -11,13 +11,13 @@ from corelib.geometry import Volume
 from corelib.kernels import cpu_kernels
 from corelib.kernels.interface import HOST_KERNELS
 from corelib.progress import Progress, portion
-from corelib.registration.prepared_pair import prepared_scans
+from corelib.registration.prepared_pair import prepared_images
 from corelib.registration.requirements import check_grids, check_volumes
 from corelib.registration.result import Registration
 from corelib.settings.networks import ModelUse
 
 if TYPE_CHECKING:
-    from corelib.curriculum import Model
+    from corelib.learned.model import Model
 
 NETWORK_METHOD = "network"
 
@@ -37,8 +37,8 @@ def register_with_model(
     check_volumes(fixed, moving, fixed_mask=fixed_mask, moving_mask=moving_mask)
     check_grids(fixed.grid, moving.grid)
     progress(0, "Loading the model")
-    from corelib.curriculum import Model, load
-    from corelib.curriculum.inference import Prediction, room_for
+    from corelib.learned.inference import Prediction, room_for
+    from corelib.learned.model import Model, load
     from corelib.training.devices import select_device
 
     if not isinstance(model, Model | str | os.PathLike):
@@ -53,7 +53,7 @@ def register_with_model(
         began = time.perf_counter()
         progress(0.3, "Registering")
         prediction = Prediction(
-            trained, *prepared_scans(fixed, moving, fixed_mask, moving_mask, raw=False), use.init, device
+            trained, *prepared_images(fixed, moving, fixed_mask, moving_mask, raw=False), use.init, device
         )
         field = prediction.refined_field(portion(progress, 0.5, 0.95)) if use.refine else prediction.field()
         seconds = time.perf_counter() - began

@@ -9,9 +9,9 @@ import numpy as np
 from corelib.alignment import find_start
 from corelib.flow import AlignedPair
 from corelib.geometry import Volume
-from corelib.geometry.preparing import prepared
-from corelib.geometry.scan import Scan
 from corelib.kernels import Kernels, load_for_flow, select_kernels
+from corelib.preprocessing.intensities import prepared
+from corelib.preprocessing.prepared_image import PreparedImage
 from corelib.progress import Progress
 from corelib.registration.requirements import check_grids, check_memory, check_volumes
 from corelib.settings.flow import PaperParameters
@@ -41,7 +41,7 @@ def prepare_pair(
     kernels = loaded_kernels(settings, fixed, moving, fixed_mask, moving_mask, progress)
     began = time.perf_counter()
     progress(0.2, "Aligning")
-    scans = prepared_scans(fixed, moving, fixed_mask, moving_mask, raw=isinstance(settings.flow, PaperParameters))
+    scans = prepared_images(fixed, moving, fixed_mask, moving_mask, raw=isinstance(settings.flow, PaperParameters))
     return aligned_pair(kernels, *scans, settings.init, began)
 
 
@@ -64,15 +64,17 @@ def loaded_kernels(
     return kernels
 
 
-def aligned_pair(kernels: Kernels, fixed: Scan, moving: Scan, init: str, began: float) -> PreparedPair:
+def aligned_pair(
+    kernels: Kernels, fixed: PreparedImage, moving: PreparedImage, init: str, began: float
+) -> PreparedPair:
     start = find_start(fixed, moving, init)
     aligned = AlignedPair(fixed.uploaded(kernels), moving.uploaded(kernels), start.matrix)
     return PreparedPair(kernels, aligned, start.method, time.perf_counter() - began)
 
 
-def prepared_scans(
+def prepared_images(
     fixed: Volume, moving: Volume, fixed_mask: Volume | None, moving_mask: Volume | None, *, raw: bool
-) -> tuple[Scan, Scan]:
+) -> tuple[PreparedImage, PreparedImage]:
     scans = prepared(fixed, fixed_mask, "fixed", raw=raw), prepared(moving, moving_mask, "moving", raw=raw)
     for role, volume, scan in (("fixed", fixed, scans[0]), ("moving", moving, scans[1])):
         if scan.known is not None and (count := np.count_nonzero(~np.isfinite(volume.array))):

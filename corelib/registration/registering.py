@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from corelib.files import AnyPath
-from corelib.flow import Flow, Shortcuts, dense_field, optical_flow
+from corelib.flow import Flow, SolverContext, dense_field, optical_flow
 from corelib.geometry import Grid, Volume
 from corelib.kernels import Kernels
 from corelib.progress import Progress, portion, silent
@@ -17,7 +17,7 @@ from corelib.settings.networks import ModelUse, check_model_options
 from corelib.settings.registration import RegistrationSettings
 
 if TYPE_CHECKING:
-    from corelib.curriculum import Model
+    from corelib.learned.model import Model
 
 
 def register(
@@ -61,7 +61,7 @@ def register_with(
 ) -> Registration:
     pair = prepare_pair(settings, fixed, moving, fixed_mask, moving_mask, portion(progress, 0, 0.1))
     began = time.perf_counter()
-    flow = optical_flow(pair.kernels, pair.scans, settings.flow, Shortcuts(), portion(progress, 0.1, 0.95))
+    flow = optical_flow(pair.kernels, pair.scans, settings.flow, SolverContext(), portion(progress, 0.1, 0.95))
     kernels, init, began = pair.kernels, pair.init, began - pair.seconds
     # The scans and the dense field need not be in memory at once.
     del pair

@@ -24,7 +24,7 @@ def check_volumes(fixed: object, moving: object, **masks: object) -> None:
     given = {"fixed": fixed, "moving": moving, **{name: mask for name, mask in masks.items() if mask is not None}}
     for name, value in given.items():
         if not isinstance(value, Volume):
-            raise ChronoRegError(f"{name} must be a corelib.Volume, not {type(value).__name__}. See read_volume.")
+            raise ChronoRegError(f"{name} must be a corelib.Volume, not {type(value).__name__}.", "See read_volume.")
 
 
 def check_grids(fixed: Grid, moving: Grid) -> None:
@@ -37,15 +37,15 @@ def check_grids(fixed: Grid, moving: Grid) -> None:
     slices = {role: grid for role, grid in grids.items() if not long_axes(grid).all()}
     if len(slices) == 1:
         raise ChronoRegError(
-            f"The {min(slices)} image is a single slice and the other a volume. For DICOM, give the series' folder."
+            f"The {min(slices)} image is a single slice and the other a volume.", "For DICOM, give the series' folder."
         )
     if slices and abs(np.dot(*(grid.direction[:, ~long_axes(grid)][:, 0] for grid in slices.values()))) < 0.9999:
-        raise ChronoRegError("The images are single slices that are not parallel. Save both as 2D images.")
+        raise ChronoRegError("The images are single slices that are not parallel.", "Save both as 2D images.")
     fixed_mm, moving_mm = (grid.extent_mm[long_axes(grid)].max() for grid in grids.values())
     if max(fixed_mm, moving_mm) > _MOST_EXTENT_RATIO * min(fixed_mm, moving_mm):
         raise ChronoRegError(
-            f"The fixed image is {fixed_mm:.3g} mm long and the moving one {moving_mm:.3g} mm. "
-            "Check the units of their spacing, or crop the larger."
+            f"The fixed image is {fixed_mm:.3g} mm long and the moving one {moving_mm:.3g} mm.",
+            "Check the units of their spacing, or crop the larger.",
         )
 
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 import numpy as np
 
 from corelib.errors import ChronoRegError
-from corelib.flow import Shortcuts, dense_field, optical_flow
+from corelib.flow import SolverContext, dense_field, optical_flow
 from corelib.geometry import DisplacementField, Volume
 from corelib.progress import Progress, portion
-from corelib.registration.prepared_pair import aligned_pair, loaded_kernels, prepared_scans
+from corelib.registration.prepared_pair import aligned_pair, loaded_kernels, prepared_images
 from corelib.registration.registering import registration_of
 from corelib.registration.requirements import check_memory, spare_bytes
 from corelib.registration.result import Registration
@@ -36,21 +36,21 @@ def register_reversibly(
     kernels, parameters = loaded_kernels(settings, fixed, moving, fixed_mask, moving_mask, progress), settings.flow
     began = time.perf_counter()
     progress(0.02, "Aligning")
-    scans = list(prepared_scans(fixed, moving, fixed_mask, moving_mask, raw=isinstance(parameters, PaperParameters)))
+    scans = list(prepared_images(fixed, moving, fixed_mask, moving_mask, raw=isinstance(parameters, PaperParameters)))
     pair = aligned_pair(kernels, scans[0], scans[1], settings.init, began)
     # Unmoved on one grid, as the phases of a 4DCT are, both directions match the same features.
     mirrored = pair.init == "none" and np.array_equal(fixed.grid.index_to_world, moving.grid.index_to_world)
     mirrored = mirrored and fixed.grid.shape == moving.grid.shape
-    kept = Shortcuts(spare_bytes(kernels, fixed.grid, moving.grid, parameters) if mirrored else 0)
+    kept = SolverContext(spare_bytes(kernels, fixed.grid, moving.grid, parameters) if mirrored else 0)
 
     def reverse(progress: Progress) -> DisplacementField:
         back = aligned_pair(kernels, scans.pop(), scans.pop(), settings.init, time.perf_counter())
-        shortcuts = kept.swapped()
+        context = kept.swapped()
         if not (mirrored and back.init == "none"):
-            shortcuts = Shortcuts()
+            context = SolverContext()
             check_memory(kernels, moving.grid, fixed.grid, parameters)
-        flow = optical_flow(kernels, back.scans, parameters, shortcuts, progress)
-        del back, shortcuts
+        flow = optical_flow(kernels, back.scans, parameters, context, progress)
+        del back, context
         return dense_field(kernels, flow, moving.grid)
 
     flow = optical_flow(kernels, pair.scans, parameters, kept, portion(progress, 0.1, 1))

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from corelib.geometry.picture import Picture
 from corelib.longitudinal import Comparison, Prediction, Training
 from corelib.longitudinal.comparing import compare_pictures, viewed
-from corelib.longitudinal.model import frame_of
+from corelib.longitudinal.model import viewport_of
+from corelib.preprocessing.picture import Picture
 from corelib.progress import silent
 from corelib.quality.ordering import ordered_pairs, right_share
 from corelib.reports import comparison_figures as figures
@@ -39,7 +39,7 @@ def comparison_report(record: Mapping[str, Any], pictures: Sequence[Picture], co
 
 def comparison_training_report(record: Mapping[str, Any], training: Training) -> str:
     """`record` is the content of result.json."""
-    subjects = [list(own) for _, own in itertools.groupby(training.predictions, lambda one: one.row.subject)]
+    subjects = [list(visits) for _, visits in itertools.groupby(training.predictions, lambda one: one.row.subject)]
     inputs = record["inputs"]
     labels = {"time": inputs["time_column"] or "time", "target": inputs["target"], "measure": inputs["measure"]}
     return page(
@@ -59,7 +59,7 @@ def _examples(training: Training, subjects: list[list[Prediction]], device: str)
     for place in sorted(places):
         visits = [ranked[place][k] for k in _spread(len(ranked[place]), _MOST_OF_AN_EXAMPLE)]
         model = replace(training.model, networks=[training.model.networks[visits[0].fold - 1]])
-        seen = viewed(frame_of(model), [one.row.image for one in visits], [str(one.row) for one in visits])
+        seen = viewed(viewport_of(model), [one.row.image for one in visits], [str(one.row) for one in visits])
         maps = compare_pictures(model, seen, ComparisonUse(device=device), silent, warn=False).maps
         name = "time" if visits[0].row.target is None else "target"
         titles = [f"{name} {getattr(one.row, name):g}, score {one.score:+.3g}" for one in visits]

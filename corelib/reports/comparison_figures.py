@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from corelib.geometry import Volume
-from corelib.geometry.picture import Floats, Picture, as_picture
 from corelib.longitudinal import Prediction
-from corelib.longitudinal.frame import measured
+from corelib.longitudinal.viewport import measured
+from corelib.preprocessing.picture import Floats, Picture, as_picture
 from corelib.reports.figures import WIDTH_INCHES, curve, epoch_panels
 
 _COLUMNS = 6
@@ -43,7 +43,7 @@ def trajectories_figure(subjects: Sequence[Sequence[Prediction]], labels: Mappin
         for name in labels
         if labels[name]
     }
-    lines = {name: own for name, own in lines.items() if own}
+    lines = {name: line for name, line in lines.items() if line}
     figure = Figure((WIDTH_INCHES, 3.6), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(lines), squeeze=False)[0], lines, strict=True):
         for points in lines[name]:
@@ -80,11 +80,11 @@ def maps_figure(panels: Sequence[tuple[str, Picture, Volume]]) -> Figure:
     grid = figure.subplots(blocks * each, columns, squeeze=False, height_ratios=tallness * blocks)
     for axes in grid.flat:
         axes.set_axis_off()
-    for number, ((title, _, _), own) in enumerate(zip(panels, cuts, strict=True)):
+    for number, ((title, _, _), sections) in enumerate(zip(panels, cuts, strict=True)):
         bare, *others = grid[number // columns * each :, number % columns][:each]
         bare.set_title(title, fontsize=10)
-        bare.imshow(own[0][0], aspect=own[0][2])
-        for axes, cut in zip(others, own, strict=True):
+        bare.imshow(sections[0][0], aspect=sections[0][2])
+        for axes, cut in zip(others, sections, strict=True):
             _overlay(axes, *cut)
     scale = cm.ScalarMappable(colors.Normalize(0, 1), _MAP_COLOURS)
     figure.colorbar(scale, ax=grid[:each], shrink=0.7, aspect=30, pad=0.01, label="Change")
@@ -109,8 +109,8 @@ def _cuts(picture: Picture, change: Volume) -> list[tuple[Floats, Floats, float]
         ]
     dark, bright = np.percentile(cuts[0][0], [0.5, 99.9])
     found = []
-    for plane, own, sizes in cuts:
-        step = math.ceil(min(own.shape) / _MOST_PIXELS)
+    for plane, section, sizes in cuts:
+        step = math.ceil(min(section.shape) / _MOST_PIXELS)
         shades = ((plane[:, ::step, ::step] - dark) / ((bright - dark) or 1)).clip(0, 1)
-        found.append((np.dstack([*shades] * (3 // len(shades))), own[::step, ::step], float(sizes[0] / sizes[1])))
+        found.append((np.dstack([*shades] * (3 // len(shades))), section[::step, ::step], float(sizes[0] / sizes[1])))
     return found

@@ -10,8 +10,8 @@ from scipy import ndimage
 
 from corelib.geometry import Volume
 from corelib.geometry.arrays import Doubles
-from corelib.geometry.preparing import intensity_window
 from corelib.geometry.structures import Structure
+from corelib.preprocessing.intensities import intensity_window
 from corelib.reports.canvas import linear_scale, picture_uri, plane_row, washed
 from corelib.reports.figures import WIDTH_INCHES, data_uri
 from corelib.reports.pages import page
@@ -48,10 +48,12 @@ def dose_report(
     if curves:
         figure = Figure((WIDTH_INCHES, 4), layout="constrained")
         axes = figure.subplots()
-        lines = [axes.plot(levels, curve, color=0.85 * np.clip(own.colour, 0, 1))[0] for own, curve in curves]
+        lines = [
+            axes.plot(levels, curve, color=0.85 * np.clip(structure.colour, 0, 1))[0] for structure, curve in curves
+        ]
         axes.axhline(95, color="0.6", linestyle=":", linewidth=0.8)
         axes.set(xlabel=f"Dose, {units}", ylabel="Volume, %", xlim=(0, 1.02 * top), ylim=(0, 102))
-        _legend(figure, lines, [own.name for own, _ in curves])
+        _legend(figure, lines, [structure.name for structure, _ in curves])
         pictures["histogram"] = data_uri(figure)
     return page("dose.html", result=record, pictures=pictures)
 
@@ -65,7 +67,9 @@ def _curves_figure(record: Mapping[str, Any]) -> Figure:
         panels[0].set(xlabel="Phase", ylabel="Lung volume, litres")
     if tracks:
         heights = [np.array(track["centres_mm"])[:, 2] for track in tracks]
-        lines = [panels[-1].plot(names, own - own[names.index(record["reference"])], "o-")[0] for own in heights]
+        lines = [
+            panels[-1].plot(names, height - height[names.index(record["reference"])], "o-")[0] for height in heights
+        ]
         panels[-1].set(xlabel="Phase", ylabel="Shift towards the head, mm")
         _legend(figure, lines, [track["name"] for track in tracks])
     return figure

@@ -10,11 +10,11 @@ from corelib.geometry import DisplacementField, Volume
 from corelib.geometry.arrays import Doubles, affine_in_3d, apply_affine
 from corelib.geometry.field import displaced
 from corelib.geometry.grid import grid_in_3d
-from corelib.geometry.preparing import intensity_window
 from corelib.geometry.sampling import values_at_points
+from corelib.preprocessing.intensities import intensity_window
 from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval
 from corelib.registration import Registration
-from corelib.registration.assessing import Assessment
+from corelib.registration.qa.measuring import Assessment
 from corelib.reports.canvas import picture_uri
 from corelib.reports.landmark_chart import landmark_chart
 from corelib.reports.pages import compile_templates, page

@@ -6,7 +6,7 @@ from PIL import Image, ImageColor, ImageDraw
 from corelib.geometry import Volume
 from corelib.geometry.arrays import Doubles, apply_affine
 from corelib.geometry.grid import grid_in_3d
-from corelib.registration.assessing import Previews
+from corelib.registration.qa.measuring import Previews
 from corelib.reports.canvas import ColourScale, linear_scale, picture_of, plane_row, shown_sizes
 from corelib.reports.planes import Plane, sample
 

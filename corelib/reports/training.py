@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from corelib.curriculum import Training
-from corelib.curriculum.evaluation import STAGES
+from corelib.learned.evaluation import STAGES
+from corelib.learned.trainer import Training
 from corelib.reports import training_figures
 from corelib.reports.figures import data_uri
 from corelib.reports.pages import page

@@ -6,9 +6,10 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from corelib.curriculum import Training, schedules
+from corelib.curriculum import schedules
 from corelib.geometry import Volume
 from corelib.geometry.arrays import Doubles
+from corelib.learned.trainer import Training
 from corelib.reports.canvas import ColourScale, picture_uri, plane_row, washed
 from corelib.reports.figures import WIDTH_INCHES, curve, epoch_panels
 from corelib.reports.planes import planes_through, sample

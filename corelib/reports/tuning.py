@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from corelib.geometry import DisplacementField, Volume
-from corelib.registration import Tuning
-from corelib.registration.assessing import Assessment
+from corelib.registration.qa.measuring import Assessment
+from corelib.registration.tuning import Tuning
 from corelib.reports import tuning_figures
 from corelib.reports.figures import data_uri
 from corelib.reports.pages import page

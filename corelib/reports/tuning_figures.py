@@ -9,7 +9,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 
 from corelib.geometry.arrays import Doubles
-from corelib.registration import TunedError, Tuning
+from corelib.registration.tuning import TunedError, Tuning
 from corelib.reports.figures import WIDTH_INCHES
 
 _PANELS_PER_ROW = 4

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from corelib.geometry import CohortRow, Volume
+from corelib.geometry import Volume
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.grid import centred_grid, voxel_centres_mm
+from corelib.preprocessing.cohort import CohortRow
 
 # Each part's centre and radii in millimetres, and its brightness. Later parts cover earlier ones.
 _PARTS = (

@@ -9,8 +9,8 @@ from scipy import linalg, ndimage
 from corelib.errors import ChronoRegError
 from corelib.geometry import Grid, Volume
 from corelib.geometry.arrays import Doubles
-from corelib.geometry.cohort import Source
-from corelib.geometry.picture import Floats, as_picture
+from corelib.preprocessing.cohort import Source
+from corelib.preprocessing.picture import Floats, as_picture
 
 # The paper's images are 200 pixels wide, and its lengths are in those pixels. Here they are millimetres.
 _WIDTH_MM = 200

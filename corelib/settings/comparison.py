@@ -76,7 +76,7 @@ class ComparisonTraining(Settings):
         """`units` counts the subjects, or their groups."""
         if self.folds and self.folds > 1 and has_splits:
             raise ChronoRegError(
-                "Cross-validation would train on the table's test rows. Remove the splits or the folds."
+                "Cross-validation would train on the table's test rows.", "Remove the splits or the folds."
             )
         if self.folds and self.folds > units:
             raise ChronoRegError(f"{self.folds} folds need as many subjects or groups, but there are {units}.")

@@ -46,7 +46,7 @@ class PairInputs(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if (self.fixed.landmarks is None) != (self.moving.landmarks is None):
-            raise ChronoRegError("Landmarks come in pairs. Give both --fixed-landmarks and --moving-landmarks.")
+            raise ChronoRegError("Landmarks come in pairs.", "Give both --fixed-landmarks and --moving-landmarks.")
         if (self.raw_size is None) != (self.raw_spacing_mm is None):
             raise ChronoRegError("A raw volume needs both --raw-size and --raw-spacing.")
 
@@ -70,7 +70,7 @@ class CohortInputs:
 
     def __post_init__(self) -> None:
         if self.atlas_label and not self.atlas:
-            raise ChronoRegError("The atlas's labels were given without an atlas. Give its image too.")
+            raise ChronoRegError("The atlas's labels were given without an atlas.", "Give its image too.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -86,6 +86,6 @@ class ModelUse(Settings):
 
 def check_model_options(flow: RegistrationSettings, *, has_model: bool, refine: bool) -> None:
     if refine and not has_model:
-        raise ChronoRegError("Refinement starts from a network's field. Give a model too.")
+        raise ChronoRegError("Refinement starts from a network's field.", "Give a model too.")
     if has_model and (flow.params or flow.preset != RegistrationSettings.preset):
-        raise ChronoRegError("A preset and parameters belong to optical flow. Leave them out with a model.")
+        raise ChronoRegError("A preset and parameters belong to optical flow.", "Leave them out with a model.")

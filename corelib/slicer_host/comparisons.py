@@ -9,7 +9,7 @@ import slicer
 from corelib.geometry import Grid, Volume
 from corelib.io import read_volume
 from corelib.jobs.outputs import SCORES_FILE, change_file
-from corelib.slicer_host.deliveries import FolderDelivery
+from corelib.slicer_host.loaders import FolderLoader
 from corelib.slicer_host.results import ComparisonResult
 from corelib.slicer_host.sequences import Frames
 from corelib.slicer_host.tables import LivePlot
@@ -19,14 +19,14 @@ _RED_TO_YELLOW = "vtkMRMLColorTableNodeIron"
 _LEAST_SHOWN = 0.15
 
 
-class ComparisonDelivery(FolderDelivery):
+class ComparisonLoader(FolderLoader):
     """`grids` are those of the frames. A colour picture's is not in its file."""
 
     def __init__(self, frames: Frames, grids: Sequence[Grid], folder: Path, state: Callable[[], Any]) -> None:
         super().__init__((frames.sequence or frames.nodes[-1]).GetName(), folder, state)
         self._frames, self._grids = frames, grids
 
-    def deliver(self, record: dict[str, Any]) -> ComparisonResult:
+    def load(self, record: dict[str, Any]) -> ComparisonResult:
         frames, items = self._frames, [slicer.vtkMRMLScalarVolumeNode() for _ in self._grids]
         change = self._add("vtkMRMLScalarVolumeNode", "change")
         for number, (item, grid) in enumerate(zip(items, self._grids, strict=True), 1):

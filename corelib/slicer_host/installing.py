@@ -58,19 +58,23 @@ def ensure_packages(*, gpu: bool, learning: bool = False) -> None:
     wanted = [*REQUIREMENTS, *(LEARNING.values() if learning else ())]
     if gpu and not _has_cupy():
         if not (cupy := _cupy_for_driver()):
-            raise ChronoRegError(f"No NVIDIA driver for CUDA {min(CUPY)} or later was found. Choose the device 'cpu'.")
+            raise ChronoRegError(
+                f"No NVIDIA driver for CUDA {min(CUPY)} or later was found.", "Choose the device 'cpu'."
+            )
         wanted.append(cupy)
     missing = _missing(wanted)
     if LEARNING["torch"] in missing and sys.platform == "darwin":
         # The PyTorch extension would downgrade Slicer's NumPy for an old build.
-        raise ChronoRegError(f"{LEARNING['torch']} has no build for Slicer's Python on macOS. Instead, {_ELSEWHERE}")
+        raise ChronoRegError(
+            f"{LEARNING['torch']} has no build for Slicer's Python on macOS.", f"Instead, {_ELSEWHERE}"
+        )
     if others := [text for text in missing if text != LEARNING["torch"]]:
         names = _names(others)
         question = (
             f"ChronoReg needs these Python packages: {names}.\n\nDownload them into Slicer? No other package changes."
         )
         if not slicer.util.confirmOkCancelDisplay(question):
-            raise ChronoRegError(f"ChronoReg cannot run without {names}. Allow the installation, or {_ELSEWHERE}")
+            raise ChronoRegError(f"ChronoReg cannot run without {names}.", f"Allow the installation, or {_ELSEWHERE}")
         _install(others)
     if LEARNING["torch"] in missing:
         _install_torch()
@@ -111,9 +115,9 @@ def _missing(wanted: list[str]) -> list[str]:
         # Slicer's own builds bear names like 2.5.2rc2.dev6, which sort below their release.
         elif (parsed := _parsed(version)) and parsed.base_version not in requirement.specifier:
             remedy = (
-                "It is a part of Slicer, so install Slicer 5.10 or later afresh" if name in _SHIPPED else "Upgrade it"
+                "It is a part of Slicer, so install Slicer 5.10 or later afresh" if name in _SHIPPED else "Install that"
             )
-            raise ChronoRegError(f"ChronoReg needs {text}, but Slicer has {version}. {remedy}, or {_ELSEWHERE}")
+            raise ChronoRegError(f"ChronoReg needs {text}, but Slicer has {version}.", f"{remedy}, or {_ELSEWHERE}")
     return missing
 
 
@@ -141,8 +145,8 @@ def _install(missing: list[str]) -> None:
             if sys.platform == "darwin" and "numba" in names:
                 advice = "On macOS, Numba has no build that suits Slicer 5.12's Python. Instead,"
             raise ChronoRegError(
-                f"{names} could not be installed beside Slicer's own packages; the Python console shows why. "
-                f"{advice} {_ELSEWHERE}"
+                f"{names} could not be installed beside Slicer's own packages; the Python console shows why.",
+                f"{advice} {_ELSEWHERE}",
             ) from error
     importlib.invalidate_caches()
 
@@ -153,16 +157,18 @@ def _install_torch() -> None:
         import PyTorchUtils
     except ImportError as error:
         raise ChronoRegError(
-            f"Networks need torch. Add the PyTorch extension in the Extensions Manager and restart, or {_ELSEWHERE}"
+            "Networks need torch.", f"Add the PyTorch extension in the Extensions Manager and restart, or {_ELSEWHERE}"
         ) from error
     stop_idle_worker()
     wanted = str(Requirement(LEARNING["torch"]).specifier)
     try:
         torch = PyTorchUtils.PyTorchUtilsLogic().installTorch(askConfirmation=True, torchVersionRequirement=wanted)
     except (subprocess.CalledProcessError, ImportError) as error:
-        raise ChronoRegError(f"torch could not be installed ({error}). Check the network, or {_ELSEWHERE}") from error
+        raise ChronoRegError(
+            f"torch could not be installed ({error}).", f"Check the network, or {_ELSEWHERE}"
+        ) from error
     if torch is None:
-        raise ChronoRegError(f"Networks cannot run without torch. Allow the installation, or {_ELSEWHERE}")
+        raise ChronoRegError("Networks cannot run without torch.", f"Allow the installation, or {_ELSEWHERE}")
 
 
 def _has_cupy() -> bool:

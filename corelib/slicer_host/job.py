@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 import slicer
 
 from corelib.errors import ChronoRegError
-from corelib.jobs.events import sent_field
+from corelib.execution.events import sent_field
 from corelib.slicer_host.installing import interpreter
 from corelib.slicer_host.process import JobProcess
 
@@ -47,14 +47,14 @@ def _temporary_directory(parent: str, prefix: str) -> "tempfile.TemporaryDirecto
     return tempfile.TemporaryDirectory(prefix=prefix, dir=parent, ignore_cleanup_errors=True)
 
 
-class Delivery(Protocol[Result]):
+class Loader(Protocol[Result]):
     """What a job does to the scene."""
 
     def add_points(self, points: list[dict[str, float]]) -> None: ...
 
     def add_field(self, field: "DisplacementField") -> None: ...
 
-    def deliver(self, record: dict[str, Any]) -> Result: ...
+    def load(self, record: dict[str, Any]) -> Result: ...
 
     def withdraw(self) -> None:
         """Remove all that was added."""
@@ -72,14 +72,14 @@ class Job(Generic[Result]):
         task: str,
         arguments: Mapping[str, Any],
         names: Mapping[str, str],
-        delivery: Delivery[Result],
+        loader: Loader[Result],
     ) -> None:
         """`folder` is deleted afterwards. `names` replaces the paths of exported nodes in messages."""
         self.running, self.fraction, self.activity = True, 0.0, "Starting"
         self.log: list[str] = []
         self.error: str | None = None
         self.result: Result | None = None
-        self._folder, self._names, self._delivery = folder, names, delivery
+        self._folder, self._names, self._loader = folder, names, loader
         self._process = JobProcess(interpreter(), folder, task, arguments)
         self._closing = slicer.mrmlScene.AddObserver(slicer.mrmlScene.StartCloseEvent, lambda *_: self.cancel())
 
@@ -112,20 +112,20 @@ class Job(Generic[Result]):
     def cancel(self) -> None:
         if self.running:
             self._end()
-            self._delivery.withdraw()
+            self._loader.withdraw()
 
     def _take(self, events: list[tuple[str, Any]]) -> None:
         if points := [value for kind, value in events if kind == "point"]:
-            self._delivery.add_points(points)
+            self._loader.add_points(points)
         for kind, value in events:
             if kind == "progress":
                 self.fraction, self.activity = value
             elif kind == "log":
                 self.log.append(self._named(value))
             elif kind == "field":
-                self._delivery.add_field(sent_field(self._folder, value))
+                self._loader.add_field(sent_field(self._folder, value))
             elif kind == "result":
-                self.result = self._delivery.deliver(self._named(value))
+                self.result = self._loader.load(self._named(value))
                 self._end()
             elif kind == "error":
                 raise ChronoRegError(value)

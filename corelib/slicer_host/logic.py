@@ -18,7 +18,7 @@ from corelib.slicer_host.job import Job, reports_folder, temporary_folder
 from corelib.slicer_host.results import JobResult, TrainingResult
 
 if TYPE_CHECKING:
-    from corelib.slicer_host.deliveries import FolderDelivery
+    from corelib.slicer_host.loaders import FolderLoader
 
 # The command line's remedy does not exist here.
 NO_OVERWRITING = {", or pass --overwrite": ""}
@@ -28,12 +28,12 @@ Columns = TypeVar("Columns")
 
 
 class JobLogic(ScriptedLoadableModuleLogic):
-    _delivery: "FolderDelivery | None" = None
+    _loader: "FolderLoader | None" = None
 
     def writeReport(self, result: JobResult, path: AnyPath | None = None) -> Path:
         """Returns the HTML file: by default a temporary one."""
         if not result.report:
-            raise ChronoRegError("The report's node was deleted. Run the job again.")
+            raise ChronoRegError("The report's node was deleted.", "Run the job again.")
         target = Path(path).expanduser() if path else Path(tempfile.mkdtemp(dir=reports_folder())) / REPORT_FILE
         with writing(target) as draft:
             draft.write_text(result.report.GetText(), encoding="utf-8")
@@ -49,7 +49,7 @@ class JobLogic(ScriptedLoadableModuleLogic):
         set_external_python(str(path or ""))
 
     def _liveChart(self) -> Any:
-        return self._delivery and self._delivery.plot and self._delivery.plot.chart
+        return self._loader and self._loader.plot and self._loader.plot.chart
 
     @contextmanager
     def _newFolder(self) -> Iterator[Path]:
@@ -72,13 +72,13 @@ class TrainingLogic(JobLogic):
     def _startTraining(self, task: str, request: Mapping[str, Any], modelFolder: AnyPath) -> Job[TrainingResult]:
         out = given_path(modelFolder, "model's folder")
         if self._training and self._training.running:
-            raise ChronoRegError(f"{self.moduleName} is already training. Wait for that job, or cancel it.")
+            raise ChronoRegError(f"{self.moduleName} is already training.", "Wait for that job, or cancel it.")
         ensure_packages(gpu=False, learning=True)
-        from corelib.slicer_host.deliveries import TrainingDelivery
+        from corelib.slicer_host.loaders import TrainingLoader
 
         with self._newFolder() as folder:
-            self._delivery = delivery = TrainingDelivery(out.name, out, self.getParameterNode)
-            job = type(self)._training = Job(folder, task, {**request, "out": out}, _OVERWRITING, delivery)
+            self._loader = loader = TrainingLoader(out.name, out, self.getParameterNode)
+            job = type(self)._training = Job(folder, task, {**request, "out": out}, _OVERWRITING, loader)
         return job
 
 

@@ -39,15 +39,15 @@ class PairLogic(JobLogic):
     ) -> Job[PairResult]:
         quality = QualitySettings(**tolerances)
         if fixedStructures is not None and fixedStructures is movingStructures:
-            raise ChronoRegError("The fixed and the moving structures are the same node. Choose each scan's own.")
+            raise ChronoRegError("The fixed and the moving structures are the same node.", "Choose each scan's own.")
         if (fixedLandmarks is None) != (movingLandmarks is None):
-            raise ChronoRegError("Landmarks come in pairs. Give both the fixed and the moving ones.")
+            raise ChronoRegError("Landmarks come in pairs.", "Give both the fixed and the moving ones.")
         if fixedLandmarks is not None and fixedLandmarks is movingLandmarks:
-            raise ChronoRegError("The fixed and the moving landmarks are the same list. Choose each scan's own.")
+            raise ChronoRegError("The fixed and the moving landmarks are the same list.", "Choose each scan's own.")
         learned = "model" in arguments
         ensure_packages(gpu=settings.device == "cuda" and not learned, learning=learned)
-        from corelib.slicer_host.deliveries import PairDelivery
         from corelib.slicer_host.exporting import Exports, patient_of
+        from corelib.slicer_host.loaders import PairLoader
 
         with self._newFolder() as folder:
             exports = Exports(folder)
@@ -67,7 +67,7 @@ class PairLogic(JobLogic):
                 files("moving", moving, movingMask, movingLandmarks, movingStructures),
                 different_patients=len({patient_of(fixed), patient_of(moving)} - {""}) > 1,
             )
-            self._delivery = delivery = PairDelivery(moving, out, self.getParameterNode, temporary=not outputFolder)
+            self._loader = loader = PairLoader(moving, out, self.getParameterNode, temporary=not outputFolder)
             request = {**arguments, "inputs": inputs, "settings": settings, "quality": quality, "out": out}
             request["overwrite"] = not outputFolder
-            return Job(folder, task, request, exports.names | NO_OVERWRITING, delivery)
+            return Job(folder, task, request, exports.names | NO_OVERWRITING, loader)

@@ -9,8 +9,8 @@ import slicer
 from corelib.errors import ChronoRegError
 from corelib.io import read_field
 from corelib.jobs import outputs
-from corelib.slicer_host.deliveries import DIVERGING, FolderDelivery
 from corelib.slicer_host.interpolation import keep_linear
+from corelib.slicer_host.loaders import DIVERGING, FolderLoader
 from corelib.slicer_host.results import SequenceResult
 from corelib.slicer_host.sequences import Frames
 from corelib.slicer_host.transforms import fill_transform_node, to_world
@@ -18,12 +18,12 @@ from corelib.slicer_host.transforms import fill_transform_node, to_world
 _TEXT_COLUMNS = ("name", "worst_structure", "failed_checks")
 
 
-class SequenceDelivery(FolderDelivery):
+class SequenceLoader(FolderLoader):
     def __init__(self, frames: Frames, folder: Path, state: Callable[[], Any]) -> None:
         super().__init__((frames.sequence or frames.nodes[0]).GetName(), folder, state)
         self._frames, self._to_world = frames, list(map(to_world, frames.nodes))
 
-    def deliver(self, record: dict[str, Any]) -> SequenceResult:
+    def load(self, record: dict[str, Any]) -> SequenceResult:
         names, browser = [phase["name"] for phase in record["phases"]], self._frames.browser
         shown = browser.GetSelectedItemNumber() if browser else names.index(record["reference"])
         transforms = self._add("vtkMRMLSequenceNode", "transforms")

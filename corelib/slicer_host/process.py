@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from corelib.jobs.events import read_events
-from corelib.jobs.requests import EVENTS_FILE, write_request
+from corelib.execution.events import read_events
+from corelib.execution.requests import EVENTS_FILE, write_request
 from corelib.slicer_host.workers import Interpreter, Worker, keep, warm_worker
 
 # Libraries print these whether or not anything fails.

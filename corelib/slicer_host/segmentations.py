@@ -41,7 +41,7 @@ def _converted(node: Any) -> Any:
 
 
 def _empty(node: Any) -> ChronoRegError:
-    return ChronoRegError(f"'{node.GetName()}' has no visible segment with any content. Show the segments to use.")
+    return ChronoRegError(f"'{node.GetName()}' has no visible segment with any content.", "Show the segments to use.")
 
 
 def _label_map(converted: Any, segments: list[str]) -> Any:

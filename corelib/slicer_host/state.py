@@ -28,4 +28,4 @@ def store_node(node: Any, name: str, other: Any) -> None:
 
 def check_format(node: Any) -> None:
     if stored_value(node, _VERSION_KEY, _FORMAT_VERSION) > _FORMAT_VERSION:
-        raise ChronoRegError("This scene was saved with a newer ChronoReg. Upgrade the extension.")
+        raise ChronoRegError("This scene was saved with a newer ChronoReg.", "Upgrade the extension.")

@@ -8,7 +8,7 @@ from typing import Any
 
 import vtk
 
-from corelib.io.tables import unescaped
+from corelib.io.tables.delimited import unescaped
 from corelib.slicer_host.additions import Additions
 
 _ORANGE, _BLUE = (0.85, 0.35, 0.0), (0.12, 0.47, 0.71)

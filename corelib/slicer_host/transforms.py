@@ -37,11 +37,11 @@ def fill_transform_node(node: Any, field: DisplacementField, moving_to_world: An
     for axis, component in enumerate(components_of(field)):
         np.multiply(component.ravel(), np.float32(FLIP[axis]), out=vectors[:, axis])
     if moving_to_world:
-        starts, world, own = (FLIP * voxel_centres_mm(grid)).reshape(-1, 3), vtk.vtkPoints(), vtk.vtkPoints()
+        starts, world, local = (FLIP * voxel_centres_mm(grid)).reshape(-1, 3), vtk.vtkPoints(), vtk.vtkPoints()
         world.SetData(numpy_support.numpy_to_vtk(starts + vectors, deep=True))
-        own.SetDataTypeToDouble()
-        moving_to_world.GetInverse().TransformPoints(world, own)
-        vectors[:] = numpy_support.vtk_to_numpy(own.GetData()) - starts
+        local.SetDataTypeToDouble()
+        moving_to_world.GetInverse().TransformPoints(world, local)
+        vectors[:] = numpy_support.vtk_to_numpy(local.GetData()) - starts
     image, axes, transform = vtk.vtkImageData(), np.eye(4), slicer.vtkOrientedGridTransform()
     image.SetDimensions(grid.shape[::-1])
     image.SetSpacing(grid.spacing_mm)

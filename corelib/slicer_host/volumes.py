@@ -20,7 +20,7 @@ def volume_from_node(node: Any) -> Volume:
     voxels, grid = voxels_and_grid(node)
     if voxels.shape != grid.shape:
         raise ChronoRegError(
-            f"'{node.GetName()}' has several values per voxel. Convert it with Vector to Scalar Volume."
+            f"'{node.GetName()}' has several values per voxel.", "Convert it with Vector to Scalar Volume."
         )
     return Volume(voxels, grid)
 
@@ -32,7 +32,7 @@ def voxels_and_grid(node: Any) -> tuple[np.ndarray, Grid]:
         return _placed(merged_label_map(node), to_world(node))
     image = node.GetImageData()
     if not image or not image.GetPointData().GetScalars() or not image.GetNumberOfPoints():
-        raise ChronoRegError(f"'{node.GetName()}' is empty. Choose a volume that holds an image.")
+        raise ChronoRegError(f"'{node.GetName()}' is empty.", "Choose a volume that holds an image.")
     return _placed(node, to_world(node))
 
 
@@ -77,13 +77,14 @@ def landmarks_from_node(node: Any) -> Landmarks:
     _check_type(node, ("vtkMRMLMarkupsNode",), "point list")
     rows = range(node.GetNumberOfControlPoints())
     if not rows:
-        raise ChronoRegError(f"'{node.GetName()}' has no points. Place some, or leave the landmarks out.")
+        raise ChronoRegError(f"'{node.GetName()}' has no points.", "Place some, or leave the landmarks out.")
     labels = [node.GetNthControlPointLabel(row) for row in rows]
     for row in rows:
         # Leaving it out would pair every later point with the wrong partner.
         if node.GetNthControlPointPositionStatus(row) != node.PositionDefined:
             raise ChronoRegError(
-                f"The point '{labels[row]}' of '{node.GetName()}' is not placed. Place it, or delete it in both lists."
+                f"The point '{labels[row]}' of '{node.GetName()}' is not placed.",
+                "Place it, or delete it in both lists.",
             )
     return Landmarks(FLIP * slicer.util.arrayFromMarkupsControlPoints(node, world=True), labels=labels)
 

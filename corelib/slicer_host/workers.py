@@ -15,7 +15,7 @@ from pathlib import Path
 
 import corelib
 from corelib.errors import ChronoRegError
-from corelib.jobs.requests import CANCEL_FILE, PID_FILE, PREPARE_FOLDER, give_next, write_request
+from corelib.execution.requests import CANCEL_FILE, PID_FILE, PREPARE_FOLDER, give_next, write_request
 
 _GRACE_SECONDS = 0.7
 _OUTPUT_FILE = "output.txt"
@@ -41,8 +41,8 @@ class Interpreter:
     def command(self) -> list[str]:
         if not (found := shutil.which(os.path.expanduser(self.python))):  # noqa: PTH111
             raise ChronoRegError(
-                f"{self.python} cannot be started: it is no program. Under Advanced, choose a Python interpreter or "
-                "clear that field."
+                f"{self.python} cannot be started: it is no program.",
+                "Under Advanced, choose a Python interpreter or clear that field.",
             )
         # A universal Python would inherit Slicer's x86-64 under Rosetta, and then reject its own arm64 packages.
         is_translated = sys.platform == "darwin" and platform.machine() == "x86_64" and "ARM64" in platform.version()
@@ -61,7 +61,7 @@ class Worker:
                 write_request(self._home / PREPARE_FOLDER, prepare[0], {"device": prepare[1]})
             with (self._home / _OUTPUT_FILE).open("wb") as output:
                 self._child = subprocess.Popen(
-                    [*command, "-u", "-m", "corelib.jobs.worker", str(self._home), str(os.getpid())],
+                    [*command, "-u", "-m", "corelib.execution.worker", str(self._home), str(os.getpid())],
                     cwd=Path(corelib.__file__).parents[1],
                     env=interpreter.environment,
                     stdin=subprocess.DEVNULL,
@@ -72,7 +72,7 @@ class Worker:
         except OSError as error:
             shutil.rmtree(self._home, ignore_errors=True)
             raise ChronoRegError(
-                f"{interpreter.python} cannot be started ({error.strerror}). Choose another Python under Advanced."
+                f"{interpreter.python} cannot be started ({error.strerror}).", "Choose another Python under Advanced."
             ) from error
 
     @property

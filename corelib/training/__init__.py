@@ -8,6 +8,6 @@ from corelib.settings.packages import LEARNING, install_command
 
 if not all(importlib.util.find_spec(name) for name in LEARNING):
     raise MissingPackageError(
-        "Networks need torch and safetensors, the extra 'learn'. "
-        f"Run {install_command(sys.executable, LEARNING.values())}"
+        "Networks need torch and safetensors, the extra 'learn'.",
+        f"Run {install_command(sys.executable, LEARNING.values())}",
     )

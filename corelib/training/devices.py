@@ -15,11 +15,13 @@ def select_device(name: str, gpu: int = 0) -> torch.device:
         return torch.device("cpu")
     if not torch.cuda.is_available():
         raise ChronoRegError(
-            f"The device 'cuda' cannot be used: torch {torch.__version__} finds no GPU. Install a build of torch that "
-            "suits the driver, or choose the device 'cpu'."
+            f"The device 'cuda' cannot be used: torch {torch.__version__} finds no GPU.",
+            "Install a build of torch that suits the driver, or choose the device 'cpu'.",
         )
     if gpu >= torch.cuda.device_count():
-        raise ChronoRegError(f"This machine has {torch.cuda.device_count()} GPUs. Start one process for each, no more.")
+        raise ChronoRegError(
+            f"This machine has {torch.cuda.device_count()} GPUs.", "Start one process for each, no more."
+        )
     return torch.device("cuda", gpu)
 
 
@@ -37,4 +39,4 @@ def needing_memory(device: torch.device, estimated_bytes: float, task: str, reme
     try:
         yield
     except torch.OutOfMemoryError as error:
-        raise ChronoRegError(f"{task} ran out of GPU memory. {remedy}") from error
+        raise ChronoRegError(f"{task} ran out of GPU memory.", remedy) from error

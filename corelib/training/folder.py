@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from corelib.claims import claiming, require_idle
 from corelib.errors import ChronoRegError
 from corelib.files import (
     AnyPath,
@@ -31,7 +30,8 @@ from corelib.records import (
     read_record,
     write_record,
 )
-from corelib.training.team import Team
+from corelib.results.claims import claiming, require_idle
+from corelib.training.process_group import ProcessGroup
 from corelib.training.tensor_files import Tensors, read_tensors, write_tensors
 
 WEIGHTS_FILE = "weights.safetensors"
@@ -61,7 +61,7 @@ class ModelFolder:
         self._afresh = True
         with naming(self.path, "written"):
             if self.path.exists() and not self.path.is_dir():
-                raise ChronoRegError("It is a file. Give a folder for the model.")
+                raise ChronoRegError("It is a file.", "Give a folder for the model.")
             require_idle(self.path, "training")
             present = [name for name in FILES if (self.path / name).exists()]
             if RESULT_FILE in present and not overwrite:
@@ -102,19 +102,19 @@ class ModelFolder:
         write_record({"kind": self._kind, **description}, self.path / MODEL_FILE, _FORMAT_VERSION)
 
     @contextmanager
-    def scratch(self, team: Team) -> Iterator[Path]:
-        """A hidden folder that the team shares while it trains."""
+    def scratch(self, processes: ProcessGroup) -> Iterator[Path]:
+        """A hidden folder that the processes share while they train."""
         with ExitStack() as stack:
-            own = None
+            name = None
             # Nobody may still be looking at the folder.
-            team.gathered(None)
-            if team.leads:
-                own = stack.enter_context(claiming(self.path, "training")).name
-            shared = self.path / str(team.gathered(own)[0])
-            if not all(team.gathered(shared.is_dir())):
-                raise ChronoRegError(f"{self.path}: Not every machine sees this folder. Choose one that they share.")
+            processes.gathered(None)
+            if processes.is_main:
+                name = stack.enter_context(claiming(self.path, "training")).name
+            shared = self.path / str(processes.gathered(name)[0])
+            if not all(processes.gathered(shared.is_dir())):
+                raise ChronoRegError(f"{self.path}: Not every machine sees this folder.", "Choose one that they share.")
             yield shared
-            team.gathered(None)
+            processes.gathered(None)
 
     def _read_checkpoint(self) -> Checkpoint:
         tensors, notes = read_tensors(self.path / CHECKPOINT_FILE)
@@ -122,7 +122,7 @@ class ModelFolder:
             if not {"format_version", "identity", "history"} <= set(notes):
                 raise ChronoRegError(f"Its {CHECKPOINT_FILE} is another program's. {_ELSEWHERE}")
             if notes["format_version"] > _FORMAT_VERSION:
-                raise ChronoRegError("Its checkpoint was written by a newer ChronoReg. Upgrade ChronoReg.")
+                raise ChronoRegError("Its checkpoint was written by a newer ChronoReg.", "Upgrade ChronoReg.")
             # A setting that is newer than the checkpoint is not held against it.
             changes = [
                 "the cohort's images or table" if name == "cohort" else f"{name} was {value}"
@@ -141,8 +141,8 @@ def read_model(path: AnyPath, kind: str) -> tuple[dict[str, Any], Tensors]:
     with reading(path) as source:
         folder = source.parent if source.name in FILES and source.is_file() else source
         if not (folder / MODEL_FILE).is_file():
-            raise ChronoRegError(f"It has no {MODEL_FILE}. Give the folder that a training wrote.")
+            raise ChronoRegError(f"It has no {MODEL_FILE}.", "Give the folder that a training wrote.")
     description = read_record(folder / MODEL_FILE, _FORMAT_VERSION)
     if description.get("kind") != kind:
-        raise ChronoRegError(f"{folder}: It is not a model for {kind}. Give the folder of one.")
+        raise ChronoRegError(f"{folder}: It is not a model for {kind}.", "Give the folder of one.")
     return description, read_tensors(folder / WEIGHTS_FILE)[0]

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from corelib.errors import ChronoRegError
 from corelib.progress import Progress
 from corelib.training.folder import Checkpoint, History
-from corelib.training.team import Team
+from corelib.training.process_group import ProcessGroup
 from corelib.training.tensor_files import Tensors, copied, prefixed, under
 
 _WARM_UP_STEPS = 30
@@ -28,7 +28,7 @@ _FEWEST_CHECKS = 10
 _log = logging.getLogger(__name__)
 
 
-class Lesson(Protocol):
+class Recipe(Protocol):
     """What is particular to one kind of training."""
 
     @property
@@ -116,12 +116,12 @@ def seeded(device: torch.device, *seed: int) -> Iterator[np.random.Generator]:
 class Run:
     """Each epoch draws its randomness from the seed and its own number, so a checkpoint needs no random state."""
 
-    def __init__(self, lesson: Lesson, plan: Plan, folder: Keeper, team: Team) -> None:
-        self._lesson, self._plan, self._folder, self._team = lesson, plan, folder, team
-        self._optimiser = torch.optim.Adam(lesson.network.parameters(), betas=(0.9, 0.99), fused=True)
+    def __init__(self, recipe: Recipe, plan: Plan, folder: Keeper, processes: ProcessGroup) -> None:
+        self._recipe, self._plan, self._folder, self._processes = recipe, plan, folder, processes
+        self._optimiser = torch.optim.Adam(recipe.network.parameters(), betas=(0.9, 0.99), fused=True)
         self._best: Tensors = {}
         self._history: History = []
-        weights = lesson.network.state_dict() if plan.averaged_steps else {}
+        weights = recipe.network.state_dict() if plan.averaged_steps else {}
         self._average = {name: value.clone() for name, value in weights.items() if value.is_floating_point()}
 
     def fit(self, checkpoint: Checkpoint | None, progress: Progress) -> History:
@@ -133,7 +133,7 @@ class Run:
             self._history = [{"epoch": 0, "seconds": 0.0, **self._validation()}]
         for row in self._history:
             _log.debug("Epoch %d", row["epoch"], extra={"point": row})
-        network, began = self._team.synchronised(self._lesson.network), time.perf_counter()
+        network, began = self._processes.synchronised(self._recipe.network), time.perf_counter()
         values: dict[str, list[float]] = defaultdict(list)
         for epoch in range(self._history[-1]["epoch"] + 1, self._plan.epochs + 1):
             if self._has_stalled():
@@ -144,21 +144,21 @@ class Run:
                 self._check(epoch, values, began)
                 values, began = defaultdict(list), time.perf_counter()
         self._publish()
-        self._lesson.network.load_state_dict(self._best)
-        self._lesson.network.eval()
+        self._recipe.network.load_state_dict(self._best)
+        self._recipe.network.eval()
         return self._history
 
     def _train_epoch(self, network: nn.Module, epoch: int, values: dict[str, list[float]], progress: Progress) -> None:
-        plan, weights = self._plan, self._lesson.network.state_dict()
+        plan, weights = self._plan, self._recipe.network.state_dict()
         network.train()
-        with seeded(self._team.device, plan.seed, epoch, self._team.rank) as random:
-            for step, batch in enumerate(self._lesson.batches(random), (epoch - 1) * plan.steps_per_epoch):
+        with seeded(self._processes.device, plan.seed, epoch, self._processes.rank) as random:
+            for step, batch in enumerate(self._recipe.batches(random), (epoch - 1) * plan.steps_per_epoch):
                 progress(step / plan.steps, f"Epoch {epoch} of {plan.epochs}")
                 self._optimiser.param_groups[0]["lr"] = plan.rate(step)
                 self._optimiser.zero_grad()
-                loss, others = self._lesson.loss(network, batch)
-                # Judged by the whole team, so that no process is left waiting for one that has stopped.
-                self._require_sane(self._team.mean(loss), epoch)
+                loss, others = self._recipe.loss(network, batch)
+                # Judged by all processes, so that no process is left waiting for one that has stopped.
+                self._require_sane(self._processes.mean(loss), epoch)
                 loss.backward()
                 self._optimiser.step()
                 for name, average in self._average.items():
@@ -168,12 +168,12 @@ class Run:
                     values[name] += [] if value is None else [value]
 
     def _check(self, epoch: int, values: dict[str, list[float]], began: float) -> None:
-        finite = all(parameter.isfinite().all() for parameter in self._lesson.network.parameters())
+        finite = all(parameter.isfinite().all() for parameter in self._recipe.network.parameters())
         with self._averaged():
             validation = self._validation() if finite else {"val_loss": math.nan}
-            validated = copied(self._lesson.network.state_dict())
+            validated = copied(self._recipe.network.state_dict())
         self._require_sane(validation["val_loss"], epoch)
-        shares = self._team.gathered(values)
+        shares = self._processes.gathered(values)
         pooled = {name: [value for share in shares for value in share[name]] for name in values}
         means = {name: float(np.mean(found)) if found else None for name, found in pooled.items()}
         seconds = self._history[-1]["seconds"] + time.perf_counter() - began
@@ -184,7 +184,7 @@ class Run:
         if improved:
             self._publish()
         _log.debug("Epoch %d", epoch, extra={"point": row})
-        _log.info("Epoch %d of %d: %s", epoch, self._plan.epochs, self._lesson.summary(row))
+        _log.info("Epoch %d of %d: %s", epoch, self._plan.epochs, self._recipe.summary(row))
 
     def _has_stalled(self) -> bool:
         if self._plan.patience is None or len(self._history) < 2:
@@ -193,18 +193,18 @@ class Run:
 
     @contextmanager
     def _averaged(self) -> Iterator[None]:
-        network = self._lesson.network
+        network = self._recipe.network
         latest = {name: value.clone() for name, value in network.state_dict().items() if name in self._average}
         # Each process has its own batch statistics.
-        self._team.take_from_leader(self._average.values())
+        self._processes.broadcast(self._average.values())
         network.load_state_dict(self._average, strict=False)
         yield
         network.load_state_dict(latest, strict=False)
 
     def _validation(self) -> dict[str, Any]:
-        self._lesson.network.eval()
+        self._recipe.network.eval()
         with torch.no_grad():
-            return {f"val_{name}": value for name, value in self._lesson.validate().items()}
+            return {f"val_{name}": value for name, value in self._recipe.validate().items()}
 
     def _require_sane(self, loss: float, epoch: int) -> None:
         if math.isfinite(loss) and loss <= self._plan.loss_limit:
@@ -221,27 +221,27 @@ class Run:
         )
 
     def _publish(self) -> None:
-        if self._team.leads:
-            self._folder.publish(self._best, self._lesson.description(best_row(self._history)))
+        if self._processes.is_main:
+            self._folder.publish(self._best, self._recipe.description(best_row(self._history)))
 
     def _save(self) -> None:
-        lessons = self._team.gathered(copied(self._lesson.state_dict()))
-        if not self._team.leads:
+        lessons = self._processes.gathered(copied(self._recipe.state_dict()))
+        if not self._processes.is_main:
             return
-        tensors = prefixed("last", self._lesson.network.state_dict()) | prefixed("best", self._best)
+        tensors = prefixed("last", self._recipe.network.state_dict()) | prefixed("best", self._best)
         tensors |= prefixed("average", self._average)
-        for name, parameter in self._lesson.network.named_parameters():
+        for name, parameter in self._recipe.network.named_parameters():
             tensors |= prefixed(f"adam/{name}", self._optimiser.state[parameter])
         for rank, state in enumerate(lessons):
             tensors |= prefixed(f"process/{rank}", state)
         self._folder.save(Checkpoint(tensors, self._history))
 
     def _restore(self, checkpoint: Checkpoint) -> None:
-        tensors, network = checkpoint.tensors, self._lesson.network
+        tensors, network = checkpoint.tensors, self._recipe.network
         network.load_state_dict(under("last", tensors))
         state = {number: under(f"adam/{name}", tensors) for number, (name, _) in enumerate(network.named_parameters())}
         self._optimiser.load_state_dict({**self._optimiser.state_dict(), "state": state})
-        self._lesson.load_state_dict(under(f"process/{self._team.rank}", tensors))
+        self._recipe.load_state_dict(under(f"process/{self._processes.rank}", tensors))
         for name, average in self._average.items():
             average.copy_(tensors[f"average/{name}"])
         self._best, self._history = under("best", tensors), checkpoint.history

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from corelib.errors import ChronoRegError
-from corelib.geometry.cohort import CohortRow
 from corelib.geometry.grid import Grid, corners_mm
+from corelib.preprocessing.cohort import CohortRow
 
 
 def require_rows(cohort: object) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from corelib.geometry.cohort import CohortRow
+from corelib.preprocessing.cohort import CohortRow
 
 SPLITS = ("train", "val", "test")
 _SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "validate": "val", "testing": "test"}

@@ -29,7 +29,7 @@ def read_tensors(path: Path) -> tuple[Tensors, dict[str, Any]]:
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
                 return tensors, json.loads((file.metadata() or {}).get(_NOTES, "{}"))
         except (safetensors.SafetensorError, json.JSONDecodeError) as error:
-            raise ChronoRegError(f"It is damaged, or not a safetensors file ({error}). Copy it again.") from error
+            raise ChronoRegError(f"It is damaged, or not a safetensors file ({error}).", "Copy it again.") from error
 
 
 def copied(tensors: Mapping[str, Tensor]) -> Tensors:

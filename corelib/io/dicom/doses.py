@@ -11,7 +11,7 @@ from corelib.errors import ChronoRegError
 from corelib.geometry import Grid, Volume
 from corelib.geometry.arrays import finite_array
 from corelib.io.dicom import objects
-from corelib.io.dicom.objects import References, Series
+from corelib.io.dicom.objects import ImageRecord, References
 from corelib.io.dicom.structure_sets import structure_references
 from corelib.io.integrity import check_size
 
@@ -24,17 +24,17 @@ def dose_in(dataset: Dataset) -> Volume:
     """In its own DoseUnits. Frames that are unevenly spaced are interpolated to the finest step."""
     with objects.parsing():
         if int(dataset.get("NumberOfFrames") or 1) < 2 or "PixelData" not in dataset:
-            raise ChronoRegError("It holds no 3D dose grid. Export the dose as one multi-frame file.")
+            raise ChronoRegError("It holds no 3D dose grid.", "Export the dose as one multi-frame file.")
         check_size((int(dataset.NumberOfFrames), dataset.Rows, dataset.Columns), 8)
         if not (scaling := float(dataset.DoseGridScaling)) > 0:
-            raise ChronoRegError(f"Its DoseGridScaling is {scaling:g}, so it holds no dose. Export the dose again.")
+            raise ChronoRegError(f"Its DoseGridScaling is {scaling:g}, so it holds no dose.", "Export the dose again.")
         values = dataset.pixel_array.astype(np.float32) * np.float32(scaling)
         offsets = finite_array("GridFrameOffsetVector", dataset.GridFrameOffsetVector, (len(values),))
         axes = objects.axes_of(dataset)
         offsets = _from_first_frame(offsets, np.array(dataset.ImagePositionPatient, float), axes[:, 2])
         steps = np.diff(offsets) * np.sign(offsets[-1])
         if steps.min() <= 0:
-            raise ChronoRegError("Its frames are not in order. Export the dose again.")
+            raise ChronoRegError("Its frames are not in order.", "Export the dose again.")
         if np.ptp(steps) > 0.01 * steps.mean():
             from scipy import interpolate
 
@@ -55,7 +55,8 @@ def _from_first_frame(offsets: np.ndarray, origin: np.ndarray, normal: np.ndarra
         return (offsets - offsets[0]) * np.sign(normal[2])
     raise ChronoRegError(
         f"Its GridFrameOffsetVector starts at {offsets[0]:g} mm, which is neither 0 nor the z of its first frame, "
-        f"{origin[2]:g} mm. So the place of its frames is unclear. Export the dose again."
+        f"{origin[2]:g} mm. So the place of its frames is unclear.",
+        "Export the dose again.",
     )
 
 
@@ -91,10 +92,10 @@ def _by_uid(folder: Path) -> dict[str, Path]:
 def with_plans_of(dose: Dataset, added: Dataset) -> Dataset:
     """`dose`, changed to describe a sum. One of several beams or plans is no longer that of its first."""
     with objects.parsing():
-        own, other = (list(one.get("ReferencedRTPlanSequence") or ()) for one in (dose, added))
-        if own != other:
-            plans = sorted(objects.image_uids([*own, *other]))
-            kind = next(iter(objects.uids_in([*own, *other], "ReferencedSOPClassUID")), uid.RTPlanStorage)
+        known, other = (list(one.get("ReferencedRTPlanSequence") or ()) for one in (dose, added))
+        if known != other:
+            plans = sorted(objects.image_uids([*known, *other]))
+            kind = next(iter(objects.uids_in([*known, *other], "ReferencedSOPClassUID")), uid.RTPlanStorage)
             dose.ReferencedRTPlanSequence = [
                 objects.item(ReferencedSOPClassUID=kind, ReferencedSOPInstanceUID=one) for one in plans
             ]
@@ -102,7 +103,7 @@ def with_plans_of(dose: Dataset, added: Dataset) -> Dataset:
     return dose
 
 
-def write_dose(dose: Volume, series: Series, source: Dataset, path: Path, comment: str) -> None:
+def write_dose(dose: Volume, series: ImageRecord, source: Dataset, path: Path, comment: str) -> None:
     """In 16 bits, on a grid of `series`. Its units and plan are those of `source`."""
     grid, values = dose.grid, dose.array
     objects.require_square(grid)

@@ -23,12 +23,12 @@ def frame_headers(header: Dataset) -> Iterator[Dataset]:
     shared, frames = (list(header.get(name) or ()) for name in GROUPS)
     common = [element for element in header if element.keyword not in (*GROUPS, "NumberOfFrames")]
     for frame in frames:
-        own = Dataset()
+        merged = Dataset()
         for element in common:
-            own.add_new(element.tag, element.VR, element.value)
+            merged.add_new(element.tag, element.VR, element.value)
         for groups in (*shared, frame):
             for group, tags in _TAGS.items():
                 for values in list(groups.get(group) or ())[:1]:
                     for tag in filter(values.__contains__, tags):
-                        setattr(own, tags[tag], values.get(tag))
-        yield own
+                        setattr(merged, tags[tag], values.get(tag))
+        yield merged

@@ -24,7 +24,7 @@ from corelib.io.dicom.slices import PARSING_ERRORS, is_dicom
 from corelib.io.integrity import damaged
 from corelib.version import __version__
 
-Series = Mapping[str, Any]
+ImageRecord = Mapping[str, Any]
 """An image's entry in result.json. A DICOM series has its UIDs there, but nothing of the patient."""
 
 GREY_16_BITS = {
@@ -89,7 +89,7 @@ class References:
     series: frozenset[str] = frozenset()
     images: frozenset[str] = frozenset()
 
-    def is_on(self, series: Series) -> bool | None:
+    def is_on(self, series: ImageRecord) -> bool | None:
         """None where it cannot be told. A study's phases share one frame, and sometimes one series."""
         if "series_uid" not in series:
             return None
@@ -97,17 +97,17 @@ class References:
             return False
         # plastimatch gives the series' UID as an image's.
         if (images := self.images - {series["series_uid"]}) and "instance_uids" in series:
-            own = len(images & set(series["instance_uids"]))
-            return True if 2 * own > len(images) else None if own else False
+            shared = len(images & set(series["instance_uids"]))
+            return True if 2 * shared > len(images) else None if shared else False
         if not (named := self.series | self.images):
             return None
         return series["series_uid"] in named and (None if series.get("is_part") else True)
 
-    def require_on(self, series: Series, role: str, remedy: str) -> None:
+    def require_on(self, series: ImageRecord, role: str, remedy: str) -> None:
         if (verdict := self.is_on(series)) is False:
             elsewhere = self.frames and series["frame_uid"] not in self.frames
             place = "in another frame of reference" if elsewhere else "on another series or phase"
-            raise ChronoRegError(f"It was made {place} than {role}. {remedy}")
+            raise ChronoRegError(f"It was made {place} than {role}.", remedy)
         if verdict is None and (self.frames or self.series or self.images):
             _log.warning("The UIDs do not tell whether a DICOM object was made on %s. Check that it was.", role)
 
@@ -141,19 +141,19 @@ def placement(grid: Grid) -> dict[str, Any]:
 
 def require_square(grid: Grid) -> None:
     if is_sheared(grid):
-        raise ChronoRegError("This DICOM object cannot hold the sheared grid of a tilted gantry. Use .nrrd.")
+        raise ChronoRegError("This DICOM object cannot hold the sheared grid of a tilted gantry.", "Use .nrrd.")
 
 
-def image_items(series: Series) -> list[Dataset]:
+def image_items(series: ImageRecord) -> list[Dataset]:
     """One for each file."""
     return _references(series, dict.fromkeys(series["instance_uids"]))
 
 
-def _references(series: Series, uids: Iterable[str]) -> list[Dataset]:
-    return [item(ReferencedSOPClassUID=series["sop_class_uid"], ReferencedSOPInstanceUID=own) for own in uids]
+def _references(series: ImageRecord, uids: Iterable[str]) -> list[Dataset]:
+    return [item(ReferencedSOPClassUID=series["sop_class_uid"], ReferencedSOPInstanceUID=uid) for uid in uids]
 
 
-def slice_items(series: Series) -> list[Dataset]:
+def slice_items(series: ImageRecord) -> list[Dataset]:
     """One for each slice, in the order of `slice_places`."""
     items = _references(series, series["instance_uids"])
     for one, frame in zip(items, series.get("frame_numbers", ()), strict=False):
@@ -161,17 +161,17 @@ def slice_items(series: Series) -> list[Dataset]:
     return items
 
 
-def slice_places(series: Series) -> Doubles:
+def slice_places(series: ImageRecord) -> Doubles:
     """Where its slices lie along its grid's z. They differ from the grid's own where they were unevenly spaced."""
     shape = series["grid"]["shape"]
     return np.array(series.get("slice_places") or range(shape[0] if len(shape) == 3 else 1), float)
 
 
-def series_item(series: Series) -> Dataset:
+def series_item(series: ImageRecord) -> Dataset:
     return item(SeriesInstanceUID=series["series_uid"], ReferencedInstanceSequence=image_items(series))
 
 
-def patient_of(source: Series | Dataset) -> str:
+def patient_of(source: ImageRecord | Dataset) -> str:
     """The PatientID, or "" where it is unknown. A series' is read from its files, and is never stored."""
     header = source if isinstance(source, Dataset) else _first_header(source, "PatientID")
     with suppress(ChronoRegError), parsing():
@@ -179,7 +179,7 @@ def patient_of(source: Series | Dataset) -> str:
     return ""
 
 
-def _first_header(series: Series, *keywords: str) -> Dataset:
+def _first_header(series: ImageRecord, *keywords: str) -> Dataset:
     """Empty where the file is gone, or another has taken its place."""
     with suppress(OSError, ChronoRegError), parsing():
         header = pydicom.dcmread(series["first_file"], specific_tags=[*keywords, "SOPInstanceUID"], force=True)
@@ -188,23 +188,23 @@ def _first_header(series: Series, *keywords: str) -> Dataset:
     return Dataset()
 
 
-def are_different_patients(*sources: Series | Dataset) -> bool:
+def are_different_patients(*sources: ImageRecord | Dataset) -> bool:
     return len(set(map(patient_of, sources)) - {""}) > 1
 
 
-def is_referable(series: Series) -> bool:
+def is_referable(series: ImageRecord) -> bool:
     return bool(series.get("frame_uid") and series.get("study_uid") and all(series["instance_uids"]))
 
 
-def require_dicom(series: Series, role: str) -> None:
+def require_dicom(series: ImageRecord, role: str) -> None:
     if not is_referable(series):
         raise ChronoRegError(
-            f"DICOM must refer to a series by its UIDs, but {role} has none. Register the DICOM series, or write "
-            "another format."
+            f"DICOM must refer to a series by its UIDs, but {role} has none.",
+            "Register the DICOM series, or write another format.",
         )
 
 
-def identity(series: Series, fallback: Dataset | None) -> dict[str, Any]:
+def identity(series: ImageRecord, fallback: Dataset | None) -> dict[str, Any]:
     """The patient, study and frame of a series. Where its files are gone, the patient is that of `fallback`."""
     source, names = fallback or Dataset(), [*_PATIENT, *(_STUDY if _study_of(fallback) == series["study_uid"] else ())]
     if len(header := _first_header(series, *_PATIENT, *_STUDY)):

@@ -42,7 +42,7 @@ def sorted_phases(folder: Folder) -> dict[str, Stack]:
     mixed = [slices for slices in scans if _is_mixed(slices)]
     # A study's phases are described alike, but for their numbers. Other scans may have a percentage too.
     kin = sorted(
-        _grouped([own for own in scans if not any(own is one for one in mixed)], _family), key=len, reverse=True
+        _grouped([scan for scan in scans if not any(scan is one for one in mixed)], _family), key=len, reverse=True
     )
     largest, second = [*map(len, kin), 0, 0][:2]
     if mixed:
@@ -53,8 +53,8 @@ def sorted_phases(folder: Folder) -> dict[str, Stack]:
         phases = _named(kin[0]) if second < min(largest, 3) else {}
     if not phases:
         raise ChronoRegError(
-            "It seems to hold more than one 4D study. Give the folder of one, or name its phases with "
-            f"--phase NAME=SERIES:\n{listing(series)}"
+            "It seems to hold more than one 4D study.",
+            f"Give the folder of one, or name its phases with --phase NAME=SERIES:\n{listing(series)}",
         )
     used = {slices[0].text("SeriesInstanceUID") for slices in phases.values()}
     if others := [slices[0].text("SeriesNumber") or "?" for uid, slices in series.items() if uid not in used]:
@@ -161,8 +161,8 @@ def _parted(slices: Stack) -> dict[str, Stack]:
     numbers = {one.text("InstanceNumber") for one in slices} - {""}
     if len(numbers) < len(slices) or len(slices) != count * len(places):
         raise ChronoRegError(
-            "Its series repeats positions, but no tag sorts its slices into whole phases. A slice may be missing. "
-            "Export one series for each phase."
+            "Its series repeats positions, but no tag sorts its slices into whole phases. A slice may be missing.",
+            "Export one series for each phase.",
         )
     by_number = [sorted(place, key=lambda one: int(one.text("InstanceNumber"))) for place in places]
     return _counted(list(map(list, zip(*by_number, strict=True))), "InstanceNumber")
@@ -177,5 +177,6 @@ def require_phases(folder: Folder, phases: dict[str, Stack]) -> None:
         if counts[name] < counts[longest] or _geometry(slices)[:2] != _geometry(phases[longest])[:2]:
             raise ChronoRegError(
                 f"Phase {name} has {counts[name]} slices and phase {longest} {counts[longest]}, or they differ in "
-                "their frame of reference. Export the whole study again, or remove that phase."
+                "their frame of reference.",
+                "Export the whole study again, or remove that phase.",
             )

@@ -9,7 +9,7 @@ import SimpleITK as sitk
 from pydicom import uid
 
 from corelib.io.dicom.objects import item, parsing, save
-from corelib.io.itk_images import itk_reading
+from corelib.io.images.itk_images import itk_reading
 
 _GE_BIG_ENDIAN_PIXELS = "1.2.840.113619.5.2"
 _LAYOUT = ("Rows", "Columns", "NumberOfFrames", "BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation")

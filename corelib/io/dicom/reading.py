@@ -12,14 +12,14 @@ from corelib.errors import ChronoRegError
 from corelib.files import AnyPath, checked_path
 from corelib.geometry import Grid, Volume
 from corelib.geometry.arrays import Doubles
-from corelib.geometry.cohort import Image
 from corelib.geometry.volume import adopt_volume
 from corelib.io.dicom.pixels import stored_frames
 from corelib.io.dicom.slices import Slice, find_series
 from corelib.io.dicom.stacks import stacked, without_strays
+from corelib.io.images.itk_images import itk_reading
+from corelib.io.images.raw import holds_int16
 from corelib.io.integrity import check_size
-from corelib.io.itk_images import itk_reading
-from corelib.io.raw import holds_int16
+from corelib.preprocessing.cohort import Image
 
 _RESCALING = ("RescaleSlope", "RescaleIntercept")
 
@@ -49,12 +49,12 @@ def _rescaled(slices: list[Slice]) -> np.ndarray:
     by_file = defaultdict(list)
     for index, one in enumerate(slices):
         by_file[one.path].append((index, one))
-    for path, own in by_file.items():
+    for path, in_file in by_file.items():
         try:
             frames = stored_frames(path)
         except ChronoRegError as error:
-            raise ChronoRegError(f"{path.name}: {error}") from error
-        for index, one in own:
+            raise error.about(path.name) from error
+        for index, one in in_file:
             slope, intercept = (one.numbers(name, 1)[0] if one.text(name) else 0 for name in _RESCALING)
             voxels[index] = frames[one.frame or 0] * (slope or 1.0) + intercept
     return voxels

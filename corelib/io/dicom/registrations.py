@@ -13,7 +13,7 @@ from corelib.geometry import DisplacementField, Grid
 from corelib.geometry.arrays import Doubles, apply_affine, finite_array
 from corelib.geometry.grid import centred_grid, slabs_mm
 from corelib.io.dicom import objects
-from corelib.io.dicom.objects import References, Series, item
+from corelib.io.dicom.objects import ImageRecord, References, item
 from corelib.io.dicom.rigid import rigid_mapping
 from corelib.io.integrity import check_size, damaged
 
@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 
 def read_registration(
-    path: Path, grid: Grid | None, images: tuple[Series, Series] | None = None
+    path: Path, grid: Grid | None, images: tuple[ImageRecord, ImageRecord] | None = None
 ) -> tuple[DisplacementField, References, References]:
     """The field, and what it says of its fixed and its moving image. A rigid one is sampled on `grid`."""
     dataset = objects.read_object(path, "REG")
@@ -44,21 +44,21 @@ def _deformable(dataset: Dataset) -> tuple[DisplacementField, References, Refere
         entries = dataset.get("DeformableRegistrationSequence") or ()
         fields = [entry for entry in entries if entry.get("DeformableRegistrationGridSequence")]
         if len(fields) != 1:
-            raise ChronoRegError(f"It holds {len(fields)} deformation grids. Export one deformable registration.")
-        (entry,), own = fields, fields[0].DeformableRegistrationGridSequence[0]
-        shape, origin, axes = tuple(own.GridDimensions[::-1]), own.ImagePositionPatient, objects.axes_of(own)
+            raise ChronoRegError(f"It holds {len(fields)} deformation grids.", "Export one deformable registration.")
+        (entry,), stored = fields, fields[0].DeformableRegistrationGridSequence[0]
+        shape, origin, axes = tuple(stored.GridDimensions[::-1]), stored.ImagePositionPatient, objects.axes_of(stored)
         check_size(shape, 24)
-        grid = Grid(shape=shape, spacing_mm=own.GridResolution, origin_mm=origin, direction=axes)
-        if len(own.VectorGridData) != 12 * np.prod(shape):
+        grid = Grid(shape=shape, spacing_mm=stored.GridResolution, origin_mm=origin, direction=axes)
+        if len(stored.VectorGridData) != 12 * np.prod(shape):
             raise damaged("its vectors do not fill its grid")
         order = "<" if dataset.file_meta.TransferSyntaxUID.is_little_endian else ">"
-        vectors = _defined(np.frombuffer(own.VectorGridData, f"{order}f4").reshape(*shape, 3).astype(np.float32))
+        vectors = _defined(np.frombuffer(stored.VectorGridData, f"{order}f4").reshape(*shape, 3).astype(np.float32))
         before, after = (_matrix(entry.get(f"{when}DeformationMatrixRegistrationSequence")) for when in ("Pre", "Post"))
         images = objects.image_uids(entry.get("ReferencedImageSequence"))
         listed = [
             one
-            for own in dataset.get("ReferencedSeriesSequence") or ()
-            for one in own.get("ReferencedInstanceSequence") or ()
+            for listed in dataset.get("ReferencedSeriesSequence") or ()
+            for one in listed.get("ReferencedInstanceSequence") or ()
         ]
         # The list at the top has both images, without saying which is which.
         others = objects.image_uids(listed) - images if images else frozenset()
@@ -86,7 +86,7 @@ def _defined(vectors: np.ndarray) -> np.ndarray:
     return vectors[*ndimage.distance_transform_edt(undefined, return_distances=False, return_indices=True)]
 
 
-def write_registration(field: DisplacementField, fixed: Series, moving: Series, path: Path) -> None:
+def write_registration(field: DisplacementField, fixed: ImageRecord, moving: ImageRecord, path: Path) -> None:
     """The vectors hold the whole mapping, so there are no matrices."""
     grid, vectors, (date, time) = field.grid, field.vectors_mm, objects.now()
     objects.require_square(grid)
@@ -126,12 +126,12 @@ def write_registration(field: DisplacementField, fixed: Series, moving: Series, 
     objects.save(path, values)
 
 
-def _referenced(fixed: Series, moving: Series) -> dict[str, list[Dataset]]:
-    own, other = objects.series_item(fixed), objects.series_item(moving)
+def _referenced(fixed: ImageRecord, moving: ImageRecord) -> dict[str, list[Dataset]]:
+    fixed_item, other = objects.series_item(fixed), objects.series_item(moving)
     if fixed["study_uid"] != moving["study_uid"]:
         study = item(StudyInstanceUID=moving["study_uid"], ReferencedSeriesSequence=[other])
-        return {"ReferencedSeriesSequence": [own], "StudiesContainingOtherReferencedInstancesSequence": [study]}
+        return {"ReferencedSeriesSequence": [fixed_item], "StudiesContainingOtherReferencedInstancesSequence": [study]}
     if fixed["series_uid"] != moving["series_uid"]:
-        return {"ReferencedSeriesSequence": [own, other]}
+        return {"ReferencedSeriesSequence": [fixed_item, other]}
     both = list(dict.fromkeys([*fixed["instance_uids"], *moving["instance_uids"]]))
     return {"ReferencedSeriesSequence": [objects.series_item({**fixed, "instance_uids": both})]}

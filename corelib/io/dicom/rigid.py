@@ -8,19 +8,21 @@ from pydicom import Dataset
 from corelib.errors import ChronoRegError
 from corelib.geometry.arrays import Doubles, finite_array
 from corelib.io.dicom import objects
-from corelib.io.dicom.objects import References, Series
+from corelib.io.dicom.objects import ImageRecord, References
 
 _Entry = tuple[References, Doubles]
 
 
-def rigid_mapping(dataset: Dataset, images: tuple[Series, Series] | None) -> tuple[Doubles, References, References]:
+def rigid_mapping(
+    dataset: Dataset, images: tuple[ImageRecord, ImageRecord] | None
+) -> tuple[Doubles, References, References]:
     """The matrix from fixed to moving points, and what the object says of those images."""
-    own = objects.uids_in([dataset], "FrameOfReferenceUID")
+    own_frames = objects.uids_in([dataset], "FrameOfReferenceUID")
     entries = list(map(_entry, dataset.RegistrationSequence))
     # The entry for its own frame may be left out.
-    if not any(_is_own(entry, own) for entry in entries):
-        entries.append((References(own), np.eye(4)))
-    fixed, moving = _by_uids(entries, images) or _by_frame(entries, own)
+    if not any(_is_own(entry, own_frames) for entry in entries):
+        entries.append((References(own_frames), np.eye(4)))
+    fixed, moving = _by_uids(entries, images) or _by_frame(entries, own_frames)
     return np.linalg.inv(moving[1]) @ fixed[1], fixed[0], moving[0]
 
 
@@ -32,16 +34,16 @@ def _entry(item: Dataset) -> _Entry:
     # The first of the sequence is applied first.
     matrix = reduce(lambda done, step: step.reshape(4, 4) @ done, steps, np.eye(4))
     if not np.allclose(matrix[3], (0, 0, 0, 1)) or abs(np.linalg.det(matrix)) < 1e-6:
-        raise ChronoRegError("Its matrix is not a rigid or affine mapping, row by row. Export it again.")
+        raise ChronoRegError("Its matrix is not a rigid or affine mapping, row by row.", "Export it again.")
     images = objects.image_uids(item.get("ReferencedImageSequence"))
     return References(objects.uids_in([item], "FrameOfReferenceUID"), images=images), matrix
 
 
-def _is_own(entry: _Entry, own: frozenset[str]) -> bool:
-    return np.allclose(entry[1], np.eye(4), atol=1e-6) and entry[0].frames <= own
+def _is_own(entry: _Entry, own_frames: frozenset[str]) -> bool:
+    return np.allclose(entry[1], np.eye(4), atol=1e-6) and entry[0].frames <= own_frames
 
 
-def _by_uids(entries: list[_Entry], images: tuple[Series, Series] | None) -> tuple[_Entry, _Entry] | None:
+def _by_uids(entries: list[_Entry], images: tuple[ImageRecord, ImageRecord] | None) -> tuple[_Entry, _Entry] | None:
     """So it serves in either direction, and between any two of several images."""
     if not images or not all("series_uid" in image for image in images):
         return None
@@ -54,10 +56,10 @@ def _by_uids(entries: list[_Entry], images: tuple[Series, Series] | None) -> tup
     return (chosen[0], chosen[1]) if len(chosen) == 2 and chosen[0] is not chosen[1] else None
 
 
-def _by_frame(entries: list[_Entry], own: frozenset[str]) -> tuple[_Entry, _Entry]:
+def _by_frame(entries: list[_Entry], own_frames: frozenset[str]) -> tuple[_Entry, _Entry]:
     if len(entries) != 2:
         raise ChronoRegError(
-            f"It relates {len(entries)} images. Import it with two of its DICOM series as FIXED and MOVING."
+            f"It relates {len(entries)} images.", "Import it with two of its DICOM series as FIXED and MOVING."
         )
-    fixed, moving = sorted(entries, key=lambda entry: not _is_own(entry, own))
+    fixed, moving = sorted(entries, key=lambda entry: not _is_own(entry, own_frames))
     return fixed, moving

@@ -57,7 +57,7 @@ class Slice:
     def numbers(self, keyword: str, count: int) -> Doubles:
         if self.header.get(keyword) is None:
             raise ChronoRegError(
-                f"{self.path.name} has no {keyword}, so its place is unknown. Export the series again."
+                f"{self.path.name} has no {keyword}, so its place is unknown.", "Export the series again."
             )
         return finite_array(f"{keyword} of {self.path.name}", np.ravel(self.header.get(keyword)), (count,))
 
@@ -87,7 +87,10 @@ class Folder:
         # A slice that is zeroed, or cut in its preamble, no longer looks like DICOM.
         stumps = [file for file in self.others if _place_and_kind(file) in kinds and _is_blank(file)]
         rivals = {
-            one.path.parent for uid, own in self.series.items() if uid not in uids and len(own) > 3 for one in own
+            one.path.parent
+            for uid, slices in self.series.items()
+            if uid not in uids and len(slices) > 3
+            for one in slices
         }
         for file, uid in {**self.broken, **dict.fromkeys(stumps)}.items():
             is_near = uid is None and file.parent in parents
@@ -103,13 +106,14 @@ def find_series(path: Path, wanted: str | None) -> list[Slice]:
     """The slices of the only image series at or under `path`, or of the one with this UID or number."""
     folder = scanned(path)
     if not (series := folder.series):
-        raise ChronoRegError("There are no DICOM images here. Give an image file, or the folder of one series.")
+        raise ChronoRegError("There are no DICOM images here.", "Give an image file, or the folder of one series.")
     chosen = [slices for uid, slices in series.items() if wanted in (None, uid, slices[0].text("SeriesNumber"))]
     if len(chosen) != 1:
         problem = f"{len(chosen)} series match {wanted!r}" if wanted else f"The folder holds {len(series)} series"
         raise ChronoRegError(
-            f"{problem}. Give the folder of one, or its number or UID with --fixed-series or --moving-series "
-            f"(series in Python):\n{listing(series)}"
+            f"{problem}.",
+            f"Give the folder of one, or its number or UID with --fixed-series or --moving-series "
+            f"(series in Python):\n{listing(series)}",
         )
     folder.require_whole(chosen[0])
     return chosen[0]
@@ -131,8 +135,8 @@ def scanned(path: Path) -> Folder:
     if broken and not found:
         raise _broken(next(iter(broken)))
     series = {
-        uid: [one for one in own.values() if "LOCALIZER" not in one.text("ImageType")] or list(own.values())
-        for uid, own in found.items()
+        uid: [one for one in slices.values() if "LOCALIZER" not in one.text("ImageType")] or list(slices.values())
+        for uid, slices in found.items()
     }
     return Folder(series, broken, others)
 
@@ -150,7 +154,7 @@ def listing(series: dict[str, list[Slice]]) -> str:
 
 
 def _broken(file: Path) -> ChronoRegError:
-    return ChronoRegError(f"The slice {file.name} is damaged or truncated. Copy or export the series again.")
+    return ChronoRegError(f"The slice {file.name} is damaged or truncated.", "Copy or export the series again.")
 
 
 def _read_slices(file: Path) -> list[Slice] | None:
@@ -175,7 +179,7 @@ def _read_slices(file: Path) -> list[Slice] | None:
         return []
     if not has_pixels or len(frames) not in (0, int(header.get("NumberOfFrames") or 1)):
         return None
-    enhanced = [Slice(file, own, (checksum, number), number) for number, own in enumerate(frames)]
+    enhanced = [Slice(file, frame, (checksum, number), number) for number, frame in enumerate(frames)]
     return enhanced or [Slice(file, header, (checksum, 0))]
 
 

@@ -64,18 +64,18 @@ def _check_alike(slices: list[Slice]) -> None:
     for one in slices:
         if int(one.header.get("NumberOfFrames") or 1) > 1 or one.header.get("SamplesPerPixel", 1) != 1:
             raise ChronoRegError(
-                f"{one.path.name} is a colour image, or a multi-frame one that does not place its frames. "
-                "Convert it to NIfTI or NRRD."
+                f"{one.path.name} is a colour image, or a multi-frame one that does not place its frames.",
+                "Convert it to NIfTI or NRRD.",
             )
         if ("RescaleIntercept" in one.header) != ("RescaleIntercept" in first.header):
             raise ChronoRegError(
-                f"Only one of {first.path.name} and {one.path.name} has a RescaleIntercept. Export the series again."
+                f"Only one of {first.path.name} and {one.path.name} has a RescaleIntercept.", "Export the series again."
             )
         for keyword, count in (("Rows", 1), ("Columns", 1), ("PixelSpacing", 2), ("ImageOrientationPatient", 6)):
             if abs(one.numbers(keyword, count) - first.numbers(keyword, count)).max() > 1e-3:
                 raise ChronoRegError(
-                    f"{first.path.name} and {one.path.name} differ in {keyword}, so they are not one volume. "
-                    "Put the slices of each volume in a folder of their own."
+                    f"{first.path.name} and {one.path.name} differ in {keyword}, so they are not one volume.",
+                    "Put the slices of each volume in a folder of their own.",
                 )
 
 
@@ -88,7 +88,8 @@ def _uneven_places(slices: list[Slice], positions: Doubles) -> Doubles | None:
     if gaps.min() < 1e-3:
         raise ChronoRegError(
             f"{names(int(gaps.argmin()))} lie at the same position, and differ: the series holds several phases or "
-            "echoes. Put the slices of one volume in a folder of their own."
+            "echoes.",
+            "Put the slices of one volume in a folder of their own.",
         )
     usual = np.quantile(gaps, 0.5, method="lower")
     tolerance = _POSITION_TOLERANCE_MM + _STEP_TOLERANCE * usual
@@ -100,14 +101,15 @@ def _uneven_places(slices: list[Slice], positions: Doubles) -> Doubles | None:
         worst = int(ratios.argmax())
         raise ChronoRegError(
             f"A slice is missing: {names(worst)} are {gaps[worst]:.2f} mm apart, and those beside them "
-            f"{neighbours[worst]:.2f} mm. Export the whole series again."
+            f"{neighbours[worst]:.2f} mm.",
+            "Export the whole series again.",
         )
     shares = np.append(0, gaps.cumsum()) / gaps.sum()
     if (
         off := np.linalg.norm(positions - positions[0] - np.outer(shares, positions[-1] - positions[0]), axis=1).max()
     ) > tolerance:
         raise ChronoRegError(
-            f"Its slices lie up to {off:.2f} mm off one straight stack. Resample it, or export one volume."
+            f"Its slices lie up to {off:.2f} mm off one straight stack.", "Resample it, or export one volume."
         )
     places = shares * _steps(gaps, shares)
     _log.warning(

@@ -17,7 +17,7 @@ from corelib.geometry.planar import coverage_of
 from corelib.geometry.slabs import slab_edges, slab_overlaps
 from corelib.geometry.structures import Structure, usual_colour
 from corelib.io.dicom import objects
-from corelib.io.dicom.objects import References, Series, item
+from corelib.io.dicom.objects import ImageRecord, References, item
 
 _CLOSED, _EXCLUSIVE = "CLOSED_PLANAR", "CLOSEDPLANAR_XOR"
 _KIND = "RTROIInterpretedType"
@@ -40,7 +40,7 @@ def structure_references(dataset: Dataset) -> References:
         own_frames = objects.uids_in(dataset.get("StructureSetROISequence"), "ReferencedFrameOfReferenceUID")
         frame_uids = own_frames or objects.uids_in(frames, "FrameOfReferenceUID")
         if len(frame_uids) > 1:
-            raise ChronoRegError("Its structures lie in several frames of reference. Export those of one series.")
+            raise ChronoRegError("Its structures lie in several frames of reference.", "Export those of one series.")
         return References(frame_uids, objects.uids_in(series, "SeriesInstanceUID"), drawn or listed)
 
 
@@ -54,9 +54,9 @@ def structures_in(dataset: Dataset, grid: Grid, slices: Doubles) -> list[Structu
         structures = []
         for roi in dataset.StructureSetROISequence:
             number, name = int(roi.ROINumber), str(roi.get("ROIName") or roi.ROINumber)
-            shapes = _shapes(name, [one for own in drawn[number] for one in own.get("ContourSequence") or ()])
+            shapes = _shapes(name, [one for roi in drawn[number] for one in roi.get("ContourSequence") or ()])
             closed, points = shapes[_CLOSED] + shapes[_EXCLUSIVE], shapes["POINT"]
-            colour = [part for own in drawn[number][:1] for part in own.get("ROIDisplayColor") or ()]
+            colour = [part for roi in drawn[number][:1] for part in roi.get("ROIDisplayColor") or ()]
             structure = Structure(
                 name=name,
                 number=number,
@@ -83,7 +83,9 @@ def _shapes(name: str, contours: Sequence[Dataset]) -> dict[str, list[Doubles]]:
     return shapes
 
 
-def write_structure_set(structures: Sequence[Structure], series: Series, source: Dataset | None, path: Path) -> None:
+def write_structure_set(
+    structures: Sequence[Structure], series: ImageRecord, source: Dataset | None, path: Path
+) -> None:
     """The structures lie on the slices of `series`. `source` is the object that they came from."""
     images, frame, (date, time) = objects.slice_items(series), series["frame_uid"], objects.now()
     listed = item(SeriesInstanceUID=series["series_uid"], ContourImageSequence=objects.image_items(series))
@@ -93,24 +95,24 @@ def write_structure_set(structures: Sequence[Structure], series: Series, source:
         RTReferencedSeriesSequence=[listed],
     )
     rois, drawn, observations = [], [], []
-    for own in structures:
+    for structure in structures:
         # DICOM reads a backslash as the start of another value.
-        name = own.name.replace("\\", "/")[:64]
+        name = structure.name.replace("\\", "/")[:64]
         rois.append(
             item(
-                ROINumber=own.number,
+                ROINumber=structure.number,
                 ReferencedFrameOfReferenceUID=frame,
                 ROIName=name,
                 ROIGenerationAlgorithm="AUTOMATIC",
             )
         )
-        contours = list(_contours(own, Grid(**series["grid"]), objects.slice_places(series), images))
-        colour = [round(255 * part) for part in own.colour]
+        contours = list(_contours(structure, Grid(**series["grid"]), objects.slice_places(series), images))
+        colour = [round(255 * part) for part in structure.colour]
         shapes = {"ContourSequence": contours} if contours else {}
-        drawn.append(item(ReferencedROINumber=own.number, ROIDisplayColor=colour, **shapes))
-        kind = {_KIND: own.notes.get(_KIND)}
+        drawn.append(item(ReferencedROINumber=structure.number, ROIDisplayColor=colour, **shapes))
+        kind = {_KIND: structure.notes.get(_KIND)}
         observations.append(
-            item(ObservationNumber=own.number, ReferencedROINumber=own.number, ROIInterpreter=None, **kind)
+            item(ObservationNumber=structure.number, ReferencedROINumber=structure.number, ROIInterpreter=None, **kind)
         )
     values = {
         **objects.identity(series, source),
@@ -142,10 +144,10 @@ def _contours(structure: Structure, grid: Grid, slices: Doubles, images: Sequenc
     first = round(grid.to_index(coverage.grid.origin_mm)[2])
     edges = slab_edges(slices) - first
     shares = slab_overlaps(edges, coverage.grid.shape[0]).T / np.diff(edges)
-    for image, place, own in zip(images, slices - first, shares, strict=True):
-        if not own.any():
+    for image, place, share in zip(images, slices - first, shares, strict=True):
+        if not share.any():
             continue
-        values = np.einsum("z,zyx->yx", own[own > 0], coverage.array[own > 0]).astype(np.float32)
+        values = np.einsum("z,zyx->yx", share[share > 0], coverage.array[share > 0]).astype(np.float32)
         for line in outlined(values > 0) if structure.is_blocky else traced(values):
             points = coverage.grid.to_world(np.c_[line, np.full(len(line), place)])
             yield contour(_CLOSED, points, ContourImageSequence=[image])

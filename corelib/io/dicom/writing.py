@@ -11,7 +11,7 @@ from corelib.errors import ChronoRegError
 from corelib.geometry import Volume
 from corelib.geometry.volume import volume_in_3d
 from corelib.io.dicom import objects
-from corelib.io.raw import holds_int16
+from corelib.io.images.raw import holds_int16
 
 # Tags that must be present, and may be empty.
 _UNKNOWN = (
@@ -34,11 +34,13 @@ _MODALITIES: dict[str, dict[str, Any]] = {
 def write_series(volume: Volume, folder: Path, modality: str, identity: Mapping[str, Any] | None = None) -> None:
     """Without an `identity`, it is anonymous and in a study of its own."""
     if modality not in _MODALITIES:
-        raise ChronoRegError(f"A DICOM series can be written as 'CT' or 'MR', not as {modality!r}. Use .nrrd or .nii.")
+        raise ChronoRegError(
+            f"A DICOM series can be written as 'CT' or 'MR', not as {modality!r}.", "Use .nrrd or .nii."
+        )
     volume = volume_in_3d(volume)
     grid = volume.grid
     if abs(grid.direction[:, 0] @ grid.direction[:, 1]) > 1e-3:
-        raise ChronoRegError("DICOM cannot hold slices whose rows and columns are not perpendicular. Use .nrrd.")
+        raise ChronoRegError("DICOM cannot hold slices whose rows and columns are not perpendicular.", "Use .nrrd.")
     stored, slope, intercept = _as_int16(volume.array)
     shared = {
         **dict.fromkeys(_UNKNOWN),
@@ -58,8 +60,8 @@ def write_series(volume: Volume, folder: Path, modality: str, identity: Mapping[
     }
     folder.mkdir()
     for index, pixels in enumerate(stored):
-        own = {"InstanceNumber": index + 1, "ImagePositionPatient": objects.decimals(grid.to_world([0, 0, index]))}
-        objects.save(folder / f"{index + 1:04d}.dcm", {**shared, **own, "PixelData": pixels.tobytes()})
+        of_slice = {"InstanceNumber": index + 1, "ImagePositionPatient": objects.decimals(grid.to_world([0, 0, index]))}
+        objects.save(folder / f"{index + 1:04d}.dcm", {**shared, **of_slice, "PixelData": pixels.tobytes()})
 
 
 def _as_int16(array: np.ndarray) -> tuple[np.ndarray, float, float]:
@@ -67,7 +69,7 @@ def _as_int16(array: np.ndarray) -> tuple[np.ndarray, float, float]:
     if holds_int16(array):
         return array.astype("<i2"), 1.0, 0.0
     if not np.isfinite(array).all():
-        raise ChronoRegError("DICOM cannot hold NaN or infinite voxels. Use .nrrd for this image.")
+        raise ChronoRegError("DICOM cannot hold NaN or infinite voxels.", "Use .nrrd for this image.")
     low, high = float(array.min()), float(array.max())
     slope, intercept = (high - low) / 65534 or 1.0, (high + low) / 2
     return np.round((array - intercept) / slope).astype("<i2"), slope, intercept

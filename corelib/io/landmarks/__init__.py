@@ -5,7 +5,7 @@ from corelib.files import AnyPath, reading, writing
 from corelib.geometry import Grid, Landmarks
 from corelib.io.landmarks import markups, point_tables
 from corelib.io.landmarks.coordinates import world_points
-from corelib.io.text import read_table_text
+from corelib.io.tables.text import read_table_text
 from corelib.records import read_text
 from corelib.settings.inputs import LANDMARK_COORDINATES
 
@@ -32,7 +32,7 @@ def read_landmarks(path: AnyPath, *, grid: Grid | None = None, coordinates: str 
     with reading(path) as source:
         text = read_text(source) if source.suffix.lower() == ".json" else read_table_text(source)
         if "\0" in text:
-            raise ChronoRegError("It is not UTF-8 text. Save it as 'CSV UTF-8', or as a Slicer markups file.")
+            raise ChronoRegError("It is not UTF-8 text.", "Save it as 'CSV UTF-8', or as a Slicer markups file.")
         if source.suffix.lower() == ".json":
             stored = markups.parse_markups_json(text)
         elif source.suffix.lower() == ".fcsv":
@@ -40,7 +40,7 @@ def read_landmarks(path: AnyPath, *, grid: Grid | None = None, coordinates: str 
         else:
             stored = point_tables.parse_point_table(source, text)
         if not len(stored.numbers):
-            raise ChronoRegError("It holds no points. Check that it is the right file.")
+            raise ChronoRegError("It holds no points.", "Check that it is the right file.")
         return Landmarks(world_points(source, stored, coordinates, grid), labels=stored.labels)
 
 

@@ -35,11 +35,15 @@ def world_points(path: Path, stored: StoredPoints, coordinates: str | None, grid
         return _converted(numbers, stored.meanings[0], grid)
     if coordinates is not None:
         if coordinates not in stored.meanings:
-            raise ChronoRegError(f"Its header rules out '{coordinates}'. Set {_OPTION} to {_listed(stored.meanings)}.")
+            raise ChronoRegError(
+                f"Its header rules out '{coordinates}'.", f"Set {_OPTION} to {_listed(stored.meanings)}."
+            )
         return _converted(numbers, coordinates, grid)
     meanings = stored.meanings if grid is None else _fitting(numbers, stored.meanings, grid)
     if len(meanings) > 1:
-        raise UnknownCoordinatesError(f"It does not say what its numbers mean. Set {_OPTION} to {_listed(meanings)}.")
+        raise UnknownCoordinatesError(
+            "It does not say what its numbers mean.", f"Set {_OPTION} to {_listed(meanings)}."
+        )
     _log.info("%s: read as %s, since only that puts its points in the image.", path, LANDMARK_COORDINATES[meanings[0]])
     return _converted(numbers, meanings[0], grid)
 

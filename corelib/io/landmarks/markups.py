@@ -11,7 +11,7 @@ from corelib.errors import ChronoRegError
 from corelib.geometry import Landmarks
 from corelib.geometry.arrays import Doubles, finite_array
 from corelib.io.landmarks.coordinates import StoredPoints
-from corelib.io.tables import check_row_count, parse_numbers, split_rows
+from corelib.io.tables.delimited import check_row_count, parse_numbers, split_rows
 from corelib.records import parse_json
 
 # Slicer reads a file only if it names a schema. Nothing is fetched.
@@ -38,7 +38,7 @@ def parse_markups_json(text: str) -> StoredPoints:
                 labels.append(str(point.get("label", "")))
                 if point.get("positionStatus", "defined").strip().lower() != "defined":
                     raise ChronoRegError(
-                        f"The point {labels[-1]!r} was never placed. Place it, or remove it from both lists."
+                        f"The point {labels[-1]!r} was never placed.", "Place it, or remove it from both lists."
                     )
                 positions.append(scale * finite_array(f"The position of {labels[-1]!r}", point["position"], (3,)))
     except (AttributeError, IndexError, KeyError, TypeError) as error:
@@ -52,7 +52,7 @@ def parse_fcsv(text: str) -> StoredPoints:
     # Before the header had a coordinate system, the files were all RAS.
     system = "".join(header.get("coordinatesystem", ["ras"]))
     if system not in _FCSV_SYSTEMS:
-        raise ChronoRegError(f"Its CoordinateSystem is {system!r}. Save it again from Slicer, as LPS or RAS.")
+        raise ChronoRegError(f"Its CoordinateSystem is {system!r}.", "Save it again from Slicer, as LPS or RAS.")
     columns = header.get("columns") or ["label", "x", "y", "z"]
     if not {"x", "y", "z"} <= set(columns):
         raise ChronoRegError("Its '# columns' line must name x, y and z.")
@@ -64,7 +64,7 @@ def parse_fcsv(text: str) -> StoredPoints:
         for row in rows:
             if row.cell(len(columns)) not in ("", "2"):
                 raise ChronoRegError(
-                    f"The point on line {row.line} was never placed. Place it, or remove it from both lists."
+                    f"The point on line {row.line} was never placed.", "Place it, or remove it from both lists."
                 )
     return StoredPoints(numbers, labels, (_FCSV_SYSTEMS[system],) if header else ("lps", "ras"))
 

@@ -11,7 +11,7 @@ import numpy as np
 from corelib.errors import ChronoRegError
 from corelib.geometry import Landmarks
 from corelib.io.landmarks.coordinates import StoredPoints
-from corelib.io.tables import Row, is_number, parse_numbers, split_rows, unescaped, write_table
+from corelib.io.tables.delimited import Row, is_number, parse_numbers, split_rows, unescaped, write_table
 from corelib.settings.inputs import LANDMARK_COORDINATES
 
 _ELASTIX_KINDS = {"point": "lps", "index": "index0"}
@@ -149,7 +149,7 @@ def _under_header(header: Row, remarks: list[Row], rows: list[Row]) -> StoredPoi
             continue
         if any(len(columns) > 1 for columns in found):
             raise ChronoRegError(
-                f"Line {header.line} names a coordinate twice. Keep each image's points in its own file."
+                f"Line {header.line} names a coordinate twice.", "Keep each image's points in its own file."
             )
         columns = [columns[0] for columns in found if columns]
         # A first point that lacks its numbers must not pass for a remark.
@@ -157,7 +157,7 @@ def _under_header(header: Row, remarks: list[Row], rows: list[Row]) -> StoredPoi
         units = [word for row in _uncommented(remarks) for column in columns for word in _words(row.cell(column))]
         words = {*units, *(word for column in columns for word in names[column])}
         if words & _OTHER_UNITS:
-            raise ChronoRegError(f"Its coordinates are in {min(words & _OTHER_UNITS)}. Convert them to millimetres.")
+            raise ChronoRegError(f"Its coordinates are in {min(words & _OTHER_UNITS)}.", "Convert them to millimetres.")
         for word in words & _MEANINGS_OF_WORDS.keys():
             meanings = tuple(name for name in meanings if name in _MEANINGS_OF_WORDS[word]) or meanings
         label = next((names.index([word]) for word in _LABEL_WORDS if [word] in names), None)
@@ -180,8 +180,8 @@ def _without_header(rows: list[Row]) -> StoredPoints:
     if len(numeric) not in (2, 3):
         widest = max(rows, key=lambda row: sum(map(is_number, row.cells)))
         raise ChronoRegError(
-            f"It has {len(numeric)} columns of numbers (line {widest.line}), so its coordinates are unclear. "
-            "Add a header line that names the columns x, y and z."
+            f"It has {len(numeric)} columns of numbers (line {widest.line}), so its coordinates are unclear.",
+            "Add a header line that names the columns x, y and z.",
         )
     labels = [row.cell(text[0]) for row in rows] if text else None
     return StoredPoints(np.array(parse_numbers(rows, numeric)), labels)

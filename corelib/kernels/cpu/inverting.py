@@ -36,11 +36,11 @@ def _mapped(field: Floats, axes: Floats, i: float, j: float, k: float, out: np.n
         near, far = v00 + fy * (v01 - v00), v10 + fy * (v11 - v10)
         along_x = (1 - fz) * (d00 + fy * (d01 - d00)) + fz * (d10 + fy * (d11 - d10))
         along_y = (1 - fz) * (v01 - v00) + fz * (v11 - v10)
-        own, outer = 3 * c, 9 + 3 * c
-        out[c, 0] = axes[outer] if ex != 0 else axes[own] + along_x
-        out[c, 1] = axes[outer + 1] if ey != 0 else axes[own + 1] + along_y
-        out[c, 2] = axes[outer + 2] if ez != 0 else axes[own + 2] + far - near
-        inside = axes[own] * (i - ex) + axes[own + 1] * (j - ey) + axes[own + 2] * (k - ez)
+        inner, outer = 3 * c, 9 + 3 * c
+        out[c, 0] = axes[outer] if ex != 0 else axes[inner] + along_x
+        out[c, 1] = axes[outer + 1] if ey != 0 else axes[inner + 1] + along_y
+        out[c, 2] = axes[outer + 2] if ez != 0 else axes[inner + 2] + far - near
+        inside = axes[inner] * (i - ex) + axes[inner + 1] * (j - ey) + axes[inner + 2] * (k - ez)
         out[c, 3] = inside + near + fz * (far - near) + axes[outer] * ex + axes[outer + 1] * ey + axes[outer + 2] * ez
 
 

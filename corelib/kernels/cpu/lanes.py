@@ -184,7 +184,7 @@ def store_where(_: Any, array: Any, index: Any, bits: Any, values: Any) -> Any:
 
 
 def _llvm(name: str) -> Callable[..., Any]:
-    return lambda context, builder, signature, own: _call(builder, f"llvm.{name}.v{WIDTH}f32", _VALUES, *own)
+    return lambda context, builder, signature, values: _call(builder, f"llvm.{name}.v{WIDTH}f32", _VALUES, *values)
 
 
 @intrinsic

@@ -64,8 +64,8 @@ def _products(fixed: Floats, warped: Floats, z: int, y: int, x: int, is_inner: b
         gx = _difference(_both(fixed, warped, row, x - 1, nx, is_inner), _both(fixed, warped, row, x + 1, nx, is_inner))
         gy = _difference(_both(fixed, warped, y0, x, nx, is_inner), _both(fixed, warped, y1, x, nx, is_inner))
         gz = _difference(_both(fixed, warped, z0, x, nx, is_inner), _both(fixed, warped, z1, x, nx, is_inner))
-        own, other = _both(fixed, warped, row, x, nx, is_inner)
-        r = other - own
+        here, other = _both(fixed, warped, row, x, nx, is_inner)
+        r = other - here
         xx, yy, zz, xy, xz, yz = xx + gx * gx, yy + gy * gy, zz + gz * gz, xy + gx * gy, xz + gx * gz, yz + gy * gz
         xt, yt, zt, tt = xt + gx * r, yt + gy * r, zt + gz * r, tt + r * r
     return xx, yy, zz, xy, xz, yz, xt, yt, zt, tt

@@ -57,11 +57,11 @@ def assemble(
 def _right_side(system: Floats, field: Floats, component: int, n: int, nodes: int) -> Lanes:
     """Links across the grid's faces are 0, so a register may pass from one row into the next."""
     _, _, ny, nx = field.shape
-    total, own = load(system, (6 + component) * nodes, n, nodes), component * nodes
+    total, offset = load(system, (6 + component) * nodes, n, nodes), component * nodes
     for axis, stride in enumerate((1, nx, nx * ny)):
         links = (9 + axis) * nodes
-        total += load(system, links, n, nodes) * load(field, own, n + stride, nodes)
-        total += load(system, links, n - stride, nodes) * load(field, own, n - stride, nodes)
+        total += load(system, links, n, nodes) * load(field, offset, n + stride, nodes)
+        total += load(system, links, n - stride, nodes) * load(field, offset, n - stride, nodes)
     return total
 
 
@@ -76,9 +76,9 @@ def _sweep(
         for component, (a, b, c) in enumerate(((0, 3, 4), (3, 1, 5), (4, 5, 2))):
             solved = load(system, a * nodes, n, nodes) * x + load(system, b * nodes, n, nodes) * y
             solved += load(system, c * nodes, n, nodes) * z
-            own = component * nodes
-            now, before = load(field, own, n, nodes), load(previous, own, n, nodes)
-            store(previous, own, n, nodes, now + spread(gain) * (solved - now) + spread(momentum) * (now - before))
+            offset = component * nodes
+            now, before = load(field, offset, n, nodes), load(previous, offset, n, nodes)
+            store(previous, offset, n, nodes, now + spread(gain) * (solved - now) + spread(momentum) * (now - before))
 
 
 @kernel(STACK, STACK, NUMBER, NUMBER, OUTPUT)

@@ -63,8 +63,12 @@ def _find_groups(work: Floats, within: Starts, height: int, width: int, groups: 
             x, y, z = work[_CELLS, first], work[_CELLS + 1, first], work[_CELLS + 2, first]
             dx, dy, dz = xs - spread(x), ys - spread(y), zs - spread(z)
             others = pending & above(dx * dx + dy * dy + dz * dz, spread(0))
-            own = groups[np.uint64(count)]
-            own[0], own[1], own[2] = block * WIDTH, (int64(z) * height + int64(y)) * width + int64(x), pending ^ others
+            group = groups[np.uint64(count)]
+            group[0], group[1], group[2] = (
+                block * WIDTH,
+                (int64(z) * height + int64(y)) * width + int64(x),
+                pending ^ others,
+            )
             count, pending = count + 1, others
     return count
 

@@ -92,12 +92,13 @@ def cuda_kernels() -> Kernels:
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
             raise NoCupyError(
-                "CuPy is not installed. Run `pip install 'cupy-cuda13x[ctk]'`, or `pip install 'cupy-cuda12x[ctk]'` "
-                "if nvidia-smi shows CUDA 12."
+                "CuPy is not installed.",
+                "Run `pip install 'cupy-cuda13x[ctk]'`, or `pip install 'cupy-cuda12x[ctk]'` "
+                "if nvidia-smi shows CUDA 12.",
             ) from error
         raise ChronoRegError(
-            f"CuPy found no usable GPU ({_cause(error)}). Check that nvidia-smi lists one, and that CuPy is built for "
-            "the CUDA version that it shows."
+            f"CuPy found no usable GPU ({_cause(error)}).",
+            "Check that nvidia-smi lists one, and that CuPy is built for the CUDA version that it shows.",
         ) from error
     try:
         return _kernels_on(cupy, number)
@@ -107,7 +108,7 @@ def cuda_kernels() -> Kernels:
         else:
             problem = "the CUDA kernels could not be compiled"
             remedy = "Install CuPy with its [ctk] extra, for the CUDA version that nvidia-smi shows."
-        raise BrokenGpuError(f"There is a GPU, but {problem} ({_cause(error)}). {remedy}") from error
+        raise BrokenGpuError(f"There is a GPU, but {problem} ({_cause(error)}).", remedy) from error
 
 
 def _cause(error: Exception) -> str:

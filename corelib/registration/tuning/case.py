@@ -12,9 +12,9 @@ from corelib.errors import ChronoRegError
 from corelib.flow import AlignedPair
 from corelib.geometry import Volume
 from corelib.geometry.grid import box_round
-from corelib.geometry.preparing import mask_on, prepared
-from corelib.geometry.scan import Scan
 from corelib.geometry.volume import occupied_corners_mm
+from corelib.preprocessing.intensities import mask_on, prepared
+from corelib.preprocessing.prepared_image import PreparedImage
 from corelib.progress import Progress, portion
 from corelib.quality.landmark_error import LandmarkPairs
 from corelib.registration.prepared_pair import PreparedPair, prepare_pair
@@ -67,7 +67,7 @@ def whole_case(
 def lung_masks(whole: Case, fixed_mask: Volume | None, sides: Sequence[str]) -> dict[str, Volume]:
     """On the fixed image's grid. The user's mask is split on its own grid, where it still has its labels."""
     if (lungs := fixed_mask or whole.region) is None:
-        raise ChronoRegError("No lungs were found in the fixed image. Give a lung mask as the fixed mask.")
+        raise ChronoRegError("No lungs were found in the fixed image.", "Give a lung mask as the fixed mask.")
     try:
         masks = split_lungs(lungs)
     except ChronoRegError:
@@ -87,7 +87,7 @@ def lung_case(whole: Case, masks: dict[str, Volume], side: str) -> Case:
 
     def cropped(pair: AlignedPair) -> AlignedPair:
         intensities, known, _ = (None if layer is None else layer[(..., *box)].copy() for layer in pair.fixed.layers)
-        return replace(pair, fixed=Scan(grid, intensities, known, matched))
+        return replace(pair, fixed=PreparedImage(grid, intensities, known, matched))
 
     return Case(
         fixed=Volume(whole.fixed.array[box], grid),
@@ -103,9 +103,11 @@ def lung_case(whole: Case, masks: dict[str, Volume], side: str) -> Case:
 def landmarks_in(landmarks: LandmarkPairs, masks: dict[str, Volume], side: str) -> LandmarkPairs | None:
     distances_mm = {name: _distances_mm(mask, landmarks.fixed_mm) for name, mask in masks.items()}
     nearest = np.array(list(masks))[np.argmin(list(distances_mm.values()), axis=0)]
-    own = (nearest == side) & (distances_mm[side] <= _LANDMARK_REACH_MM)
-    labels = tuple(np.array(landmarks.labels, object)[own])
-    return LandmarkPairs(labels, landmarks.fixed_mm[own], landmarks.moving_mm[own], ()) if own.any() else None
+    in_lung = (nearest == side) & (distances_mm[side] <= _LANDMARK_REACH_MM)
+    labels = tuple(np.array(landmarks.labels, object)[in_lung])
+    return (
+        LandmarkPairs(labels, landmarks.fixed_mm[in_lung], landmarks.moving_mm[in_lung], ()) if in_lung.any() else None
+    )
 
 
 def _distances_mm(mask: Volume, points_mm: np.ndarray) -> np.ndarray:

@@ -64,11 +64,11 @@ class Checkpoint:
         try:
             header, *trials = map(json.loads, path.read_text(encoding="utf-8").split("\n")[:-1])
             if header["format_version"] > _FORMAT_VERSION:
-                raise ChronoRegError("It was written by a newer ChronoReg. Upgrade ChronoReg.")
+                raise ChronoRegError("It was written by a newer ChronoReg.", "Upgrade ChronoReg.")
             if changed := [name for name, value in self._identity.items() if header["search"][name] != value]:
                 raise ChronoRegError(
-                    f"It belongs to an unfinished search that differs in: {', '.join(changed)}. "
-                    f"Repeat that search's command to resume it. {_AFRESH}"
+                    f"It belongs to an unfinished search that differs in: {', '.join(changed)}.",
+                    f"Repeat that search's command to resume it. {_AFRESH}",
                 )
             self.targets = Targets(*(np.array(header["targets"][name], float) for name in ("fixed_mm", "moving_mm")))
             count = len(self.targets.fixed_mm)

@@ -6,14 +6,14 @@ import numpy as np
 
 from corelib.anatomy.keypoints import match_keypoints
 from corelib.errors import ChronoRegError
-from corelib.flow import Shortcuts, optical_flow
+from corelib.flow import SolverContext, optical_flow
 from corelib.flow.feature_flow import finest_level
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.field import adopt_field
 from corelib.geometry.regridding import blurring_bands, coarsened, filtered, regridded
-from corelib.geometry.scan import Scan
 from corelib.geometry.volume import adopt_volume
 from corelib.kernels import Kernels, cpu_kernels
+from corelib.preprocessing.prepared_image import PreparedImage
 from corelib.progress import Progress, portion
 from corelib.quality.landmark_error import LandmarkPairs
 from corelib.registration.tuning.case import Case
@@ -47,7 +47,7 @@ def keypoint_targets(case: Case, progress: Progress) -> Targets:
     """Landmarks as a person would set them: a distinct spot, a rough registration, and a close look round there."""
     kernels, pair, host = case.pair.kernels, case.normalised, cpu_kernels()
     grid, scale_mm = finest_level(pair.fixed.grid, pair.moving.grid, pair.start, _GUESS)
-    flow = optical_flow(kernels, pair, _GUESS, Shortcuts(rough=True), portion(progress, 0, 0.5))
+    flow = optical_flow(kernels, pair, _GUESS, SolverContext(rough=True), portion(progress, 0, 0.5))
     progress(0.5, "Matching keypoints")
     inside = np.ones((1, *grid.shape), np.float32)
     if case.region:
@@ -62,12 +62,12 @@ def keypoint_targets(case: Case, progress: Progress) -> Targets:
     matches = match_keypoints(_known(kernels, pair.fixed.on(kernels, grid)), warped, inside[0] >= 0.5, grid, scale_mm)
     if len(matches.points_mm) < _FEWEST_KEYPOINTS:
         raise ChronoRegError(
-            f"Only {len(matches.points_mm)} keypoints could be matched, and tuning needs {_FEWEST_KEYPOINTS}. "
-            "Check that the images show the same anatomy, or give landmarks."
+            f"Only {len(matches.points_mm)} keypoints could be matched, and tuning needs {_FEWEST_KEYPOINTS}.",
+            "Check that the images show the same anatomy, or give landmarks.",
         )
     return Targets(matches.points_mm.round(4), guess.to_moving(matches.partners_mm).round(4))
 
 
-def _known(kernels: Kernels, scan: Scan) -> np.typing.NDArray[np.float32]:
+def _known(kernels: Kernels, scan: PreparedImage) -> np.typing.NDArray[np.float32]:
     known = None if scan.known is None else kernels.download(scan.known)
     return replace(scan, intensities=kernels.download(scan.intensities), known=known).known_intensities()[0]

@@ -71,7 +71,7 @@ class Trials:
         return latest if choosing.winner(exact, self.excess()[[0, best]], cautious=False) else (0, self.untuned_field)
 
     def exact_errors(self, choices: np.typing.NDArray[np.intp], progress: Progress) -> Doubles:
-        """Each point's error under its own choice of trial, without the trials' shortcuts."""
+        """Each point's error under its own choice of trial, without the trials' approximations."""
         for row in set(choices.tolist()) - self._exact.keys():
             self._in_full(row, lambda *_: progress(1, "Scoring the unseen landmarks"))
         return np.array([self._exact[row][point] for point, row in enumerate(choices.tolist())])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from corelib.flow import Flow, Shortcuts, dense_field, optical_flow, working_bytes
+from corelib.flow import Flow, SolverContext, dense_field, optical_flow, working_bytes
 from corelib.geometry import DisplacementField
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.grid import corners_mm
@@ -41,7 +41,7 @@ class TrialRunner:
         if isinstance(largest, PaperParameters):
             focus_mm = np.vstack([focus_mm, occupied_corners_mm(case.region) if case.region else corners_mm(fixed)])
         spare = _SPARE_SHARE * (self._kernels.free_bytes() - working_bytes(fixed, moving, largest))
-        self._shortcuts = Shortcuts(min(max(spare, 0), _MOST_SPARE_BYTES), focus_mm, rough=True, hasty=hasty)
+        self._shortcuts = SolverContext(min(max(spare, 0), _MOST_SPARE_BYTES), focus_mm, rough=True, hasty=hasty)
 
     def quickly(self, parameters: FlowParameters, progress: Progress) -> Outcome:
         began = time.perf_counter()
@@ -55,7 +55,7 @@ class TrialRunner:
     def in_full(self, parameters: FlowParameters, progress: Progress) -> tuple[Outcome, DisplacementField]:
         """Exactly what `register` gives."""
         began, case = time.perf_counter(), self._case
-        flow = optical_flow(self._kernels, case.pair.scans, parameters, Shortcuts(), progress)
+        flow = optical_flow(self._kernels, case.pair.scans, parameters, SolverContext(), progress)
         field = dense_field(self._kernels, flow, case.fixed.grid)
         mapped = self._targets.fixed_mm.copy()
         mapped[:, : field.grid.ndim] = field.to_moving(mapped[:, : field.grid.ndim])

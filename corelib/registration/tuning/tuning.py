@@ -65,14 +65,17 @@ def tune(
         if landmarks.outside and not lung:
             _log.warning("%d landmark pairs lie outside an image, and are left out.", len(landmarks.outside))
 
-    task, report = Task(settings, tuning, fixed, moving, fixed_mask, moving_mask, landmarks), progress or silent
+    task, report = (
+        TuningProblem(settings, tuning, fixed, moving, fixed_mask, moving_mask, landmarks),
+        progress or silent,
+    )
     stored = task.checkpoint(None if checkpoint is None else checked_path(checkpoint), lung)
     (case,) = task.cases([lung], portion(report, 0, 0.02))
     return tune_case(case, settings.flow, tuning, stored, portion(report, 0.02, 1))[0]
 
 
 @dataclass(frozen=True)
-class Task:
+class TuningProblem:
     """All that the user gave. A lung of None is the whole image."""
 
     settings: RegistrationSettings
@@ -114,12 +117,12 @@ class Task:
         for lung, case in zip(lungs, cases, strict=True):
             if self.landmarks and not case.landmarks:
                 if self.tuning.objective == "landmarks":
-                    raise ChronoRegError(f"No landmark lies in the {lung} lung. Add some, or tune it on keypoints.")
+                    raise ChronoRegError(f"No landmark lies in the {lung} lung.", "Add some, or tune it on keypoints.")
                 _log.warning("No landmark lies in the %s lung, so it is tuned on keypoints.", lung)
         if self.landmarks and any(lungs):
             given = len(self.landmarks.labels) + len(self.landmarks.outside)
             if stray := given - sum(
-                len(own.labels) for side in masks if (own := landmarks_in(self.landmarks, masks, side))
+                len(in_lung.labels) for side in masks if (in_lung := landmarks_in(self.landmarks, masks, side))
             ):
                 _log.warning(
                     "%d of %d landmark pairs lie in neither lung or outside an image, and are left out.", stray, given

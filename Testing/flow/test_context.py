@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import corelib
+from corelib.flow import SolverContext, optical_flow
+from corelib.progress import silent
+from corelib.registration.prepared_pair import prepare_pair
+from corelib.settings.flow import PRESETS, overridden
+from corelib.settings.registration import RegistrationSettings
+from corelib.settings.tuning import SPACES
+from Testing.scenes import mean_distance, swirl, textured
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_what_is_shared_changes_no_result(awkward, preset):
+    settings, random, shared = RegistrationSettings(preset, device="cpu"), np.random.default_rng(0), SolverContext(1e9)
+    pair = prepare_pair(settings, textured(awkward.grid, swirl), awkward, None, None, silent)
+    for name, values in SPACES[settings.flow.method].items():
+        for position in (0, random.random()):
+            parameters = overridden(settings.flow, {name: values.at(position)})
+            flows = (
+                optical_flow(pair.kernels, pair.scans, parameters, cuts, silent) for cuts in (shared, SolverContext())
+            )
+            assert_array_equal(*(flow.vectors for flow in flows))
+
+
+def test_what_was_used_longest_ago_is_dropped_first():
+    context, made = SolverContext(spare_bytes=20), []
+    for key in "abacab":
+        context.shared(key, lambda key=key: made.append(key) or np.zeros(10, np.uint8), lambda array: [array])
+    assert made == list("abcb")
+
+
+@pytest.mark.parametrize(
+    ("preset", "hasty", "limit_mm"), [("default", False, 0.01), ("default", True, 0.05), ("paper", False, 0.05)]
+)
+def test_a_focused_flow_is_nearly_the_whole_one_at_its_points(preset, hasty, limit_mm):
+    grid = corelib.Grid(shape=(50, 80, 90), spacing_mm=(2, 2, 2))
+    pair = prepare_pair(
+        RegistrationSettings(preset, device="cpu"), textured(grid, swirl), textured(grid), None, None, silent
+    )
+    points = np.random.default_rng(0).uniform(40, 70, (20, 3))
+    flows = [
+        optical_flow(pair.kernels, pair.scans, PRESETS[preset], context, silent)
+        for context in (SolverContext(focus_mm=points, rough=True, hasty=hasty), SolverContext())
+    ]
+    assert 0 < mean_distance(*(flow.to_moving(pair.kernels, points, grid) for flow in flows)) < limit_mm

@@ -1,0 +1,123 @@
+"""A finished registration, as a way from one of its images to the other."""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from corelib.errors import ChronoRegError
+from corelib.files import reading
+from corelib.geometry import DisplacementField, Grid
+from corelib.geometry.arrays import Doubles
+from corelib.geometry.field import field_in_3d, inverted
+from corelib.geometry.grid import grid_in_3d
+from corelib.geometry.structures import Structure, share_beyond
+from corelib.io import read_field
+from corelib.io.dicom import objects
+from corelib.io.dicom.objects import ImageRecord
+from corelib.io.structures import ANY_SERIES
+from corelib.io.transforms.fields import FIELD_FILE, OTHER_PATIENT, OTHER_PATIENT_WARNING
+from corelib.quality.structures import cut_off
+from corelib.records import RESULT_FILE, RESULT_FORMAT_VERSION, read_record
+
+_REGISTRATIONS = ("register", "tune", "import")
+_TOP_FOLDERS = {"tune-lungs": "left or right", "phases": "that of one phase", "batch": "that of one pair"}
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class StoredRegistration:
+    """From the moving image to the fixed one or, with `inverse`, back."""
+
+    record: dict[str, Any]
+    field: DisplacementField
+    inverse: bool
+
+    @property
+    def roles(self) -> tuple[str, str]:
+        return ("fixed", "moving") if self.inverse else ("moving", "fixed")
+
+    @property
+    def source(self) -> ImageRecord:
+        return self.record["inputs"][self.roles[0]]
+
+    @property
+    def target(self) -> ImageRecord:
+        return self.record["inputs"][self.roles[1]]
+
+    @property
+    def source_name(self) -> str:
+        return f"the {self.roles[0]} image"
+
+    @cached_property
+    def joins_patients(self) -> bool:
+        """An old result does not say, but its series may still be there."""
+        return bool(self.record.get(OTHER_PATIENT)) or objects.are_different_patients(self.source, self.target)
+
+    @cached_property
+    def resampling(self) -> DisplacementField:
+        """The field on the target's grid that leads to the source."""
+        if not self.inverse:
+            return self.field
+        inverse, residual = inverted(self.field, Grid(**self.target["grid"]))
+        _log.info("The inverse field's residual is %.4f mm mean, %.4f mm largest.", residual.mean_mm, residual.max_mm)
+        if residual.unresolved:
+            _log.warning("The field has no inverse at %d voxels, where it folds or tears.", residual.unresolved)
+        return inverse
+
+    def points(self, points_mm: Doubles) -> Doubles:
+        fixed = points_mm if self.inverse else self.field.to_fixed(points_mm)
+        if beyond := int((~self.field.grid.contains(fixed)).sum()):
+            _log.warning("%d of %d points lie beyond the field, and follow only the start.", beyond, len(fixed))
+        if self.inverse:
+            return self.field.to_moving(fixed)
+        misses = np.linalg.norm(self.field.to_moving(fixed) - points_mm, axis=1)[self.field.grid.contains(fixed)]
+        level = logging.WARNING if misses.max(initial=0) > 0.1 * self.field.grid.spacing_mm.min() else logging.INFO
+        _log.log(level, "The inverse's residual at the points is at most %.4f mm.", misses.max(initial=0))
+        return fixed
+
+    def warn_if_cut_off(self, structure: Structure) -> None:
+        field = field_in_3d(self.field)
+        mapped = field.to_moving if self.inverse else field.to_fixed
+        if concern := cut_off(structure.name, share_beyond(structure, mapped, grid_in_3d(Grid(**self.target["grid"])))):
+            _log.warning("%s", concern)
+
+    def remedy(self, any_series: bool) -> str | None:
+        """For an object that belongs to another image. None accepts it."""
+        other_way = f"If it belongs to the {self.roles[1]} image, {'leave out' if self.inverse else 'pass'} --inverse."
+        return None if any_series else f"{other_way} {ANY_SERIES}"
+
+
+def read_registration(folder: Path, *, inverse: bool = False) -> StoredRegistration:
+    record = finished_record(folder, "registration")
+    if record.get("task") not in _REGISTRATIONS:
+        inner = _TOP_FOLDERS.get(str(record.get("task")))
+        remedy = f"Give a folder in it: {inner}." if inner else "Give the folder of a registration."
+        raise ChronoRegError(f"{folder}: It holds no field.", remedy)
+    checks = record.get("quality", {}).get("checks", {})
+    if failed := [name for name, check in checks.items() if check["status"] == "failed"]:
+        _log.warning(
+            "The registration in %r failed these checks: %s. See its report.", folder.resolve().name, ", ".join(failed)
+        )
+    for text in record.get("warnings", ()):
+        _log.warning("The registration in %r warned: %s", folder.resolve().name, text)
+    if record.get("lung"):
+        _log.warning("This field is valid only in the %s lung.", record["lung"])
+    registration = StoredRegistration(record, read_field(folder / FIELD_FILE), inverse)
+    if registration.joins_patients and not record.get(OTHER_PATIENT):
+        _log.warning(OTHER_PATIENT_WARNING)
+    return registration
+
+
+def finished_record(folder: Path, kind: str) -> dict[str, Any]:
+    with reading(folder):
+        if not (folder / RESULT_FILE).is_file():
+            raise ChronoRegError(
+                f"It has no {RESULT_FILE}, so it is not a finished {kind}.",
+                "chronoreg import makes one from another program's field.",
+            )
+    return read_record(folder / RESULT_FILE, RESULT_FORMAT_VERSION)

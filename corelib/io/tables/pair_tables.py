@@ -1,0 +1,78 @@
+"""Tables that list pairs of images."""
+
+import hashlib
+import logging
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from corelib.errors import ChronoRegError
+from corelib.files import reading
+from corelib.io.tables.delimited import Row
+from corelib.io.tables.listings import find_column, listed_path, read_listing, require_width
+from corelib.settings.inputs import ImageFiles, PairInputs
+
+_FILES = ("mask", "landmarks", "structures")
+_ROLES = ("fixed", "moving")
+_NAMES = ("name", "pair", "case", "id", "subject", "patient")
+_OPTIONAL = (*(f"{role}_{part}" for role in _ROLES for part in (*_FILES, "series")), "landmark_coordinates")
+_PLAIN_NAME = re.compile(r"(?!(?i:con|prn|aux|nul|com\d|lpt\d)$)\w[\w-]{0,59}", re.ASCII)
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ListedPair:
+    """`folder` stays the same when rows are added or moved. A bad row has a `problem` and no `inputs`."""
+
+    line: int
+    name: str
+    folder: str
+    cells: dict[str, str]
+    inputs: PairInputs | None
+    problem: str = ""
+
+
+def read_pairs(path: Path, landmark_coordinates: str | None) -> list[ListedPair]:
+    with reading(path) as source:
+        header, rows = read_listing(source, "fixed")
+        columns = {name: find_column(header, name, required=name in _ROLES) for name in (*_ROLES, *_OPTIONAL)}
+        named = [column for name in _NAMES if (column := find_column(header, name, required=False)) is not None][:1]
+    if unused := [name for k, name in enumerate(header.cells) if name and k not in [*columns.values(), *named]]:
+        _log.warning(
+            "These columns are not used: %s. Those that can be are %s.", ", ".join(unused), ", ".join(_OPTIONAL)
+        )
+    names = [row.cell(named[0]) if named else "" for row in rows]
+    counts, pairs, taken = Counter(map(str.casefold, names)), [], dict[str, int]()
+    for row, name in zip(rows, names, strict=True):
+        cells = {key: row.cell(column) for key, column in columns.items() if column is not None and row.cell(column)}
+        folder = name if _PLAIN_NAME.fullmatch(name) and counts[name.casefold()] == 1 else _coded(name, cells)
+        try:
+            if (first := taken.setdefault(folder, row.line)) != row.line:
+                raise ChronoRegError(f"It repeats line {first}.", "Remove it, or give it another name.")
+            inputs = _inputs(
+                row, header, {"landmark_coordinates": landmark_coordinates or ""} | cells, source.absolute().parent
+            )
+            pairs.append(ListedPair(row.line, name or folder, folder, cells, inputs))
+        except ChronoRegError as error:
+            pairs.append(ListedPair(row.line, name or folder, folder, cells, None, str(error)))
+    return pairs
+
+
+def _coded(name: str, cells: dict[str, str]) -> str:
+    """Paths may hold a patient's name, so only their digest shows."""
+    digest = hashlib.sha256(repr([name, sorted(cells.items())]).encode()).hexdigest()[:10]
+    return f"{re.sub(r'[^A-Za-z0-9]+', '_', name).strip('_')[:40] or 'pair'}-{digest}"
+
+
+def _inputs(row: Row, header: Row, cells: dict[str, str], folder: Path) -> PairInputs:
+    require_width(row, header)
+
+    def files(role: str) -> ImageFiles:
+        if role not in cells:
+            raise ChronoRegError(f"It names no {role} image.")
+        paths = {part: listed_path(cells[key], folder) for part in _FILES if (key := f"{role}_{part}") in cells}
+        return ImageFiles(listed_path(cells[role], folder), cells.get(f"{role}_series"), **paths)
+
+    return PairInputs(files("fixed"), files("moving"), cells["landmark_coordinates"].lower() or None)

@@ -1,0 +1,1 @@
+"""Displacement fields and transform files."""

@@ -1,0 +1,1 @@
+"""From images as users have them to what the methods match."""

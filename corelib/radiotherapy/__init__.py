@@ -1,0 +1,1 @@
+"""Radiotherapy in memory: breathing motion and dose accumulation."""

@@ -1,0 +1,125 @@
+"""What a 4D study's fields say of breathing: air volume, ventilation, and the motion of structures."""
+
+import itertools
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from corelib.anatomy.lungs import find_lungs
+from corelib.geometry import DisplacementField, Grid, Volume
+from corelib.geometry.arrays import Doubles
+from corelib.geometry.grid import box_round
+from corelib.geometry.regridding import blurring_bands, filtered
+from corelib.geometry.structures import Structure, boxed, pulled, share_beyond
+from corelib.geometry.volume import adopt_volume
+from corelib.kernels import cpu_kernels
+from corelib.preprocessing.intensities import prepared
+from corelib.progress import Progress, portion
+from corelib.registration.registering import register_with
+from corelib.settings.registration import RegistrationSettings
+
+# A derivative needs a stiffer and better converged field than a displacement does.
+_FOR_VENTILATION = {"smoothness": 1.5, "warps": 6, "sweeps": 50}
+_RIM_MM = 5.0
+_GRAZED_VOLUME, _GRAZED_VOXEL = 0.001, 0.05
+
+
+def lungs_of(volume: Volume) -> Volume | None:
+    return find_lungs(prepared(volume, None, "given", raw=False))
+
+
+def litres(mask: Volume) -> float:
+    return float(np.count_nonzero(mask.array) * abs(np.linalg.det(mask.grid.index_to_world))) / 1e6
+
+
+def ventilation(
+    exhale: Volume, inhale: Volume, settings: RegistrationSettings, blur_mm: float, progress: Progress
+) -> Volume:
+    """The part by which each place of the exhaled lungs grows, on their grid; 0 beyond a rim round them.
+
+    Only the lungs are matched, so that the ribs do not hold them back. Both directions are averaged.
+    """
+    settings, lungs = (
+        RegistrationSettings(init=settings.init, device=settings.device, params=_FOR_VENTILATION),
+        lungs_of(exhale),
+    )
+    assert lungs
+    forward = register_with(settings, exhale, inhale, lungs, None, portion(progress, 0, 0.5)).field
+    shrinking = register_with(
+        settings, inhale, exhale, lungs_of(inhale), None, portion(progress, 0.5, 1)
+    ).field.jacobian()
+    growth = (forward.jacobian().array + 1 / forward.warp(shrinking, outside=1, labels=False).array.clip(0.1)) / 2 - 1
+    grid, kernels, inside = lungs.grid, cpu_kernels(), lungs.array.astype(np.float32)
+    total, weight = filtered(kernels, np.stack([growth * inside, inside]), blurring_bands(grid, grid, blur_mm))
+    near = ndimage.maximum_filter(lungs.array, 2 * np.ceil(_RIM_MM / grid.spacing_mm[::-1] - 0.5).astype(int) + 1) > 0
+    return adopt_volume(np.divide(total, weight, out=np.zeros_like(total), where=near & (weight > 1e-4)), grid)
+
+
+@dataclass
+class Track:
+    """One structure of the reference phase, followed through the phases. It keeps only boxes round it."""
+
+    structure: Structure
+    grid: Grid
+    centres_mm: list[Doubles] = field(default_factory=list)
+    millilitres: list[float] = field(default_factory=list)
+    beyond: float = 0.0
+    """The largest part of it that leaves the image."""
+    _swept: Volume | None = None
+
+    def follow(self, through: DisplacementField) -> None:
+        """`through` leads from the reference to the next phase."""
+        structure = self.structure
+        if not structure.coverage:
+            assert structure.points_mm is not None
+            self.centres_mm.append(through.to_moving(structure.points_mm).mean(axis=0))
+            self.millilitres.append(0.0)
+            return
+        indices = np.argwhere(structure.coverage.array > 0)
+        reached = through.to_moving(structure.coverage.grid.to_world(indices[:: len(indices) // 200_000 + 1, ::-1]))
+        box = box_round(
+            self.grid, reached, 3 * max(self.grid.spacing_mm.max(), structure.coverage.grid.spacing_mm.max())
+        )[1]
+        moved = replace(structure, coverage=pulled(structure, through.inverse(box)))
+        self.beyond = max(self.beyond, share_beyond(structure, through.to_moving, self.grid))
+        self.millilitres.append(moved.millilitres)
+        if not moved.coverage:
+            self.centres_mm.append(reached.mean(axis=0))
+            return
+        self.centres_mm.append(moved.coverage.grid.to_world(ndimage.center_of_mass(moved.coverage.array)[::-1]))
+        swept, (part, coverage) = self.envelope.on(self.grid) > 0.5, moved.in_box(self.grid)
+        swept[part] |= _touched(coverage)
+        self._swept = boxed(swept, self.grid)
+
+    @property
+    def envelope(self) -> Structure:
+        """The voxels that it reaches in any phase, also in part."""
+        name = f"{self.structure.name} envelope"
+        return replace(self.structure, name=name, coverage=self._swept, points_mm=None, notes={}, is_blocky=True)
+
+    def summary(self) -> dict[str, Any]:
+        """Amplitudes are from peak to peak, of the centre of mass."""
+        return {
+            "name": self.structure.name,
+            "amplitude_mm": max(float(np.linalg.norm(a - b)) for a, b in itertools.combinations(self.centres_mm, 2)),
+            **dict(
+                zip(
+                    ("left_right_mm", "front_back_mm", "head_foot_mm"),
+                    np.ptp(self.centres_mm, axis=0).tolist(),
+                    strict=True,
+                )
+            ),
+            "volume_ml": self.structure.millilitres,
+            "envelope_ml": self.envelope.millilitres,
+            "centres_mm": np.array(self.centres_mm).tolist(),
+            "volumes_ml": self.millilitres,
+        }
+
+
+def _touched(coverage: np.ndarray) -> np.ndarray:
+    """Without the voxels that it barely grazes, as long as those hold next to nothing of it."""
+    rising = np.sort(coverage[coverage > 0], axis=None)
+    kept = rising[rising.cumsum(dtype=float) > _GRAZED_VOLUME * rising.sum(dtype=float)]
+    return coverage >= kept.min(initial=_GRAZED_VOXEL)

@@ -1,0 +1,1 @@
+"""Quality assurance of a registration, in memory."""

@@ -1,0 +1,140 @@
+"""Judging a finished registration, so that a wrong field does not pass for a right one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from corelib.geometry import DisplacementField, Grid, Volume
+from corelib.geometry.arrays import affine_in_3d
+from corelib.geometry.field import adopt_field, components_of, displaced
+from corelib.geometry.grid import grid_in_3d
+from corelib.geometry.regridding import blurring_bands, coarsened, filtered, long_axes
+from corelib.geometry.sampling import values_at_points
+from corelib.geometry.volume import adopt_volume, resampled
+from corelib.kernels import cpu_kernels
+from corelib.preprocessing.intensities import mask_on, prepared
+from corelib.quality.deformation import jacobian_summary
+from corelib.quality.landmark_error import LandmarkErrors, LandmarkPairs, landmark_errors
+from corelib.quality.similarity import correlation, detail
+
+_PREVIEW_SIDE = 128
+# Scans of one patient that are rightly registered score from 0.85 up; of two patients, about 0.7.
+_POOR_DETAIL = 0.75
+_POOR_DETAIL_BETWEEN_PATIENTS = 0.4
+_LITTLE_OVERLAP = 0.5
+
+
+@dataclass(frozen=True)
+class Previews:
+    """Small copies on one 3D grid, scaled to [0, 1], with NaN for no data.
+
+    `aligned` and `after` are the moving image after the start, and after the flow.
+    """
+
+    grid: Grid
+    fixed: np.typing.NDArray[np.float32]
+    aligned: np.typing.NDArray[np.float32]
+    after: np.typing.NDArray[np.float32]
+    inside: np.typing.NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    jacobian: Volume
+    previews: Previews
+    errors: LandmarkErrors | None
+    measures: dict[str, Any]
+    concerns: list[str]
+    least_match: float
+
+
+def assess(
+    field: DisplacementField,
+    fixed: Volume,
+    moving: Volume,
+    fixed_mask: Volume | None,
+    pairs: LandmarkPairs | None,
+    *,
+    moving_mask: Volume | None = None,
+    one_patient: bool = True,
+) -> Assessment:
+    previews, jacobian = _previews(field, fixed, moving, fixed_mask), field.jacobian()
+    measures: dict[str, Any] = {"jacobian": jacobian_summary(jacobian), "match": _match(previews)}
+    if fixed_mask is not None:
+        measures["jacobian_in_mask"] = jacobian_summary(jacobian, mask_on(fixed.grid, fixed_mask, "fixed") > 0)
+    errors = None
+    if pairs is not None:
+        errors = landmark_errors(field, pairs)
+        measures["tre_mm"] = errors.summary()
+        measures["landmarks"] = {"used": len(pairs.labels), "outside": len(pairs.outside)}
+    if fixed_mask is not None or moving_mask is not None:
+        measures["match"]["mask_overlap"] = _mask_overlap(field, previews, moving, moving_mask)
+    poor = _POOR_DETAIL if one_patient else _POOR_DETAIL_BETWEEN_PATIENTS
+    return Assessment(jacobian, previews, errors, measures, list(_concerns(measures, poor)), poor)
+
+
+def _mask_overlap(field: DisplacementField, previews: Previews, moving: Volume, mask: Volume | None) -> float:
+    """As a part of the smaller region. Without a mask, that is the whole image. Nothing else was matched."""
+    grid, source = previews.grid, grid_in_3d(moving.grid)
+    inside = np.ones(source.shape, np.float32) if mask is None else mask_on(moving.grid, mask, "moving")
+    points = grid.to_world(np.argwhere(previews.inside)[:, ::-1])
+    shared = values_at_points(inside[None], source, displaced(field, points), outside=0.0).sum()
+    moving_size = (
+        inside.sum(dtype=float)
+        * np.prod(source.spacing_mm[long_axes(source)])
+        / np.prod(grid.spacing_mm[long_axes(grid)])
+    )
+    return min(float(shared / min(len(points), moving_size)), 1.0) if len(points) else 1.0
+
+
+def _previews(field: DisplacementField, fixed: Volume, moving: Volume, fixed_mask: Volume | None) -> Previews:
+    kernels, full = cpu_kernels(), grid_in_3d(fixed.grid)
+    spacing_mm = full.extent_mm[long_axes(full)].max() / _PREVIEW_SIDE
+
+    def shrunk(volume: Volume, mask: Volume | None, role: str) -> tuple[Volume, np.typing.NDArray[np.bool_]]:
+        scan = prepared(volume, mask, role, raw=False)
+        scan = scan.on(kernels, coarsened(scan.grid, spacing_mm))
+        inside = np.ones(scan.grid.shape, bool) if scan.region is None else scan.region[0] > 0.5
+        return adopt_volume(scan.known_intensities(), scan.grid), inside
+
+    (target, inside), (source, _) = shrunk(fixed, fixed_mask, "fixed"), shrunk(moving, None, "moving")
+    grid, start = target.grid, affine_in_3d(field.initial_matrix)
+    aligned = resampled(source, grid, start, outside=np.nan).array
+    small_field = adopt_field(filtered(kernels, components_of(field), blurring_bands(full, grid, 0)), grid, start)
+    after = small_field.warp(source, outside=np.nan, labels=False).array
+    return Previews(grid, target.array, aligned, after, inside)
+
+
+def _match(previews: Previews) -> dict[str, float]:
+    fixed, aligned, after = (
+        detail(np.where(previews.inside, image, np.nan)) for image in (previews.fixed, previews.aligned, previews.after)
+    )
+    wanted = np.isfinite(fixed)
+    return {
+        "after_init": correlation(fixed, aligned),
+        "after": correlation(fixed, after),
+        "overlap": float((wanted & np.isfinite(previews.after)).sum() / max(wanted.sum(), 1)),
+    }
+
+
+def _concerns(measures: dict[str, Any], poor_detail: float) -> Iterator[str]:
+    if folded := measures["jacobian"]["folded_voxels"]:
+        within = (
+            f", {measures['jacobian_in_mask']['folded_voxels']:,} in the mask" if "jacobian_in_mask" in measures else ""
+        )
+        yield f"The field folds in {folded:,} voxels{within}. It is not physical there; raise the smoothness."
+    match = measures["match"]
+    if match["after"] < poor_detail:
+        yield (
+            f"The images match poorly after registration (detail correlation {match['after']:.2f}). The field may "
+            "be wrong: check the overlays, and that both images show the same anatomy with the same contrast."
+        )
+    if match["overlap"] < _LITTLE_OVERLAP:
+        yield f"Only {match['overlap']:.0%} of the fixed image lies in the moving one. Elsewhere the field is a guess."
+    if "tre_mm" in measures:
+        counts = measures["landmarks"]
+        if counts["outside"]:
+            total = counts["used"] + counts["outside"]
+            yield f"{counts['outside']} of {total} landmark pairs lie outside an image, and are left out of the error."

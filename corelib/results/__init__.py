@@ -1,0 +1,1 @@
+"""Result folders and their records. It needs no imaging library."""

@@ -1,0 +1,143 @@
+"""Bringing a job's folder into the scene."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import slicer
+
+from corelib.files import remove_staging, staging_folders
+from corelib.geometry import DisplacementField
+from corelib.io import read_field, read_volume
+from corelib.jobs import outputs
+from corelib.records import REPORT_FILE, TEST_FILE
+from corelib.slicer_host.additions import Additions
+from corelib.slicer_host.results import PairResult, TrainingResult
+from corelib.slicer_host.tables import LivePlot, fill_table_node
+from corelib.slicer_host.transforms import fill_transform_node, to_world
+from corelib.slicer_host.volumes import fill_volume_node
+
+DIVERGING = "vtkMRMLColorTableNodeFileDivergingBlueRed.txt"
+_UTF8 = 106  # VTK_ENCODING_UTF_8
+
+
+class FolderLoader:
+    """Its nodes' names begin with `name`. `plot` is the one to show while the job runs."""
+
+    def __init__(self, name: str, folder: Path, state: Callable[[], Any]) -> None:
+        self._name, self._folder, self._state, self._additions = name, folder, state, Additions()
+        self.plot: LivePlot | None = None
+        # They may belong to another process that is still at work there.
+        self._others = staging_folders(folder)
+
+    def add_points(self, points: list[dict[str, float]]) -> None:
+        """Only a job with a live plot sends any."""
+
+    def add_field(self, field: DisplacementField) -> None:
+        """Only a job on one pair sends its field ahead of its result."""
+
+    def withdraw(self) -> None:
+        self._additions.withdraw()
+        remove_staging(self._folder, but=self._others)
+
+    def _add(self, node_class: str, role: str) -> Any:
+        return self._additions.add(node_class, f"{self._name} {role}")
+
+    def _report(self) -> Any:
+        """As a node, the report is saved with the scene."""
+        report = self._add("vtkMRMLTextNode", "report")
+        report.SetForceCreateStorageNode(report.CreateStorageNodeAlways)
+        report.SetText((self._folder / REPORT_FILE).read_text(encoding="utf-8"), _UTF8)
+        return report
+
+    def _table(self, file: str, role: str, text_columns: Sequence[str] = ("label",)) -> Any:
+        if not (self._folder / file).exists():
+            return None
+        node = self._add("vtkMRMLTableNode", role)
+        fill_table_node(node, self._folder / file, text_columns)
+        return node
+
+    def _volume(self, file: str, role: str, window: tuple[float, float] | None, colours: str = "") -> Any:
+        node = self._add("vtkMRMLScalarVolumeNode", role)
+        fill_volume_node(node, read_volume(self._folder / file))
+        if window:
+            node.GetDisplayNode().AutoWindowLevelOff()
+            node.GetDisplayNode().SetWindowLevelMinMax(*window)
+        if colours and slicer.mrmlScene.GetNodeByID(colours):
+            node.GetDisplayNode().SetAndObserveColorNodeID(colours)
+        return node
+
+
+class PairLoader(FolderLoader):
+    """It takes what it needs from the moving volume at once, because that may be changed or deleted meanwhile."""
+
+    _transform: Any = None
+
+    def __init__(self, moving: Any, folder: Path, state: Callable[[], Any], *, temporary: bool) -> None:
+        super().__init__(moving.GetName(), folder, state)
+        self._to_world, self._temporary, display = to_world(moving), temporary, moving.GetDisplayNode()
+        shown = display and display.IsA("vtkMRMLScalarVolumeDisplayNode") and display.GetWindow() > 0
+        self._window = (display.GetWindowLevelMin(), display.GetWindowLevelMax()) if shown else None
+
+    def add_points(self, points: list[dict[str, float]]) -> None:
+        if not self.plot:
+            lines, dots = {"best_mm": "Best so far"}, {"error_mm": "Trials"}
+            self.plot = LivePlot(self._additions, f"{self._name} convergence", "trial", "Mean error (mm)", lines, dots)
+        self.plot.extend(points)
+
+    def add_field(self, field: DisplacementField) -> None:
+        self._transform = self._add("vtkMRMLGridTransformNode", "transform")
+        fill_transform_node(self._transform, field, self._to_world)
+
+    def load(self, record: dict[str, Any]) -> PairResult:
+        if not (self._transform and slicer.mrmlScene.IsNodePresent(self._transform)):
+            self.add_field(read_field(self._folder))
+        result = PairResult(
+            record=record,
+            transform=self._transform,
+            warped=self._volume(outputs.WARPED_FILE, "warped", self._window),
+            jacobian=self._volume(outputs.JACOBIAN_FILE, "Jacobian", (0.5, 1.5), DIVERGING),
+            landmarkErrors=self._table(outputs.ERRORS_FILE, "landmark errors"),
+            trials=self._table(outputs.TRIALS_FILE, "trials") if "tuning" in record else None,
+            convergence=self.plot and self.plot.chart,
+            report=self._report(),
+        )
+        result.store(self._state())
+        if self._temporary:
+            shutil.rmtree(self._folder, ignore_errors=True)
+        return result
+
+
+class TrainingLoader(FolderLoader):
+    """Folds and learning rates follow each other along one axis of epochs."""
+
+    _loss: LivePlot | None = None
+    _epochs_before = _epoch = 0.0
+
+    def add_points(self, points: list[dict[str, float]]) -> None:
+        if not (self.plot and self._loss):
+            score = {"val_score": "Match" if points[0].get("val_dice") is None else "Dice"}
+            score = {"val_accuracy": "Pairs in order"} if "val_accuracy" in points[0] else score
+            self.plot = LivePlot(
+                self._additions, f"{self._name} validation", "epoch", "".join(score.values()), score, {}
+            )
+            losses = {"loss": "Training", "val_loss": "Validation"}
+            self._loss = LivePlot(self._additions, f"{self._name} loss", "epoch", "Loss", losses, {})
+        for point in points:
+            self._epochs_before = self._epochs_before if point["epoch"] else self._epoch
+            self._epoch = point["epoch"] = self._epochs_before + point["epoch"]
+        self.plot.extend(points)
+        self._loss.extend(points)
+
+    def load(self, record: dict[str, Any]) -> TrainingResult:
+        result = TrainingResult(
+            record=record,
+            modelFolder=str(self._folder),
+            validation=self.plot and self.plot.chart,
+            loss=self._loss and self._loss.chart,
+            test=self._table(TEST_FILE, "test results", ("fixed", "moving", "label", "subject")),
+            report=self._report(),
+        )
+        result.store(self._state())
+        return result
