@@ -94,8 +94,8 @@ def _trained_once(tmp_path_factory, name, train):
 @pytest.fixture(scope="session")
 def trained_organs(tmp_path_factory):
     """A finished model's folder, beside its cohort."""
-    from corelib.jobs.sample_cohort import write_organ_cohort
     from corelib.jobs.train_registration import train_files
+    from corelib.outputs.cohorts import write_organ_cohort
     from corelib.settings.inputs import CohortInputs
     from corelib.settings.networks import NetworkTraining
 
@@ -109,7 +109,7 @@ def trained_organs(tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained_tumours(tmp_path_factory):
     """A finished comparison model's folder, beside its cohort."""
-    from corelib.jobs.sample_cohort import write_tumour_cohort
+    from corelib.jobs.generate_tumours import write_tumour_cohort
     from corelib.jobs.train_comparison import train_comparison_files
     from corelib.settings.comparison import ComparisonTraining, TumourCohort
     from corelib.settings.inputs import VisitColumns

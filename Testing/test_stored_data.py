@@ -30,7 +30,7 @@ def test_a_result_folder_of_format_1_opens_whole():
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_a_parameter_file_of_format_1_keeps_its_values(preset):
     path = EXAMPLE / "result/params.json"
-    resolved = parameter_values(RegistrationSettings(preset=preset, params=read_params(path, preset)).flow)
+    resolved = parameter_values(RegistrationSettings(preset=preset, params=read_params(path, preset)).parameters)
     assert resolved.items() >= json.loads(path.read_text())["params"].items()
 
 

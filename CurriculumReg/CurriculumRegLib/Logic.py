@@ -3,11 +3,8 @@
 from typing import Any
 
 from corelib.files import AnyPath
-from corelib.settings.inputs import CohortColumns, CohortInputs
-from corelib.settings.networks import ModelUse, NetworkTraining
-from corelib.settings.registration import RegistrationSettings
 from corelib.slicer_host.job import Job
-from corelib.slicer_host.logic import TrainingLogic, given_path, taken
+from corelib.slicer_host.logic import TrainingLogic, given_path
 from corelib.slicer_host.pair_logic import PairLogic
 from corelib.slicer_host.results import PairResult, TrainingResult
 
@@ -41,27 +38,10 @@ class CurriculumRegLogic(PairLogic, TrainingLogic):
         **settings: Any,
     ) -> Job[TrainingResult]:
         """`settings` are those of `curriculum.train` and `read_cohort`. After a cancel, the same call resumes."""
-        inputs = CohortInputs(
-            cohort=given_path(cohort, "cohort"),
-            columns=taken(CohortColumns, settings),
-            atlas=given_path(atlas, "atlas") if atlas else None,
-            atlas_label=given_path(atlasLabel, "atlas's labels") if atlasLabel else None,
-        )
-        request = {"inputs": inputs, "settings": NetworkTraining(**settings), "overwrite": overwrite}
-        return self._startTraining("train-registration", request, modelFolder)
+        settings["atlas"] = given_path(atlas, "atlas") if atlas else None
+        settings["atlas_label"] = given_path(atlasLabel, "atlas's labels") if atlasLabel else None
+        return self._startTraining("train-registration", cohort, modelFolder, overwrite=overwrite, **settings)
 
-    def startRegister(
-        self,
-        fixed: Any,
-        moving: Any,
-        *,
-        model: AnyPath,
-        refine: bool = ModelUse.refine,
-        init: str = ModelUse.init,
-        device: str = ModelUse.device,
-        **options: Any,
-    ) -> Job[PairResult]:
-        """The other options are fixedLandmarks, movingLandmarks, fixedMask, movingMask and outputFolder."""
-        arguments = {"model": given_path(model, "model's folder"), "refine": ModelUse(refine=refine).refine}
-        settings = RegistrationSettings(init=init, device=device)
-        return self._startPair("register", arguments, settings, fixed, moving, **options)
+    def startRegister(self, fixed: Any, moving: Any, *, model: AnyPath, **options: Any) -> Job[PairResult]:
+        """The options are those of OptFlowTuner's `startRegister`, without a preset or parameters."""
+        return self._startPair("register", {}, fixed=fixed, moving=moving, model=model or "", **options)

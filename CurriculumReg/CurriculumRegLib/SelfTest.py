@@ -19,7 +19,7 @@ class CurriculumRegTest(ScriptedLoadableModuleTest):
 
     def test_aTrainedNetworkRegistersUnseenScans(self) -> None:
         from corelib.io import read_volume
-        from corelib.jobs.sample_cohort import write_organ_cohort
+        from corelib.outputs.cohorts import write_organ_cohort
         from corelib.slicer_host.volumes import fill_volume_node
 
         self.delayDisplay("Training on a generated cohort")

@@ -1,33 +1,19 @@
 """The panel."""
 
-from collections.abc import Mapping
-from dataclasses import fields
-from typing import Any, ClassVar
-
 import ctk
 import slicer
 
-from corelib.settings.inputs import CohortColumns
-from corelib.settings.networks import CURRICULUM_PARTS, ModelUse, NetworkTraining, curriculum_parts
+from corelib.settings.networks import CURRICULUM_PARTS, NetworkTraining, curriculum_parts
 from corelib.slicer_host.job import Job
 from corelib.slicer_host.results import JobResult, PairResult, TrainingResult
 from corelib.slicer_host.training_panel import TrainingPanel
 from CurriculumRegLib.Logic import CurriculumRegLogic
 
-_TRAINING = [field.name for field in fields(NetworkTraining) if field.name != "curriculum"]
-_COLUMNS = [field.name for field in fields(CohortColumns)]
-
 
 class CurriculumRegWidget(TrainingPanel):
     LOGIC = CurriculumRegLogic
-    FIRST_TASK = "train-registration"
-    SELECTORS = ("fixed", "moving", "fixedLandmarks", "movingLandmarks")
-    VALUES: ClassVar[Mapping[str, type | None]] = {
-        **dict.fromkeys(_TRAINING, NetworkTraining),
-        **dict.fromkeys(_COLUMNS, CohortColumns),
-        **dict.fromkeys(("modelFolder", "cohort", "atlas", "atlasLabel", "outputFolder", *CURRICULUM_PARTS)),
-        "refine": ModelUse,
-    }
+    TASKS = ("train-registration", "register")
+    LEFT_OUT = ("curriculum", "model", "preset", "params")
 
     def prepare(self) -> None:
         super().prepare()
@@ -49,17 +35,13 @@ class CurriculumRegWidget(TrainingPanel):
             slicer.util.setSliceViewerLayers(background=fixed, foreground=result.warped, foregroundOpacity=0.5)
 
     def training_job(self, *, overwrite: bool) -> Job[TrainingResult]:
-        options: dict[str, Any] = {name: self.setting(name) for name in (*_TRAINING, *_COLUMNS)}
         return self.logic.startTrain(
             **{name: self.value(name) for name in ("cohort", "modelFolder", "atlas", "atlasLabel")},
-            **options,
+            **self.arguments("train-registration"),
             curriculum=[part for part in CURRICULUM_PARTS if self.value(part)],
             overwrite=overwrite,
         )
 
     def _register(self) -> Job[PairResult]:
-        return self.logic.startRegister(
-            **{name: self.state.GetNodeReference(name) for name in self.SELECTORS},
-            **{name: self.value(name) for name in ("refine", "init", "device", "outputFolder")},
-            model=self.value("modelFolder"),
-        )
+        folders = {"model": self.value("modelFolder"), "outputFolder": self.value("outputFolder")}
+        return self.logic.startRegister(**self.arguments("register"), **folders)

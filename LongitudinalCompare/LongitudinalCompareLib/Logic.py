@@ -6,11 +6,10 @@ from typing import Any
 
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath
-from corelib.settings.comparison import ComparisonTraining, ComparisonUse
-from corelib.settings.inputs import VisitColumns
+from corelib.settings.comparison import ComparisonUse
 from corelib.slicer_host.installing import ensure_packages
 from corelib.slicer_host.job import Job
-from corelib.slicer_host.logic import NO_OVERWRITING, TrainingLogic, given_path, taken
+from corelib.slicer_host.logic import TrainingLogic, given_path
 from corelib.slicer_host.results import ComparisonResult, TrainingResult
 
 
@@ -36,21 +35,13 @@ class LongitudinalCompareLogic(TrainingLogic):
         self, cohort: AnyPath, modelFolder: AnyPath, *, overwrite: bool = False, **settings: Any
     ) -> Job[TrainingResult]:
         """`settings` are those of `longitudinal.train` and `read_visits`. After a cancel, the same call resumes."""
-        request = {"cohort": given_path(cohort, "cohort"), "columns": taken(VisitColumns, settings)}
-        request |= {"settings": ComparisonTraining(**settings), "overwrite": overwrite}
-        return self._startTraining("train-comparison", request, modelFolder)
+        return self._startTraining("train-comparison", cohort, modelFolder, overwrite=overwrite, **settings)
 
     def startCompare(
-        self,
-        images: Any,
-        *,
-        model: AnyPath,
-        map: str = ComparisonUse.map,
-        device: str = ComparisonUse.device,
-        outputFolder: AnyPath | None = None,
+        self, images: Any, *, model: AnyPath, outputFolder: AnyPath | None = None, **settings: Any
     ) -> Job[ComparisonResult]:
-        """`images` is a list of one subject's volume nodes, or a sequence node of them."""
-        request = {"model": given_path(model, "model's folder"), "settings": ComparisonUse(map=map, device=device)}
+        """`images` is a list of one subject's volume nodes, or a sequence node. `settings` are map and device."""
+        request = {"model": given_path(model, "model's folder"), "settings": ComparisonUse(**settings)}
         ensure_packages(gpu=False, learning=True)
         from corelib.slicer_host.comparisons import ComparisonLoader
         from corelib.slicer_host.exporting import Exports
@@ -65,7 +56,7 @@ class LongitudinalCompareLogic(TrainingLogic):
             paths, grids = zip(*exported, strict=True)
             self._loader = loader = ComparisonLoader(frames, grids, out, self.getParameterNode)
             request |= {"images": paths, "names": frames.names, "out": out}
-            return Job(folder, "compare", request, exports.names | NO_OVERWRITING, loader)
+            return Job(folder, "compare", request, exports.names, loader)
 
     def lastResult(self) -> ComparisonResult | None:
         """The scene's latest comparison, also after it was saved and opened again."""

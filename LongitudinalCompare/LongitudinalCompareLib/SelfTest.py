@@ -19,7 +19,7 @@ class LongitudinalCompareTest(ScriptedLoadableModuleTest):
 
     def test_aTrainedNetworkFindsAnUnseenTumour(self) -> None:
         from corelib.geometry.volume import volume_in_3d
-        from corelib.jobs.sample_cohort import write_tumour_cohort
+        from corelib.jobs.generate_tumours import write_tumour_cohort
         from corelib.samples import tumour_visits
         from corelib.settings.comparison import TumourCohort
         from corelib.slicer_host.volumes import fill_volume_node

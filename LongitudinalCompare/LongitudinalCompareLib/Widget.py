@@ -1,33 +1,19 @@
 """The panel."""
 
-from collections.abc import Mapping
-from dataclasses import fields
-from typing import Any, ClassVar
+from typing import Any
 
 import ctk
 import slicer
 
-from corelib.settings.comparison import ComparisonTraining, ComparisonUse
-from corelib.settings.inputs import VisitColumns
 from corelib.slicer_host.job import Job
 from corelib.slicer_host.results import ComparisonResult, JobResult, TrainingResult
 from corelib.slicer_host.training_panel import TrainingPanel
 from LongitudinalCompareLib.Logic import LongitudinalCompareLogic
 
-_TRAINING = [field.name for field in fields(ComparisonTraining)]
-_COLUMNS = [field.name for field in fields(VisitColumns)]
-
 
 class LongitudinalCompareWidget(TrainingPanel):
     LOGIC = LongitudinalCompareLogic
-    FIRST_TASK = "compare"
-    SELECTORS = ("first", "second", "sequence")
-    VALUES: ClassVar[Mapping[str, type | None]] = {
-        **dict.fromkeys(_TRAINING, ComparisonTraining),
-        **dict.fromkeys(_COLUMNS, VisitColumns),
-        **dict.fromkeys(("modelFolder", "cohort", "outputFolder")),
-        "map": ComparisonUse,
-    }
+    TASKS = ("compare", "train-comparison")
 
     def prepare(self) -> None:
         super().prepare()
@@ -48,7 +34,7 @@ class LongitudinalCompareWidget(TrainingPanel):
             self.show_chart(result.trajectory)
 
     def training_job(self, *, overwrite: bool) -> Job[TrainingResult]:
-        options = {name: self.setting(name) for name in (*_TRAINING, *_COLUMNS)}
+        options = self.arguments("train-comparison")
         return self.logic.startTrain(self.value("cohort"), self.value("modelFolder"), overwrite=overwrite, **options)
 
     def _images(self) -> Any:
@@ -63,5 +49,5 @@ class LongitudinalCompareWidget(TrainingPanel):
         return "Choose two different volumes." if images[0] is images[1] else ""
 
     def _compare(self) -> Job[ComparisonResult]:
-        options = {name: self.value(name) for name in ("map", "device", "outputFolder")}
+        options = self.arguments("compare") | {"outputFolder": self.value("outputFolder")}
         return self.logic.startCompare(self._images(), model=self.value("modelFolder"), **options)

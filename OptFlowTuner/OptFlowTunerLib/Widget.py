@@ -1,16 +1,15 @@
 """The panel."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any
 
 import ctk
 import slicer
 
-from corelib.settings.flow import format_params, parse_params
-from corelib.settings.quality import QualitySettings
-from corelib.settings.radiotherapy import PHASE_INIT, PhaseSettings
+from corelib.settings.flow import format_params
+from corelib.settings.radiotherapy import PHASE_INIT
 from corelib.settings.registration import RegistrationSettings
-from corelib.settings.tuning import LUNGS, TuningSettings, parse_vary
+from corelib.settings.tuning import LUNGS
 from corelib.slicer_host.installing import offer_gpu
 from corelib.slicer_host.job import Job
 from corelib.slicer_host.panel import JobPanel
@@ -18,23 +17,10 @@ from corelib.slicer_host.results import PairResult, SequenceResult
 from corelib.slicer_host.state import store_value
 from OptFlowTunerLib.Logic import OptFlowTunerLogic
 
-_REGISTERING = ("preset", "init", "device")
-_PAIR = tuple(f"{role}{part}" for part in ("", "Landmarks", "Mask", "Structures") for role in ("fixed", "moving"))
-_TOLERANCES = tuple(vars(QualitySettings()))
-_TUNING = ("objective", "search", "evaluations", "seed")
-
 
 class OptFlowTunerWidget(JobPanel):
     LOGIC = OptFlowTunerLogic
-    FIRST_TASK = "register"
-    SELECTORS = (*_PAIR, "sequence", "structures")
-    VALUES: ClassVar[Mapping[str, type | None]] = {
-        **dict.fromkeys(_REGISTERING, RegistrationSettings),
-        **dict.fromkeys(_TUNING, TuningSettings),
-        **dict.fromkeys(_TOLERANCES, QualitySettings),
-        "reference": PhaseSettings,
-        **dict.fromkeys(("params", "vary", "lung", "outputFolder")),
-    }
+    TASKS = ("register", "tune", "phases")
 
     def prepare(self) -> None:
         self.ui.outputFolder.filters = ctk.ctkPathLineEdit.Dirs
@@ -61,6 +47,7 @@ class OptFlowTunerWidget(JobPanel):
         obstacle = obstacle or self.pair_obstacle()
         unguided = self.value("objective") == "landmarks" and not self.state.GetNodeReference("fixedLandmarks")
         tuning = obstacle or ("Choose landmarks to tune on, or another objective." if unguided else "")
+        tuning = tuning or ("Only optical flow can be tuned. Clear the model." if self.value("model").strip() else "")
         self.offer(self.ui.registerButton, "Register with the preset.", obstacle)
         self.offer(self.ui.tuneButton, "Find the parameters that suit this pair, and register with them.", tuning)
         self.ui.obstacleLabel.text = tuning
@@ -86,29 +73,20 @@ class OptFlowTunerWidget(JobPanel):
         slicer.util.setSliceViewerLayers(background=fixed, foreground=result.warped, foregroundOpacity=0.5)
         self.show_chart(result.convergence)
 
-    def _options(self, selectors: tuple[str, ...] = _PAIR) -> dict[str, Any]:
-        return {
-            **{name: self.state.GetNodeReference(name) for name in selectors},
-            **{name: self.setting(name) for name in _TOLERANCES},
-            **{name: self.value(name) for name in (*_REGISTERING, "outputFolder")},
-            "params": parse_params(self.value("params")),
-        }
+    def _options(self, task: str) -> dict[str, Any]:
+        return self.arguments(task) | {"outputFolder": self.value("outputFolder")}
 
     def _register(self) -> Job[PairResult]:
-        return self.logic.startRegister(**self._options())
+        return self.logic.startRegister(**self._options("register"))
 
     def _registerSequence(self) -> Job[SequenceResult]:
-        options = self._options(("structures",)) | {"reference": self.setting("reference")}
+        options = self._options("phases")
         options["init"] = PHASE_INIT if options["init"] == RegistrationSettings.init else options["init"]
         return self.logic.startRegisterSequence(self.state.GetNodeReference("sequence"), **options)
 
     def _tune(self) -> Job[PairResult]:
-        return self.logic.startTune(
-            **self._options(),
-            **{name: self.value(name) for name in _TUNING},
-            vary=parse_vary([self.value("vary")]),
-            lung=self.value("lung") if self.value("lung") in LUNGS else None,
-        )
+        lung = self.value("lung") if self.value("lung") in LUNGS else None
+        return self.logic.startTune(**self._options("tune"), lung=lung)
 
     def _reuseParameters(self) -> None:
         store_value(self.state, "params", format_params(self.logic.lastResult().record["settings"]["params"]))

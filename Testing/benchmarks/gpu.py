@@ -17,10 +17,11 @@ import numpy as np
 import psutil
 
 import corelib
-from corelib.flow import SolverContext, optical_flow
+from corelib.flow import SolverContext
 from corelib.geometry.grid import grid_record
 from corelib.progress import silent
-from corelib.registration.prepared_pair import prepare_pair
+from corelib.registration.methods import method_of
+from corelib.registration.pair import ImagePair
 from corelib.samples import organ_cohort, tumour_visits
 from corelib.settings.registration import RegistrationSettings
 from Testing.benchmarks import floors, pairs
@@ -58,13 +59,14 @@ def load_pair(path):
 
 def flow(pair, device, evaluations=100):
     settings = RegistrationSettings(device=device)
-    ready = prepare_pair(settings, pair.fixed, pair.moving, None, None, silent)
+    method = method_of(settings)
+    ready = method.prepare(ImagePair(pair.fixed, pair.moving), silent)[0]
 
     def solve():
-        found = optical_flow(ready.kernels, ready.scans, settings.flow, SolverContext(), silent)
-        found.displacements(ready.kernels, pair.fixed.grid)
+        found = method.flow(method.kernels, ready.images, settings.parameters, SolverContext(), silent)
+        found.displacements(method.kernels, pair.fixed.grid)
 
-    seconds = np.median([floors.seconds_of(ready.kernels, solve) for _ in range(7)])
+    seconds = np.median([floors.seconds_of(method.kernels, solve) for _ in range(7)])
     print(f"default, from aligned images on the device to the field there: {1000 * seconds:.1f} ms")
     floors.print_floors(pair, device)
     began, tuned = time.perf_counter(), pairs.tuned(pair, device=device, evaluations=evaluations)

@@ -132,10 +132,10 @@ def default(options):
     with tempfile.TemporaryDirectory() as folder, curriculum_clock() as spent:
         out = options.model or Path(folder)
         record = train_files(CohortInputs(cohort=options.cohort), settings, out, overwrite=True)
-        model, seconds = corelib.curriculum.load(out), record["seconds"]
+        model, seconds = corelib.curriculum.load(out), record.seconds
     print(f"Whole job {seconds['total'] / 60:.1f} min, of which training {seconds['train'] / 60:.1f} min.")
     print(f"The curriculum ({settings.curriculum}) added {100 * spent[0] / (seconds['train'] - spent[0]):.1f} %.")
-    print(f"Dice after the start: {record['test']['dice']['start']['mean']:.3f}.")
+    print(f"Dice after the start: {record.test['dice']['start']['mean']:.3f}.")
     score(options, model)
 
 

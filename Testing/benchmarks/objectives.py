@@ -12,8 +12,9 @@ import corelib
 from corelib.geometry.grid import voxel_centres_mm
 from corelib.progress import silent
 from corelib.quality.landmark_error import landmark_errors
-from corelib.registration.tuning.case import whole_case
-from corelib.registration.tuning.targets import keypoint_targets
+from corelib.registration.methods import method_of
+from corelib.registration.pair import ImagePair
+from corelib.registration.tuning.case import keypoint_targets, whole_case
 from corelib.settings.registration import RegistrationSettings
 from corelib.settings.tuning import TuningSettings
 from Testing.benchmarks import pairs
@@ -25,7 +26,7 @@ _NAMES = ("Keypoints", "Known deformation", "Inverse consistency", "Similarity")
 
 def objectives(pair):
     """A function from a setting to its landmark error, followed by its cost under each objective."""
-    case = whole_case(RegistrationSettings(), pair.fixed, pair.moving, None, None, None, silent)
+    case = whole_case(method_of(RegistrationSettings()), ImagePair(pair.fixed, pair.moving), silent)
     keypoints, lungs = keypoint_targets(case, silent), case.region.array > 0
     points = voxel_centres_mm(pair.fixed.grid)[lungs][::100]
     # The patient's own motion, as the default preset finds it, is the most lifelike deformation that is known.
@@ -61,7 +62,7 @@ def main(arguments=None):
     for name, (variant, harden) in itertools.product(options.pairs, VARIANTS.items()):
         costs = objectives(harden(pairs.load(name)))
         for preset in ("default", "paper"):
-            space = TuningSettings().space(RegistrationSettings(preset=preset).flow)
+            space = TuningSettings().space(RegistrationSettings(preset=preset).parameters)
             settings = [{key: axis.at(random.random()) for key, axis in space.items()} for _ in range(options.settings)]
             errors, *candidates = np.transpose([costs(preset=preset, params=params) for params in settings])
             losses.append(errors[np.argmin(candidates, axis=1)] - errors.min())

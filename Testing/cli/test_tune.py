@@ -136,7 +136,7 @@ def test_ctrl_c_then_the_same_command_resumes_and_another_is_refused(run):
     assert (process.returncode, list(contents(run))) == (130, ["checkpoint.jsonl"])
 
     refused = chronoreg(*arguments, "--seed", 1)
-    assert (refused.exit_code, "differs in: seed" in refused.output) == (2, True)
+    assert (refused.exit_code, "differs from this one: seed was" in refused.output) == (2, True)
     assert "Resuming after" in chronoreg(*arguments).output
     resumed = table("run/trials.csv")
     assert "already holds" in chronoreg(*arguments).output

@@ -3,9 +3,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import corelib
-from corelib.flow import SolverContext, optical_flow
+from corelib.flow import SolverContext
 from corelib.progress import silent
-from corelib.registration.prepared_pair import prepare_pair
+from corelib.registration.methods import method_of
+from corelib.registration.pair import ImagePair
 from corelib.settings.flow import PRESETS, overridden
 from corelib.settings.registration import RegistrationSettings
 from corelib.settings.tuning import SPACES
@@ -15,12 +16,13 @@ from Testing.scenes import mean_distance, swirl, textured
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_what_is_shared_changes_no_result(awkward, preset):
     settings, random, shared = RegistrationSettings(preset, device="cpu"), np.random.default_rng(0), SolverContext(1e9)
-    pair = prepare_pair(settings, textured(awkward.grid, swirl), awkward, None, None, silent)
-    for name, values in SPACES[settings.flow.method].items():
+    method = method_of(settings)
+    pair = method.prepare(ImagePair(textured(awkward.grid, swirl), awkward), silent)[0]
+    for name, values in SPACES[settings.parameters.method].items():
         for position in (0, random.random()):
-            parameters = overridden(settings.flow, {name: values.at(position)})
+            parameters = overridden(settings.parameters, {name: values.at(position)})
             flows = (
-                optical_flow(pair.kernels, pair.scans, parameters, cuts, silent) for cuts in (shared, SolverContext())
+                method.flow(method.kernels, pair.images, parameters, cuts, silent) for cuts in (shared, SolverContext())
             )
             assert_array_equal(*(flow.vectors for flow in flows))
 
@@ -37,12 +39,11 @@ def test_what_was_used_longest_ago_is_dropped_first():
 )
 def test_a_focused_flow_is_nearly_the_whole_one_at_its_points(preset, hasty, limit_mm):
     grid = corelib.Grid(shape=(50, 80, 90), spacing_mm=(2, 2, 2))
-    pair = prepare_pair(
-        RegistrationSettings(preset, device="cpu"), textured(grid, swirl), textured(grid), None, None, silent
-    )
+    method = method_of(RegistrationSettings(preset, device="cpu"))
+    pair = method.prepare(ImagePair(textured(grid, swirl), textured(grid)), silent)[0]
     points = np.random.default_rng(0).uniform(40, 70, (20, 3))
     flows = [
-        optical_flow(pair.kernels, pair.scans, PRESETS[preset], context, silent)
+        method.flow(method.kernels, pair.images, PRESETS[preset], context, silent)
         for context in (SolverContext(focus_mm=points, rough=True, hasty=hasty), SolverContext())
     ]
-    assert 0 < mean_distance(*(flow.to_moving(pair.kernels, points, grid) for flow in flows)) < limit_mm
+    assert 0 < mean_distance(*(flow.to_moving(method.kernels, points, grid) for flow in flows)) < limit_mm

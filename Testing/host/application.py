@@ -137,7 +137,7 @@ class Application:
             qt=qt_adaptor.qt_module(
                 lambda url: slicer.app.urls.append(url), lambda path: slicer.app.chooses_file(path)
             ),
-            ctk=types.SimpleNamespace(ctkPathLineEdit=widgets.ctkPathLineEdit),
+            ctk=qt_adaptor.ctk_module(),
             SampleData=types.SimpleNamespace(
                 SampleDataLogic=types.SimpleNamespace(registerCustomSampleDataSource=register)
             ),

@@ -5,13 +5,14 @@ import types
 
 from PySide6 import QtCore, QtUiTools, QtWidgets
 
-from Testing.host.widgets import STAND_INS
+from Testing.host.widgets import STAND_INS, ctkPathLineEdit
 
 # Each name exists in Qt 5.15 and in Slicer's widgets. Signals are listed with their signatures.
 _MEMBERS = {
     "QObject": "name objectName className children",
     "QWidget": "enabled toolTip visible layout",
     "QLayout": "addWidget",
+    "QFormLayout": "addRow",
     "QAbstractButton": "text checked click clicked() toggled(bool)",
     "QComboBox": "currentText addItems currentTextChanged(QString)",
     "QLabel": "text",
@@ -97,6 +98,9 @@ def qt_module(on_open_url, on_save_dialog):
         QFile=file,
         QUiLoader=_loader,
         QLabel=lambda text, /: Wrapped(QtWidgets.QLabel(text)),
+        QCheckBox=lambda: Wrapped(QtWidgets.QCheckBox()),
+        QComboBox=lambda: Wrapped(QtWidgets.QComboBox()),
+        QLineEdit=lambda: Wrapped(QtWidgets.QLineEdit()),
         QFileDialog=types.SimpleNamespace(getSaveFileName=lambda parent, title, path, kinds, /: on_save_dialog(path)),
         QTimer=lambda: Wrapped(QtCore.QTimer()),
         QUrl=types.SimpleNamespace(fromLocalFile=QtCore.QUrl.fromLocalFile),
@@ -104,6 +108,15 @@ def qt_module(on_open_url, on_save_dialog):
         Qt=types.SimpleNamespace(PlainText=0),
     )
     return qt
+
+
+def ctk_module():
+    def path_line_edit():
+        return Wrapped(ctkPathLineEdit())
+
+    for name in ("Dirs", "Files", "DontResolveSymlinks"):
+        setattr(path_line_edit, name, getattr(ctkPathLineEdit, name))
+    return types.SimpleNamespace(ctkPathLineEdit=path_line_edit)
 
 
 def application():

@@ -86,9 +86,9 @@ def test_a_worker_outlives_a_users_mistake_but_not_a_fault_or_another_environmen
 
 def test_an_idle_worker_gives_back_its_memory_and_then_ends(run, python, tmp_path):
     code = """
-import numpy
+import numpy, types
 worker.RELEASE_SECONDS, worker.EXIT_SECONDS = 0.5, 3
-worker._function_of = lambda task: lambda **_: numpy.ones(2**25).sum()
+worker._function_of = lambda task: lambda **_: types.SimpleNamespace(content=numpy.ones(2**25).sum().item)
 """
     _, worker = run(with_startup_code(python, tmp_path, code))
     process = psutil.Process(int((worker._home / "pid").read_text()))
@@ -99,7 +99,8 @@ worker._function_of = lambda task: lambda **_: numpy.ones(2**25).sum()
 
 def test_a_job_that_comes_as_the_worker_leaves_goes_to_another(run, python, tmp_path):
     code = f"""
-worker._function_of = lambda task: lambda **_: "done"
+import types
+worker._function_of = lambda task: lambda **_: types.SimpleNamespace(content=lambda: "done")
 if not (mark := pathlib.Path({str(tmp_path / "left")!r})).exists():
     mark.touch()
     worker._run = lambda folder: False

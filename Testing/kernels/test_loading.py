@@ -7,7 +7,8 @@ import pytest
 import corelib
 from corelib.kernels.cpu import CpuKernels
 from corelib.kernels.interface import FLOW_KERNELS, HOST_KERNELS
-from corelib.registration.qa.measuring import assess
+from corelib.registration.pair import ImagePair
+from corelib.registration.qa.measuring import measure
 from Testing.test_package import python
 
 
@@ -25,7 +26,7 @@ def test_a_job_loads_the_cpu_kernels_that_it_runs_and_no_other(request, awkward,
     loaded, ran, run = set(), set(), CpuKernels.run
     monkeypatch.setattr(CpuKernels, "load", lambda _, names: loaded.update(names))
     monkeypatch.setattr(CpuKernels, "run", lambda own, name, *more: ran.add(name) or run(own, name, *more))
-    assess(corelib.register(awkward, awkward, preset=preset, device=device).field, awkward, awkward, None, None)
+    measure(corelib.register(awkward, awkward, preset=preset, device=device).field, ImagePair(awkward, awkward))
     assert loaded == ran == set(needed)
 
 

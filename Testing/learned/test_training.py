@@ -15,8 +15,7 @@ from hypothesis import strategies as st
 import corelib
 from corelib import ChronoRegError, CohortRow, Grid, Volume
 from corelib.curriculum import load, train
-from corelib.learned import pairing, preprocessing, trainer
-from corelib.learned import recipe
+from corelib.learned import pairing, preprocessing, recipe, trainer
 from corelib.learned.store import Store
 from corelib.samples import organ_cohort
 from corelib.training import devices, folder

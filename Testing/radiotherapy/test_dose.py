@@ -11,8 +11,8 @@ from scipy import ndimage
 import corelib
 from corelib.geometry.grid import voxel_centres_mm
 from corelib.io.dicom.objects import item
+from corelib.io.phases import phase_named
 from corelib.io.tables.dose_tables import read_doses
-from corelib.jobs.phases import phase_named
 from Testing.io.test_dicom import edit
 from Testing.radiotherapy.conftest import dose_at
 from Testing.radiotherapy.drawn import contours_in, points_in

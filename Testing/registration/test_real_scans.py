@@ -11,7 +11,8 @@ from corelib.geometry.volume import adopt_volume
 from corelib.kernels import cpu_kernels
 from corelib.preprocessing.intensities import prepared
 from corelib.quality.landmark_error import landmark_errors
-from corelib.registration.qa.measuring import assess
+from corelib.registration.pair import ImagePair
+from corelib.registration.qa.measuring import measure
 from Testing.benchmarks import pairs
 from Testing.scenes import mean_distance, moved, rotation, stored_otherwise
 
@@ -34,7 +35,7 @@ def test_lungs_are_registered_accurately_without_folding(name, limit_mm, preset)
     pair, field = load(name), registered(name, preset)
     assert error_mm(name, field) <= limit_mm
     assert field.jacobian().array.min() > 0
-    assert assess(field, pair.fixed, pair.moving, None, pair.landmarks).concerns == []
+    assert measure(field, ImagePair(pair.fixed, pair.moving, landmarks=pair.landmarks)).concerns == []
 
 
 @pytest.mark.parametrize("name", ["followup-pair", "breathing-pair"])
@@ -61,14 +62,14 @@ def test_a_mask_helps_where_the_lung_slides_and_raises_no_concern():
     pair = load("breathing-pair")
     field = corelib.register(pair.fixed, pair.moving, fixed_mask=pair.lungs).field
     assert error_mm("breathing-pair", field) < error_mm("breathing-pair", registered("breathing-pair"))
-    assert assess(field, pair.fixed, pair.moving, pair.lungs, None).concerns == []
+    assert measure(field, ImagePair(pair.fixed, pair.moving, pair.lungs)).concerns == []
 
 
 def test_a_field_that_is_smooth_but_wrong_raises_a_concern():
     pair = load("followup-pair")
     upside_down = corelib.Volume(pair.moving.array[::-1], pair.moving.grid)
     field = corelib.register(pair.fixed, upside_down).field
-    assert "match poorly" in assess(field, pair.fixed, upside_down, None, None).concerns[0]
+    assert "match poorly" in measure(field, ImagePair(pair.fixed, upside_down)).concerns[0]
 
 
 @pytest.mark.parametrize("patient", ["patient01", "patient03"])

@@ -7,7 +7,8 @@ from numpy.testing import assert_array_equal
 import corelib
 from corelib.kernels.interface import Kernels
 from corelib.progress import silent
-from corelib.registration.reversing import register_reversibly
+from corelib.registration.methods import method_of
+from corelib.registration.pair import ImagePair
 from corelib.settings.registration import RegistrationSettings
 from Testing.scenes import moved, rotation
 
@@ -20,9 +21,11 @@ def test_both_fields_are_those_of_separate_registrations(phantom, monkeypatch, p
     fixed, mask = corelib.Volume(voxels, phantom.exhale.grid), phantom.exhale_lungs
     moving = moved(phantom.inhale, rotation(0, 5, 9), (20, 0, -10)) if place == "moved" else phantom.inhale
     if place == "little memory":
-        monkeypatch.setattr("corelib.registration.reversing.spare_bytes", lambda *_: 6 * voxels.nbytes)
+        monkeypatch.setattr("corelib.registration.methods.flow.FlowMethod._spare_bytes", lambda *_: 6 * voxels.nbytes)
     options = {"preset": preset, "init": "auto" if place == "moved" else "none"}
-    result, reverse = register_reversibly(RegistrationSettings(**options), fixed, moving, mask, None, silent)
+    result, reverse = method_of(RegistrationSettings(**options)).register_reversibly(
+        ImagePair(fixed, moving, mask), silent
+    )
     assert_array_equal(
         result.field.vectors_mm, corelib.register(fixed, moving, fixed_mask=mask, **options).field.vectors_mm
     )
@@ -36,5 +39,5 @@ def test_nan_is_blamed_only_on_the_image_that_has_it(awkward, caplog):
     voxels = awkward.array.copy()
     voxels[0, 0, :3] = np.nan
     moving = corelib.Volume(voxels, awkward.grid)
-    register_reversibly(RegistrationSettings(), awkward, moving, None, None, silent)[1](silent)
+    method_of(RegistrationSettings()).register_reversibly(ImagePair(awkward, moving), silent)[1](silent)
     assert [message[:22] for message in caplog.messages if "NaN" in message] == ["The moving image has 3"]

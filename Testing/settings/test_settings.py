@@ -22,6 +22,6 @@ def test_wrong_parameters_are_refused_with_the_value(params, cause):
 
 
 def test_parameters_replace_only_what_they_name():
-    plain, changed = (RegistrationSettings(preset="fast", params=params).flow for params in ({}, {"warps": 9.0}))
+    plain, changed = (RegistrationSettings(preset="fast", params=params).parameters for params in ({}, {"warps": 9.0}))
     assert vars(changed) == {**vars(plain), "warps": 9}
     assert isinstance(changed.warps, int)

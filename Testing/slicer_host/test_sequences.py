@@ -110,3 +110,15 @@ def test_segments_score_a_pair_and_keep_their_names_and_colours_through_apply(lo
     for own, (name, (colour, radius)) in zip(structures_from_node(mapped), SEGMENTS.items(), strict=True):
         assert (own.name, dice(own.on(grid) > 0.5, ball(grid, TUMOUR_MM, radius)) > 0.88) == (name, True)
         assert_allclose(own.colour, colour)
+
+
+def test_settings_that_the_layout_lacks_get_controls_that_are_used_and_saved(app, sequence, trained_organs, tmp_path):
+    ui = (panel := app.open("OptFlowTuner")).ui
+    assert (ui.ventilation_blur_mm.text, ui.refine.checked, "network" in ui.model.toolTip) == ("12.0", False, True)
+    ui.sequence.setCurrentNode(sequence)
+    ui.model.currentPath, ui.ventilation_blur_mm.text, ui.consistency.checked = str(trained_organs), "8", False
+    save_and_reopen(tmp_path / "scene.mrb")
+    ui.sequenceButton.click()
+    finish(app, ui)
+    settings = panel.logic.lastSequenceResult().record["settings"]
+    assert (app.errors, settings["ventilation_blur_mm"], settings["params"]["method"]) == ([], 8, "network")

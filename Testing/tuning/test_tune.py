@@ -157,9 +157,9 @@ def test_a_stopped_search_resumes_to_the_same_trials(pair, tmp_path, objective):
         ({"preset": "fast"}, "parameters"),
         (landmarks(pair[0].grid, 12), "landmarks"),
     ):
-        with pytest.raises(corelib.ChronoRegError, match=f"differs in: {name}"):
+        with pytest.raises(corelib.ChronoRegError, match=f"differs from this one: (the )?{name}"):
             corelib.tune(*pair, checkpoint=path, **options | change)
-    with pytest.raises(corelib.ChronoRegError, match="differs in: images"):
+    with pytest.raises(corelib.ChronoRegError, match="differs from this one: the images"):
         corelib.tune(pair[1], pair[1], checkpoint=path, **options)
 
 

@@ -8,29 +8,13 @@ from typing import Annotated
 
 import typer
 
-from corelib.cli.batch import batch
-from corelib.cli.comparing import compare, generate_tumours, train_comparison
-from corelib.cli.exchanging import export_field, import_field
-from corelib.cli.radiotherapy import accumulate, apply, phases
-from corelib.cli.registering import demo, register
-from corelib.cli.training import train_registration
-from corelib.cli.tuning import tune
+from corelib.cli.commands import command_of
+from corelib.tasks import TASKS
 from corelib.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(demo)
-app.command()(register)
-app.command()(tune)
-app.command()(apply)
-app.command()(phases)
-app.command()(accumulate)
-app.command("export")(export_field)
-app.command("import")(import_field)
-app.command()(batch)
-app.command()(train_registration)
-app.command()(train_comparison)
-app.command()(compare)
-app.command()(generate_tumours)
+for task in TASKS.values():
+    app.command(task.name, help=task.help)(command_of(task))
 
 
 def _show_version(wanted: bool) -> None:

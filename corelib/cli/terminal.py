@@ -6,16 +6,12 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from pathlib import Path
 
 import typer
 
 from corelib.errors import ChronoRegError, known_cause
-from corelib.jobs.summaries import Record, summary_lines
 from corelib.progress import Progress, silent
-from corelib.records import REPORT_FILE
 
-RESUMES = "Any checkpoint is kept. Run the same command to resume."
 _USER_ERROR = 2
 _INTERRUPTED = 130
 
@@ -34,7 +30,7 @@ class _Messages(logging.Handler):
 
 
 @contextmanager
-def running(after_interrupt: str = "The result is not finished.") -> Iterator[Progress]:
+def running(after_interrupt: str) -> Iterator[Progress]:
     """Show a job's progress and log. A user's mistake ends in one message and exit code 2."""
     logger, handler = logging.getLogger("corelib"), _Messages()
     logger.setLevel(logging.INFO)
@@ -76,7 +72,3 @@ def _bar() -> Iterator[Progress]:
     with progress.Progress(*columns, progress.TimeElapsedColumn(), console=errors, transient=True) as bar:
         task = bar.add_task("Starting", total=1)
         yield lambda fraction, activity: bar.update(task, completed=fraction, description=activity)
-
-
-def summarise(record: Record, out: Path) -> None:
-    typer.echo("\n".join([*summary_lines(record), f"Report: {out / REPORT_FILE}"]))

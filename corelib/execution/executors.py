@@ -8,17 +8,20 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from corelib.errors import ChronoRegError, MissingPackageError
-from corelib.jobs.batch_pair import GPU_FAULT, Outcome, PairJob
 from corelib.settings.packages import CLUSTER, install_command
 
-Results = Generator[tuple[PairJob, Outcome], None, None]
+Outcome = dict[str, Any]
+"""Its `error` is empty if the job is finished."""
+GPU_FAULT = "gpu_fault"
+"""The key of an outcome whose process must not be given another job."""
+Job = TypeVar("Job", bound=Callable[[], Outcome])
 _KILLED = "Its process died. The system may have stopped it for lack of memory."
 _CONNECT_SECONDS = 15
 _RESTART_SECONDS = 60
@@ -26,7 +29,7 @@ _RESTART_SECONDS = 60
 _log = logging.getLogger(__name__)
 
 
-def on_this_machine(jobs: Sequence[PairJob]) -> Results:
+def on_this_machine(jobs: Sequence[Job]) -> Generator[tuple[Job, Outcome], None, None]:
     """One at a time, since each uses every core. In a child, so that a crash costs only its own pair."""
     waiting = list(reversed(jobs))
     while waiting:
@@ -57,7 +60,7 @@ def _follow_parent() -> None:
     threading.Thread(target=exit_with, args=(multiprocessing.parent_process(),), daemon=True).start()
 
 
-def on_cluster(jobs: Sequence[PairJob], address: str) -> Results:
+def on_cluster(jobs: Sequence[Job], address: str) -> Generator[tuple[Job, Outcome], None, None]:
     """One task for each worker at a time. Dask gives a dead worker's task to another."""
     try:
         import distributed
@@ -69,7 +72,7 @@ def on_cluster(jobs: Sequence[PairJob], address: str) -> Results:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS)
     except (OSError, ValueError) as error:
         raise ChronoRegError(f"No Dask scheduler answers at {address} ({error}).", "Check the address.") from error
-    waiting, running = list(reversed(jobs)), dict[Any, PairJob]()
+    waiting, running = list(reversed(jobs)), dict[Any, Job]()
     with client:
         watch = _Watch()
         while waiting or running:
@@ -79,7 +82,7 @@ def on_cluster(jobs: Sequence[PairJob], address: str) -> Results:
             while waiting and len(running) < (gpus if watch.had_gpus else len(workers) or 1):
                 job = waiting.pop()
                 key, resources = f"chronoreg-{uuid.uuid4().hex}", {"GPU": 1} if gpus else None
-                running[client.submit(PairJob.__call__, job, key=key, resources=resources)] = job
+                running[client.submit(type(job).__call__, job, key=key, resources=resources)] = job
             # Not for long, so that workers that join are put to use.
             with suppress(TimeoutError, distributed.client.FutureCancelledError):
                 distributed.wait(list(running), timeout=2, return_when="FIRST_COMPLETED")

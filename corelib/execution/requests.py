@@ -2,37 +2,17 @@
 
 import dataclasses
 import json
+import pkgutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from corelib.errors import ChronoRegError
-from corelib.settings.comparison import ComparisonTraining, ComparisonUse
-from corelib.settings.inputs import CohortColumns, CohortInputs, ImageFiles, PairInputs, VisitColumns
-from corelib.settings.networks import NetworkTraining
-from corelib.settings.quality import QualitySettings
-from corelib.settings.radiotherapy import PhaseSettings
-from corelib.settings.registration import RegistrationSettings
-from corelib.settings.space import Choice, Range
-from corelib.settings.tuning import TuningSettings
 
 EVENTS_FILE = "events.jsonl"
 # In a worker's own folder.
 CANCEL_FILE, PID_FILE, PREPARE_FOLDER, _NEXT_FILE = "cancel", "pid", "prepare", "next.json"
 _REQUEST_FILE = "request.json"
-_INPUTS = (CohortColumns, CohortInputs, ImageFiles, PairInputs, VisitColumns)
-_SETTINGS = (
-    Choice,
-    PhaseSettings,
-    QualitySettings,
-    ComparisonTraining,
-    ComparisonUse,
-    NetworkTraining,
-    Range,
-    RegistrationSettings,
-    TuningSettings,
-)
-_TYPES = {kind.__name__: kind for kind in (*_INPUTS, *_SETTINGS)}
 
 
 def write_request(folder: Path, task: str, arguments: Mapping[str, Any]) -> None:
@@ -64,7 +44,7 @@ def _encoded(value: Any) -> Any:
     if isinstance(value, Path):
         return {"$path": str(value.absolute())}
     if dataclasses.is_dataclass(value):
-        return {"$type": type(value).__name__, **vars(value)}
+        return {"$type": f"{type(value).__module__}:{type(value).__name__}", **vars(value)}
     if hasattr(value, "tolist"):
         return value.tolist()
     raise ChronoRegError(f"{value!r} cannot be passed to a job.")
@@ -73,4 +53,4 @@ def _encoded(value: Any) -> Any:
 def _decoded(content: dict[str, Any]) -> Any:
     if "$path" in content:
         return Path(content["$path"])
-    return _TYPES[content.pop("$type")](**content) if "$type" in content else content
+    return pkgutil.resolve_name(content.pop("$type"))(**content) if "$type" in content else content

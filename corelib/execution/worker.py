@@ -5,7 +5,6 @@ import gc
 import importlib
 import logging
 import os
-import pkgutil
 import sys
 import threading
 import time
@@ -14,21 +13,15 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from corelib.errors import ChronoRegError, is_gpu_fault, known_cause
+from corelib.errors import ChronoRegError, OccupiedError, is_gpu_fault, known_cause
 from corelib.execution.events import Events
 from corelib.execution.requests import CANCEL_FILE, PID_FILE, PREPARE_FOLDER, read_request, take_next
 from corelib.memory import release_freed_memory
+from corelib.results.records import TrainingRecord
 from corelib.settings.packages import REQUIREMENTS, install_command
 from corelib.startup import hasten_process
+from corelib.tasks import TASKS
 
-_TASKS = {
-    "register": "corelib.jobs.register:register_files",
-    "tune": "corelib.jobs.tune:tune_files",
-    "phases": "corelib.jobs.phases:register_phases",
-    "train-registration": "corelib.jobs.train_registration:train_files",
-    "train-comparison": "corelib.jobs.train_comparison:train_comparison_files",
-    "compare": "corelib.jobs.compare:compare_files",
-}
 _WATCH_SECONDS, _POLL_SECONDS = 0.05, 0.01
 RELEASE_SECONDS, EXIT_SECONDS = 5.0, 600.0
 """Idle for so long, it gives back the memory of its jobs; and then, by ending, that of its libraries."""
@@ -61,7 +54,7 @@ def _prepare(task: str, device: str | None) -> None:
 
 def _function_of(task: str) -> Any:
     loaded = len(sys.modules)
-    function = pkgutil.resolve_name(_TASKS[task])
+    function = TASKS[task].load()
     if len(sys.modules) > loaded:
         # Searching torch's modules for garbage, after each job and at the exit, takes long.
         gc.freeze()
@@ -97,9 +90,12 @@ def _run(folder: Path) -> bool:
             request = read_request(folder)
             # The user may have installed a package since the last job.
             importlib.invalidate_caches()
-            ending = "result", _function_of(request["task"])(**request["arguments"], progress=events.progress)
+            record = _function_of(request["task"])(**request["arguments"], progress=events.progress)
+            ending: tuple[str, Any] = "result", record.content()
             # A training leaves its settings in torch.
-            is_fit = not request["task"].startswith("train")
+            is_fit = not isinstance(record, TrainingRecord)
+        except OccupiedError as error:
+            ending, is_fit = ("occupied", [error.cause, error.remedy]), True
         except Exception as error:
             ending, is_fit = ("error", _explained(error, events)), isinstance(error, ChronoRegError)
             is_fit = is_fit and not is_gpu_fault(error)

@@ -30,15 +30,15 @@ def nearest_labels(
     labels: Volume, grid: Grid, matrix: Doubles, vectors_mm: np.ndarray | None = None, outside: float = 0
 ) -> Labels:
     """For each voxel of a 3D grid, mapped by the matrix and then moved by its vector. Slice by slice, for memory."""
-    carried, indices = np.empty(grid.shape, labels.array.dtype), np.indices((1, *grid.shape[1:]))[::-1, 0]
+    found, indices = np.empty(grid.shape, labels.array.dtype), np.indices((1, *grid.shape[1:]))[::-1, 0]
     first = grid.to_world(np.moveaxis(indices, 0, -1))
     for z in range(grid.shape[0]):
         points = first + z * grid.index_to_world[:3, 2]
         moved = apply_affine(matrix, points) if vectors_mm is None else points + vectors_mm[z]
         # Rounding errors must not decide between two voxels that are equally near, as after a shift by half of one.
         places = np.moveaxis(labels.grid.to_index(moved), -1, 0)[::-1] + 1e-4
-        carried[z] = values_at(labels.array, places, outside)
-    return carried
+        found[z] = values_at(labels.array, places, outside)
+    return found
 
 
 def values_at(labels: Labels, indices: Doubles, outside: float = 0) -> Labels:

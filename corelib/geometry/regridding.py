@@ -1,4 +1,4 @@
-"""Carry stacks between 3D grids whose axes are parallel, on any device."""
+"""Resample stacks between 3D grids whose axes are parallel, on any device."""
 
 from collections.abc import Callable
 

@@ -31,7 +31,7 @@ def read_dose(
     """An RT dose with its data set, or any volume. With a `remedy` of None, another frame of reference only warns."""
     with reading(path):
         if path.is_dir():
-            raise ChronoRegError("It is a folder, as an image series is.", "Give the file of an RT dose, or a volume.")
+            raise ChronoRegError("It is a folder, as an image series is.", "Give the file of an RTDOSE, or a volume.")
         if objects.modality_of(path):
             dataset = objects.read_object(path, "RTDOSE")
             frame = doses.frame_of(dataset)
@@ -68,7 +68,7 @@ def require_one_patient(path: Path, dose: Dataset | None, registration: StoredRe
         return
     if not allowed:
         raise ChronoRegError(f"{path}: {problem} One patient's dose would become another's.", _OTHER_PATIENT)
-    _log.warning("A dose was carried from one patient ID to another.")
+    _log.warning("A dose was mapped from one patient ID to another.")
 
 
 @dataclass(frozen=True)

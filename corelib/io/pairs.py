@@ -1,8 +1,8 @@
 """Loading the files of a pair."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from corelib.errors import ChronoRegError
@@ -16,7 +16,7 @@ from corelib.io.transforms.fields import OTHER_PATIENT_WARNING
 from corelib.preprocessing.intensities import intensity_window, mask_on
 from corelib.quality.landmark_error import LandmarkPairs, pair_landmarks
 from corelib.quality.structures import paired
-from corelib.registration.qa.assessing import StructurePairs
+from corelib.registration.pair import ImagePair
 from corelib.settings.inputs import ImageFiles, PairInputs
 
 _log = logging.getLogger(__name__)
@@ -36,10 +36,15 @@ class LoadedImage:
 class LoadedPair:
     fixed: LoadedImage
     moving: LoadedImage
-    landmarks: LandmarkPairs | None
-    landmark_coordinates: str | None
-    structures: StructurePairs = ()
-    different_patients: bool = False
+    different_patients: bool
+    landmarks: LandmarkPairs | None = None
+    landmark_coordinates: str | None = None
+    structures: Sequence[tuple[Structure | None, Structure | None]] = ()
+
+    @property
+    def images(self) -> ImagePair:
+        fixed, moving = self.fixed, self.moving
+        return ImagePair(fixed.volume, moving.volume, fixed.mask, moving.mask, self.landmarks, self.structures)
 
 
 def joins_patients(fixed: LoadedImage, moving: LoadedImage, *, known: bool = False) -> bool:
@@ -53,24 +58,15 @@ def joins_patients(fixed: LoadedImage, moving: LoadedImage, *, known: bool = Fal
     return known
 
 
-def input_paths(inputs: PairInputs) -> list[Path]:
-    return [
-        path
-        for files in (inputs.fixed, inputs.moving)
-        for path in (files.image, files.mask, files.landmarks, files.structures)
-        if path
-    ]
-
-
 def load_pair(inputs: PairInputs) -> LoadedPair:
     raw_grid = None
-    if inputs.raw_size and inputs.raw_spacing_mm:
-        raw_grid = Grid(shape=inputs.raw_size[::-1], spacing_mm=inputs.raw_spacing_mm)
+    if inputs.raw_size and inputs.raw_spacing:
+        raw_grid = Grid(shape=inputs.raw_size[::-1], spacing_mm=inputs.raw_spacing)
     fixed, moving = (_load_image(inputs.fixed, "fixed", raw_grid), _load_image(inputs.moving, "moving", raw_grid))
     structures = paired(_structures(inputs.fixed, fixed, "fixed"), _structures(inputs.moving, moving, "moving"))
     different = joins_patients(fixed, moving, known=inputs.different_patients)
     if not (inputs.fixed.landmarks and inputs.moving.landmarks):
-        return LoadedPair(fixed, moving, None, inputs.landmark_coordinates, structures, different)
+        return LoadedPair(fixed, moving, different, None, inputs.landmark_coordinates, structures)
     fixed_points, moving_points = (
         read_landmarks(path, grid=image.volume.grid, coordinates=inputs.landmark_coordinates)
         for path, image in ((inputs.fixed.landmarks, fixed), (inputs.moving.landmarks, moving))
@@ -79,7 +75,7 @@ def load_pair(inputs: PairInputs) -> LoadedPair:
         landmarks = pair_landmarks(fixed_points, moving_points, fixed.volume.grid, moving.volume.grid)
     except ChronoRegError as error:
         raise error.about(f"{inputs.fixed.landmarks} and {inputs.moving.landmarks}") from error
-    return LoadedPair(fixed, moving, landmarks, inputs.landmark_coordinates, structures, different)
+    return LoadedPair(fixed, moving, different, landmarks, inputs.landmark_coordinates, structures)
 
 
 def _structures(files: ImageFiles, image: LoadedImage, role: str) -> list[Structure]:

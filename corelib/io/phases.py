@@ -174,3 +174,13 @@ def _in_itk_file(path: Path) -> list[Phase]:
         return Volume(sitk.GetArrayViewFromImage(volume), itk_images.grid_of(volume))
 
     return _numbered(path, indices if len(indices) == count else [""] * count, volume_at)
+
+
+def phase_named(name: str, names: Sequence[str]) -> str | None:
+    """0, 00 and 0.0% are one name."""
+
+    def key(text: str) -> str:
+        plain = text.lower().replace("%", "").replace(" ", "").replace(",", ".")
+        return (plain.rstrip("0").rstrip(".") if "." in plain else plain).lstrip("0")
+
+    return next((known for known in names if name.strip() and key(known) == key(name)), None)

@@ -4,12 +4,11 @@ import logging
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from corelib.errors import ChronoRegError
-from corelib.files import reading
+from corelib.errors import ChronoRegError, OccupiedError
+from corelib.files import checked_path, naming, reading
 from corelib.geometry import DisplacementField, Grid
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.field import field_in_3d, inverted
@@ -19,11 +18,11 @@ from corelib.io import read_field
 from corelib.io.dicom import objects
 from corelib.io.dicom.objects import ImageRecord
 from corelib.io.structures import ANY_SERIES
-from corelib.io.transforms.fields import FIELD_FILE, OTHER_PATIENT, OTHER_PATIENT_WARNING
+from corelib.io.transforms.fields import OTHER_PATIENT_WARNING
 from corelib.quality.structures import cut_off
-from corelib.records import RESULT_FILE, RESULT_FORMAT_VERSION, read_record
+from corelib.results.names import FIELD_FILE, RESULT_FILE
+from corelib.results.records import Record, RegistrationRecord, TuningRecord, read_result
 
-_REGISTRATIONS = ("register", "tune", "import")
 _TOP_FOLDERS = {"tune-lungs": "left or right", "phases": "that of one phase", "batch": "that of one pair"}
 
 _log = logging.getLogger(__name__)
@@ -33,7 +32,7 @@ _log = logging.getLogger(__name__)
 class StoredRegistration:
     """From the moving image to the fixed one or, with `inverse`, back."""
 
-    record: dict[str, Any]
+    record: RegistrationRecord
     field: DisplacementField
     inverse: bool
 
@@ -43,11 +42,11 @@ class StoredRegistration:
 
     @property
     def source(self) -> ImageRecord:
-        return self.record["inputs"][self.roles[0]]
+        return self.record.inputs[self.roles[0]]
 
     @property
     def target(self) -> ImageRecord:
-        return self.record["inputs"][self.roles[1]]
+        return self.record.inputs[self.roles[1]]
 
     @property
     def source_name(self) -> str:
@@ -56,7 +55,7 @@ class StoredRegistration:
     @cached_property
     def joins_patients(self) -> bool:
         """An old result does not say, but its series may still be there."""
-        return bool(self.record.get(OTHER_PATIENT)) or objects.are_different_patients(self.source, self.target)
+        return self.record.different_patients or objects.are_different_patients(self.source, self.target)
 
     @cached_property
     def resampling(self) -> DisplacementField:
@@ -94,30 +93,43 @@ class StoredRegistration:
 
 def read_registration(folder: Path, *, inverse: bool = False) -> StoredRegistration:
     record = finished_record(folder, "registration")
-    if record.get("task") not in _REGISTRATIONS:
-        inner = _TOP_FOLDERS.get(str(record.get("task")))
+    if not isinstance(record, RegistrationRecord):
+        inner = _TOP_FOLDERS.get(record.task)
         remedy = f"Give a folder in it: {inner}." if inner else "Give the folder of a registration."
         raise ChronoRegError(f"{folder}: It holds no field.", remedy)
-    checks = record.get("quality", {}).get("checks", {})
+    checks = record.quality["checks"] if record.quality else {}
     if failed := [name for name, check in checks.items() if check["status"] == "failed"]:
         _log.warning(
             "The registration in %r failed these checks: %s. See its report.", folder.resolve().name, ", ".join(failed)
         )
-    for text in record.get("warnings", ()):
+    for text in record.warnings:
         _log.warning("The registration in %r warned: %s", folder.resolve().name, text)
-    if record.get("lung"):
-        _log.warning("This field is valid only in the %s lung.", record["lung"])
+    if isinstance(record, TuningRecord) and record.lung:
+        _log.warning("This field is valid only in the %s lung.", record.lung)
     registration = StoredRegistration(record, read_field(folder / FIELD_FILE), inverse)
-    if registration.joins_patients and not record.get(OTHER_PATIENT):
+    if registration.joins_patients and not record.different_patients:
         _log.warning(OTHER_PATIENT_WARNING)
     return registration
 
 
-def finished_record(folder: Path, kind: str) -> dict[str, Any]:
+def check_output(out: Path, result: Path, source: Path, *, overwrite: bool) -> None:
+    """For a file that is made of `source` and the registration in the folder `result`."""
+    with naming(checked_path(out), "written"):
+        if out.resolve() in {source.resolve(), *((result / name).resolve() for name in TuningRecord.FILES)}:
+            raise ChronoRegError("It would replace its own input.", "Choose another name.")
+        if out.is_dir() and any(out.iterdir()):
+            raise ChronoRegError(
+                "It is a folder with files.", "Give a file's name or, for a DICOM series, a new folder."
+            )
+        if out.is_file() and not overwrite:
+            raise OccupiedError("It is already there.", "Choose another name.")
+
+
+def finished_record(folder: Path, kind: str) -> Record:
     with reading(folder):
         if not (folder / RESULT_FILE).is_file():
             raise ChronoRegError(
                 f"It has no {RESULT_FILE}, so it is not a finished {kind}.",
                 "chronoreg import makes one from another program's field.",
             )
-    return read_record(folder / RESULT_FILE, RESULT_FORMAT_VERSION)
+    return read_result(folder)

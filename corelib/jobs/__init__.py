@@ -1,1 +1,1 @@
-"""One function for each user task: files in, result folder out."""
+"""One file for each task of `corelib.tasks`: files in, result out."""

@@ -1,38 +1,35 @@
 """Add up the doses of a 4D study's phases on its reference phase."""
 
 import logging
-import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from pydicom import Dataset
 
 from corelib.errors import ChronoRegError
-from corelib.geometry import DisplacementField, Grid, Volume
-from corelib.geometry.field import displaced
+from corelib.geometry import Grid, Volume
 from corelib.geometry.grid import is_sheared
-from corelib.geometry.sampling import values_at_points
-from corelib.geometry.structures import Structure
 from corelib.geometry.volume import adopt_volume
 from corelib.io import read_volume, write_volume
-from corelib.io.dicom import doses, objects
+from corelib.io.dicom import objects
+from corelib.io.dicom.doses import with_plans_of, write_dose
 from corelib.io.doses import read_dose, require_alike, require_one_patient, scale_of
+from corelib.io.phases import phase_named
 from corelib.io.stored_registration import finished_record, read_registration
 from corelib.io.structures import ANY_SERIES, read_structures
 from corelib.io.tables import dose_tables
 from corelib.io.tables.delimited import write_rows, write_table
 from corelib.io.tables.dose_tables import PhaseDose
-from corelib.jobs import outputs
-from corelib.jobs.phases import phase_named
-from corelib.jobs.result_folder import alone_in_out, check_result_folder, filling, write_summaries
 from corelib.progress import Progress, portion, silent
-from corelib.quality.dose import DoseSamples, dose_samples, dose_volume
 from corelib.quality.similarity import correlation
-from corelib.records import RESULT_FILE
+from corelib.radiotherapy.accumulation import StructureDose, structure_doses
 from corelib.reports.phases import dose_report
+from corelib.results import names
+from corelib.results.folder import ResultFolder
+from corelib.results.names import RESULT_FILE
+from corelib.results.records import DoseRecord, PhasesRecord
 from corelib.results.warning_log import collecting_warnings
 from corelib.settings.radiotherapy import AccumulationSettings
 
@@ -42,150 +39,100 @@ _LIKE_THE_IMAGE = 0.95
 _log = logging.getLogger(__name__)
 
 
-@alone_in_out
 def accumulate_files(
     study: Path,
-    source: Path,
+    doses: Path,
     settings: AccumulationSettings,
     out: Path,
     *,
     structures: Path | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
-) -> dict[str, Any]:
-    """Returns the content of result.json. `source` is a table, or one dose that every phase receives."""
-    began, phases = time.perf_counter(), finished_record(study, "study")
-    if phases.get("task") != "phases":
+) -> DoseRecord:
+    """`doses` is a table, or one dose that every phase receives."""
+    folder, phases = ResultFolder(out, DoseRecord, overwrite=overwrite), finished_record(study, "study")
+    if not isinstance(phases, PhasesRecord):
         raise ChronoRegError(f"{study}: It is not a study.", "Give the folder that chronoreg phases wrote.")
-    with collecting_warnings() as warnings:
-        rows = _weighted(source, [phase["name"] for phase in phases["phases"]], settings)
-        records = [study / name / RESULT_FILE for name in ("", *(phase["name"] for phase in phases["phases"]))]
-        inputs = [source, *records, *(row.dose for row in rows), *filter(None, [structures])]
-        check_result_folder(out, "accumulate", inputs, overwrite=overwrite)
-        reference = finished_record(study / phases["reference"], "phase")["inputs"]["fixed"]
+    with folder.claimed(None), collecting_warnings() as warnings:
+        rows = _weighted(doses, phases.names, settings)
+        records = [study / name / RESULT_FILE for name in ("", *phases.names)]
+        folder.check([doses, *records, *(row.dose for row in rows), *filter(None, [structures])])
+        reference = finished_record(study / phases.reference, "phase").inputs["fixed"]
         remedy = None if settings.any_series else ANY_SERIES
-        kept = [study / name for name in (outputs.STRUCTURES_FILE, outputs.STRUCTURES_DICOM_FILE)]
+        kept = [study / name for name in (names.STRUCTURES_FILE, names.STRUCTURES_DICOM_FILE)]
         if not structures:
             structures = next(filter(Path.exists, kept), None)
+        remedy = None if structures in kept else remedy
         given = (
-            read_structures(
-                structures, reference, "the reference phase", remedy=None if structures in kept else remedy
-            ).structures
+            read_structures(structures, reference, "the reference phase", remedy=remedy).structures
             if structures
             else []
         )
-        anatomy = adopt_volume(
-            read_volume(study / phases["reference"] / outputs.WARPED_FILE).array, Grid(**reference["grid"])
-        )
-        scored = list(_to_score(given, anatomy.grid))
+        warped = read_volume(study / phases.reference / names.WARPED_FILE)
+        anatomy = adopt_volume(warped.array, Grid(**reference["grid"]))
+        scored = list(structure_doses(given, anatomy.grid))
         total, units, dataset = _summed(study, rows, anatomy, scored, settings, portion(progress, 0, 0.8))
         progress(0.8, "Writing the result")
         largest = float(max([total.array.max(), *(tally.doses.max() for tally in scored)]))
         levels = np.linspace(0, 1.002 * largest, _LEVELS)
         measured = [tally.measured(levels) for tally in scored]
-    record = {
-        "task": "accumulate",
-        "inputs": {
-            "study": str(study.absolute()),
-            "doses": str(source.absolute()),
-            "structures": structures and str(structures.absolute()),
-        },
-        "settings": vars(settings),
-        "device": "cpu",
-        "reference": phases["reference"],
-        "doses": [{"phase": row.phase, "dose": str(row.dose.absolute()), "weight": row.weight} for row in rows],
-        "units": units or "as given",
-        "max_dose": largest,
-        "structures": [summary for _, summary, _ in measured],
-        "seconds": {},
-        "warnings": warnings,
-    }
-    with filling(out, "accumulate") as draft:
-        write_volume(total, draft / outputs.DOSE_FILE)
-        if dataset is not None and objects.is_referable(reference) and not is_sheared(total.grid):
-            doses.write_dose(total, reference, dataset, draft / outputs.DOSE_DICOM_FILE, "Accumulated by ChronoReg")
-        if measured:
-            summaries, curves = record["structures"], np.transpose([levels, *(curve for *_, curve in measured)])
-            write_rows(draft / outputs.DOSE_TABLE_FILE, summaries)
-            write_table(
-                draft / outputs.DVH_FILE, ["dose", *(row["name"] for row in summaries)], curves.round(5).tolist()
+        paths = {"study": study, "doses": doses, "structures": structures}
+        record = DoseRecord(
+            inputs={name: path and str(path.absolute()) for name, path in paths.items()},
+            settings=vars(settings),
+            device="cpu",
+            reference=phases.reference,
+            doses=[{"phase": row.phase, "dose": str(row.dose.absolute()), "weight": row.weight} for row in rows],
+            units=units or "as given",
+            max_dose=largest,
+            structures=[summary for _, summary, _ in measured],
+            warnings=warnings,
+        )
+        with folder.drafting() as draft:
+            write_volume(total, draft / names.DOSE_FILE)
+            if dataset is not None and objects.is_referable(reference) and not is_sheared(total.grid):
+                write_dose(total, reference, dataset, draft / names.DOSE_DICOM_FILE, "Accumulated by ChronoReg")
+            if measured:
+                summaries, curves = record.structures, np.transpose([levels, *(curve for *_, curve in measured)])
+                write_rows(draft / names.DOSE_TABLE_FILE, summaries)
+                write_table(
+                    draft / names.DVH_FILE, ["dose", *(row["name"] for row in summaries)], curves.round(5).tolist()
+                )
+            report = dose_report(
+                record, anatomy, total, levels, [(structure, curve) for structure, _, curve in measured]
             )
-        report = dose_report(record, anatomy, total, levels, [(structure, curve) for structure, _, curve in measured])
-        write_summaries(draft, record, report, time.perf_counter() - began)
-        progress(1, "Finished")
+            record = folder.finish(record, report)
+            progress(1, "Finished")
     return record
 
 
-def _weighted(source: Path, names: Sequence[str], settings: AccumulationSettings) -> list[PhaseDose]:
+def _weighted(source: Path, phases: Sequence[str], settings: AccumulationSettings) -> list[PhaseDose]:
     is_table = source.suffix.lower() in dose_tables.SUFFIXES
-    rows = dose_tables.read_doses(source) if is_table else [PhaseDose(name, source, None) for name in names]
-    if unknown := [row.phase for row in rows if not phase_named(row.phase, names)]:
-        raise ChronoRegError(f"{source}: There is no phase {unknown[0]!r}. The study has {', '.join(names)}.")
+    rows = dose_tables.read_doses(source) if is_table else [PhaseDose(name, source, None) for name in phases]
+    if unknown := [row.phase for row in rows if not phase_named(row.phase, phases)]:
+        raise ChronoRegError(f"{source}: There is no phase {unknown[0]!r}. The study has {', '.join(phases)}.")
     rows = [
-        replace(row, phase=phase_named(row.phase, names) or "", weight=1.0 if row.weight is None else row.weight)
+        replace(row, phase=phase_named(row.phase, phases) or "", weight=1.0 if row.weight is None else row.weight)
         for row in rows
     ]
     listed, total = [row.phase for row in rows], sum(row.weight or 0 for row in rows)
     if not total:
         raise ChronoRegError(f"{source}: No dose has a weight above 0.")
-    if absent := [name for name in names if name not in listed]:
+    if absent := [name for name in phases if name not in listed]:
         _log.warning("These phases have no dose, and add nothing: %s.", ", ".join(absent))
     if settings.weights == "factors":
         return rows
-    if twice := [name for name in names if listed.count(name) > 1]:
+    if twice := [name for name in phases if listed.count(name) > 1]:
         raise ChronoRegError(f"{source}: Phase {twice[0]} is listed twice.", "To add up beams, pass --weights factors.")
     _log.info("The weights add up to %g, and are scaled to 1.", total)
     return [replace(row, weight=(row.weight or 0) / total) for row in rows]
-
-
-@dataclass
-class _Scored:
-    """A structure's points, the dose that they have received so far, and whether every dose has reached them."""
-
-    structure: Structure
-    samples: DoseSamples
-
-    def __post_init__(self) -> None:
-        self.doses, self.is_reached = (
-            np.zeros(len(self.samples.shares), np.float32),
-            np.ones(len(self.samples.shares), bool),
-        )
-
-    def add(self, dose: Volume, field: DisplacementField, weight: float) -> None:
-        moved = displaced(field, self.samples.points_mm)
-        values = values_at_points(dose.array[None], dose.grid, moved, outside=np.nan)[0]
-        self.is_reached &= np.isfinite(values)
-        self.doses += np.float32(weight) * np.nan_to_num(values)
-
-    def measured(self, levels: np.ndarray) -> tuple[Structure, dict[str, Any], np.ndarray]:
-        structure, histogram = self.structure, dose_volume(self.samples, self.doses)
-        beyond = self.samples.shares[~self.is_reached].sum()
-        if beyond > 0.005 or not self.is_reached[self.samples.is_within].all():
-            part = f"{100 * beyond:.1f} %" if beyond >= 0.001 else "The rim"
-            _log.warning("%s of %r lies beyond a dose's grid, where the dose counts as 0.", part, structure.name)
-        summary = {
-            "name": structure.name,
-            "volume_ml": structure.millilitres,
-            "mean": histogram.mean,
-            "min": histogram.least,
-        }
-        summary |= {"d95": histogram.dose_to(95), "d2": histogram.dose_to(2), "max": histogram.largest}
-        return structure, summary, histogram.percent_receiving(levels)
-
-
-def _to_score(structures: Sequence[Structure], grid: Grid) -> Iterator[_Scored]:
-    for structure in structures:
-        if samples := dose_samples(structure, grid):
-            yield _Scored(structure, samples)
-        else:
-            _log.warning("%r has no volume in the reference phase, and is left out.", structure.name)
 
 
 def _summed(
     study: Path,
     rows: Sequence[PhaseDose],
     anatomy: Volume,
-    scored: Sequence[_Scored],
+    scored: Sequence[StructureDose],
     settings: AccumulationSettings,
     progress: Progress,
 ) -> tuple[Volume, str | None, Dataset | None]:
@@ -212,6 +159,6 @@ def _summed(
         dose = adopt_volume(dose.array.astype(np.float32, copy=False), dose.grid)
         for tally in scored:
             tally.add(dose, registration.field, weight)
-        first = dataset if first is None or dataset is None else doses.with_plans_of(first, dataset)
+        first = dataset if first is None or dataset is None else with_plans_of(first, dataset)
     require_alike(scales, are_shares=settings.weights == "shares")
     return adopt_volume(total, anatomy.grid), scales[0].units, first

@@ -1,4 +1,4 @@
-"""Carry an image, labels, structures, points or dose through a result; and export its field."""
+"""Propagate contours, or map an image, points or a dose, through a result."""
 
 import logging
 from contextlib import suppress
@@ -8,21 +8,21 @@ from pathlib import Path
 import numpy as np
 
 from corelib.errors import ChronoRegError
-from corelib.files import checked_path, naming, reading, writing
+from corelib.files import reading, writing
 from corelib.geometry import Grid, Landmarks, Volume
 from corelib.geometry.field import field_in_3d
 from corelib.geometry.labels import is_label_map
 from corelib.geometry.structures import from_labels, pulled
 from corelib.geometry.volume import adopt_volume, lowest_value
-from corelib.io import read_landmarks, read_volume, write_field, write_landmarks, write_volume
-from corelib.io.dicom import doses, objects, registrations, write_series
+from corelib.io import read_landmarks, read_volume, write_landmarks, write_volume
+from corelib.io.dicom import doses, objects, write_series
 from corelib.io.doses import read_dose, require_one_patient
 from corelib.io.images import raw
 from corelib.io.images.volumes import read_volume_and_uids
 from corelib.io.landmarks.coordinates import UnknownCoordinatesError
-from corelib.io.stored_registration import StoredRegistration, read_registration
+from corelib.io.stored_registration import StoredRegistration, check_output, read_registration
 from corelib.io.structures import SEGMENTATION_SUFFIX, is_segmentation, read_structures, write_structures
-from corelib.jobs.outputs import OUTPUTS
+from corelib.progress import Progress, silent
 from corelib.settings.inputs import LANDMARK_COORDINATES
 from corelib.settings.radiotherapy import ApplySettings
 
@@ -41,9 +41,11 @@ def apply_file(
     series: str | None = None,
     landmark_coordinates: str | None = None,
     overwrite: bool = False,
+    progress: Progress = silent,
 ) -> str:
     """Returns what was done, in a sentence."""
-    _check_target(out, result, source, overwrite=overwrite)
+    check_output(out, result, source, overwrite=overwrite)
+    progress(0, "Mapping")
     registration = read_registration(result, inverse=settings.inverse)
     with reading(source):
         modality, has_segments = objects.modality_of(source), is_segmentation(source)
@@ -61,31 +63,7 @@ def apply_file(
         kind = _landmarks(registration, source, out, landmark_coordinates)
     else:
         kind = _volume(registration, source, out, settings, series)
-    return "Carried {} from the {} image to the {} one: {}".format(kind, *registration.roles, out)
-
-
-def export_field(result: Path, out: Path, *, inverse: bool = False, overwrite: bool = False) -> None:
-    _check_target(out, result, result, overwrite=overwrite)
-    registration = read_registration(result, inverse=inverse)
-    if out.suffix.lower() != ".dcm":
-        write_field(registration.resampling, out)
-        return
-    with writing(out) as target:
-        for role, image in registration.record["inputs"].items():
-            objects.require_dicom(image, f"the {role} image")
-        registrations.write_registration(registration.resampling, registration.target, registration.source, target)
-
-
-def _check_target(out: Path, result: Path, source: Path, *, overwrite: bool) -> None:
-    with naming(checked_path(out), "written"):
-        if out.resolve() in {source.resolve(), *((result / name).resolve() for name in OUTPUTS["tune"])}:
-            raise ChronoRegError("It would replace its own input.", "Choose another name.")
-        if out.is_dir() and any(out.iterdir()):
-            raise ChronoRegError(
-                "It is a folder with files.", "Give a file's name or, for a DICOM series, a new folder."
-            )
-        if out.is_file() and not overwrite:
-            raise ChronoRegError("It is already there. Choose another name, or pass --overwrite.")
+    return "Mapped {} from the {} image to the {} one: {}".format(kind, *registration.roles, out)
 
 
 def _landmarks(registration: StoredRegistration, source: Path, out: Path, coordinates: str | None) -> str:
@@ -93,7 +71,7 @@ def _landmarks(registration: StoredRegistration, source: Path, out: Path, coordi
     try:
         points = read_landmarks(source, grid=grid, coordinates=coordinates)
     except UnknownCoordinatesError:
-        if not (earlier := registration.record["settings"]["landmark_coordinates"]):
+        if not (earlier := registration.record.settings["landmark_coordinates"]):
             raise
         points = read_landmarks(source, grid=grid, coordinates=earlier)
         _log.warning(
@@ -112,17 +90,17 @@ def _structures(registration: StoredRegistration, source: Path, out: Path, setti
     stored = read_structures(
         source, registration.source, registration.source_name, remedy=registration.remedy(settings.any_series)
     )
-    field, carried = field_in_3d(registration.resampling), []
+    field, propagated = field_in_3d(registration.resampling), []
     for structure in stored.structures:
         points = None if structure.points_mm is None else registration.points(structure.points_mm)
-        carried.append(new := replace(structure, coverage=pulled(structure, field), points_mm=points))
+        propagated.append(new := replace(structure, coverage=pulled(structure, field), points_mm=points))
         registration.warn_if_cut_off(structure)
         if new.millilitres < _LEAST_VOLUME_KEPT * structure.millilitres:
             _log.warning("%r has lost most of its volume.", structure.name)
         if points is not None and out.suffix.lower() != ".dcm":
-            _log.warning("The points of %r are left out: only a structure set can hold them.", structure.name)
-    write_structures(replace(stored, structures=carried), registration.resampling.grid, registration.target, out)
-    return f"{len(carried)} structures"
+            _log.warning("The points of %r are left out: only an RTSTRUCT can hold them.", structure.name)
+    write_structures(replace(stored, structures=propagated), registration.resampling.grid, registration.target, out)
+    return f"{len(propagated)} structures"
 
 
 def _dose(registration: StoredRegistration, source: Path, out: Path, settings: ApplySettings) -> str:
@@ -182,7 +160,7 @@ def _check_place(
             raise ChronoRegError(f"{path}: It is another phase or scan than {registration.source_name}.", remedy)
     if volume.grid != own_grid and volume.grid == Grid(**target["grid"]):
         _log.warning(
-            "%s has the %s image's grid, but is carried from the other. Check --inverse.",
+            "%s has the %s image's grid, but is mapped from the other. Check --inverse.",
             path.name,
             registration.roles[1],
         )

@@ -3,10 +3,8 @@
 import glob
 import logging
 import re
-import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,11 +15,13 @@ from corelib.geometry.field import field_on
 from corelib.geometry.grid import centred_grid, slabs_mm
 from corelib.io import read_field
 from corelib.io.dicom import objects, registrations
-from corelib.io.pairs import LoadedPair, input_paths, load_pair
-from corelib.jobs.registration_files import IMPORTED_METHOD, write_assessed
-from corelib.jobs.result_folder import alone_in_out, check_result_folder, filling
+from corelib.io.pairs import LoadedPair, load_pair
+from corelib.outputs.registration import RegistrationFiles, registration_record
 from corelib.progress import Progress, portion, silent
-from corelib.registration import Registration
+from corelib.registration.methods.imported import ImportedField
+from corelib.registration.qa.assessing import assess
+from corelib.results.folder import ResultFolder
+from corelib.results.records import ImportRecord
 from corelib.results.warning_log import collecting_warnings
 from corelib.settings.inputs import PairInputs
 from corelib.settings.quality import QualitySettings
@@ -31,9 +31,8 @@ _LEAST_COVERED = 0.9
 _log = logging.getLogger(__name__)
 
 
-@alone_in_out
 def import_files(
-    source: Path,
+    field: Path,
     inputs: PairInputs,
     quality: QualitySettings,
     out: Path,
@@ -41,22 +40,23 @@ def import_files(
     then: Sequence[Path] = (),
     overwrite: bool = False,
     progress: Progress = silent,
-) -> dict[str, Any]:
-    """Returns the content of result.json. Fixed points go through `source`, and then through each of `then`."""
-    began = time.perf_counter()
-    check_result_folder(out, "import", [source, *then, *input_paths(inputs)], overwrite=overwrite)
-    with collecting_warnings() as warnings:
+) -> ImportRecord:
+    """Fixed points go through `field`, and then through each of `then`."""
+    folder = ResultFolder(out, ImportRecord, overwrite=overwrite)
+    with folder.claimed([field, *then, *inputs.paths]), collecting_warnings() as warnings:
         progress(0, "Reading")
         pair = load_pair(inputs)
-        field = _on_fixed_grid(_read(source, pair), pair, source)
-        field = _chained(field, then) if then else field
-        _warn_of_lone_warp(source, then)
-        result = Registration(field=field, params={"method": IMPORTED_METHOD}, init="fitted", device="cpu", seconds=0.0)
-        settings = {"field": str(source.absolute()), "then": [str(path.absolute()) for path in then]}
-        with filling(out, "import") as draft:
-            return write_assessed(
-                draft, "import", pair, settings, result, quality, None, warnings, began, portion(progress, 0.3, 1)
-            )
+        first = _on_fixed_grid(_read(field, pair), pair, field)
+        solution = ImportedField(_chained(first, then) if then else first).solve(pair.images, silent)
+        _warn_of_lone_warp(field, then)
+        asked = {"field": str(field.absolute()), "then": [str(path.absolute()) for path in then], **vars(quality)}
+        with folder.drafting() as draft:
+            files = RegistrationFiles(draft, solution)
+            assessment = assess(solution, quality, portion(progress, 0.3, 0.9), meanwhile=files.write)
+            record = registration_record(ImportRecord, pair, asked, assessment, warnings=warnings)
+            record = folder.finish(record, files.report(record))
+            progress(1, "Finished")
+    return record
 
 
 def _read(source: Path, pair: LoadedPair) -> DisplacementField:

@@ -2,11 +2,9 @@
 
 import logging
 import shutil
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,23 +15,21 @@ from corelib.geometry.grid import grid_record
 from corelib.io import read_field, write_volume
 from corelib.io.dicom import objects, structure_sets
 from corelib.io.pairs import LoadedImage, LoadedPair, joins_patients
-from corelib.io.phases import Phase, file_phases, find_phases
+from corelib.io.phases import Phase, file_phases, find_phases, phase_named
 from corelib.io.structures import ANY_SERIES, StoredStructures, read_structures, write_structures
 from corelib.io.tables.delimited import write_rows
-from corelib.io.transforms.fields import FIELD_FILE
-from corelib.jobs import outputs
-from corelib.jobs.registration_files import write_assessed
-from corelib.jobs.result_folder import alone_in_out, check_result_folder, filling, write_summaries
-from corelib.jobs.summaries import headline
-from corelib.kernels import select_kernels
+from corelib.outputs.registration import RegistrationFiles, registration_record
 from corelib.progress import Progress, portion, silent
 from corelib.quality.structures import cut_off
 from corelib.radiotherapy.breathing import Track, litres, lungs_of, ventilation
-from corelib.registration import Registration
-from corelib.registration.reversing import register_reversibly
+from corelib.registration.methods import Method, Solution, method_of
+from corelib.registration.qa.assessing import assess
 from corelib.reports.phases import phases_report
+from corelib.results import names
+from corelib.results.folder import ResultFolder
+from corelib.results.names import FIELD_FILE
+from corelib.results.records import PhasesRecord, RegistrationRecord
 from corelib.results.warning_log import collecting_warnings
-from corelib.settings.flow import parameter_values
 from corelib.settings.quality import QualitySettings
 from corelib.settings.radiotherapy import PhaseSettings
 from corelib.settings.registration import RegistrationSettings
@@ -44,7 +40,6 @@ _MOST_BREATH = 0.6
 _log = logging.getLogger(__name__)
 
 
-@alone_in_out
 def register_phases(
     study: Path | Sequence[Path],
     settings: RegistrationSettings,
@@ -52,81 +47,73 @@ def register_phases(
     quality: QualitySettings,
     out: Path,
     *,
-    names: Sequence[str] = (),
+    labels: Sequence[str] = (),
     structures: Path | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
-) -> dict[str, Any]:
-    """Returns the content of result.json. `study` is a folder or a 4D file, or files with their `names`."""
-    began, given = time.perf_counter(), [study] if isinstance(study, Path) else list(study)
-    with collecting_warnings() as warnings:
-        progress(0, "Sorting the phases")
-        phases = find_phases(study, options.phase) if isinstance(study, Path) else file_phases(study, names)
-        folders = [phase.name for phase in phases]
-        check_result_folder(out, "phases", [*given, *filter(None, [structures])], overwrite=overwrite, folders=folders)
-        volumes = _lung_volumes(phases, portion(progress, 0.02, 0.1))
-        extremes = _extremes(volumes)
-        reference = _reference(phases, extremes, options, structures)
-        fixed = _loaded(reference)
-        stored = None
-        if structures:
-            remedy = None if options.any_series else f"Choose its own phase as the reference. {ANY_SERIES}"
-            stored = read_structures(structures, fixed.record, f"phase {reference.name}", remedy=remedy)
-    followed = (
-        [structure for structure in stored.structures if structure.coverage or structure.points_mm is not None]
-        if stored
-        else []
-    )
-    tracks, rows = [Track(structure, fixed.volume.grid) for structure in followed], []
+) -> PhasesRecord:
+    """`study` is a folder or a 4D file, or files with their `labels`."""
+    folder, given = ResultFolder(out, PhasesRecord, overwrite=overwrite), [study] if isinstance(study, Path) else study
+    with folder.claimed(None):
+        with collecting_warnings() as warnings:
+            progress(0, "Sorting the phases")
+            phases = find_phases(study, options.phase) if isinstance(study, Path) else file_phases(study, labels)
+            folders = [phase.name for phase in phases]
+            folder.check([*given, *filter(None, [structures])], folders)
+            method = method_of(settings)
+            volumes = _lung_volumes(phases, portion(progress, 0.02, 0.1))
+            extremes = _extremes(volumes)
+            reference = _reference(phases, extremes, options, structures)
+            fixed = _loaded(reference)
+            stored = None
+            if structures:
+                remedy = None if options.any_series else f"Choose its own phase as the reference. {ANY_SERIES}"
+                stored = read_structures(structures, fixed.record, f"phase {reference.name}", remedy=remedy)
+        followed = (
+            [structure for structure in stored.structures if structure.coverage or structure.points_mm is not None]
+            if stored
+            else []
+        )
+        tracks, rows = [Track(structure, fixed.volume.grid) for structure in followed], []
 
-    with filling(out, "phases", folders) as draft:
-        for number, phase in enumerate(phases):
-            share = portion(progress, 0.1 + 0.65 * number / len(phases), 0.1 + 0.65 * (number + 1) / len(phases))
-            of_phase = _register(
-                fixed, None if phase is reference else phase, settings, quality, draft / phase.name, tracks, share
+        with folder.drafting() as draft:
+            for number, phase in enumerate(phases):
+                share = portion(progress, 0.1 + 0.65 * number / len(phases), 0.1 + 0.65 * (number + 1) / len(phases))
+                moving = None if phase is reference else phase
+                of_phase = _register(fixed, moving, method, quality, draft / phase.name, tracks, share)
+                _log.info("Phase %s is registered.", phase.name)
+                warnings += [f"Phase {phase.name}: {text}" for text in of_phase.warnings if text not in warnings]
+                rows.append({"name": phase.name, "lung_litres": volumes.get(phase.name), **of_phase.row()})
+            breathing = None
+            if extremes:
+                share = portion(progress, 0.75, 0.95)
+                exhale, inhale = (phases[folders.index(extremes[role])].load()[0] for role in ("exhale", "inhale"))
+                breathing = ventilation(exhale, inhale, settings, options.ventilation_blur_mm, share)
+                breathing = read_field(draft / extremes["exhale"] / FIELD_FILE).warp(
+                    breathing, outside=0.0, labels=False
+                )
+                write_volume(breathing, draft / names.VENTILATION_FILE)
+            progress(0.95, "Writing the report")
+            write_rows(draft / names.PHASES_FILE, rows)
+            if structures and stored:
+                with collecting_warnings() as lost:
+                    _write_motion(draft, structures, stored, tracks, fixed)
+                warnings += lost
+            record = PhasesRecord(
+                inputs={"study": str(given[0].absolute()), "structures": structures and str(structures.absolute())},
+                settings=settings.record() | vars(options) | vars(quality) | {"params": method.params},
+                device=method.device,
+                reference=reference.name,
+                exhale=extremes.get("exhale"),
+                inhale=extremes.get("inhale"),
+                grid=fixed.record["grid"],
+                phases=rows,
+                structures=[track.summary() for track in tracks],
+                warnings=warnings,
             )
-            _log.info("Phase %s is registered.", phase.name)
-            warnings += [f"Phase {phase.name}: {text}" for text in of_phase["warnings"] if text not in warnings]
-            rows.append({"name": phase.name, "lung_litres": volumes.get(phase.name), **headline(of_phase)})
-        breathing = None
-        if extremes:
-            share = portion(progress, 0.75, 0.95)
-            exhale, inhale = (phases[folders.index(extremes[role])].load()[0] for role in ("exhale", "inhale"))
-            breathing = ventilation(exhale, inhale, settings, options.ventilation_blur_mm, share)
-            breathing = read_field(draft / extremes["exhale"] / FIELD_FILE).warp(breathing, outside=0.0, labels=False)
-            write_volume(breathing, draft / outputs.VENTILATION_FILE)
-        progress(0.95, "Writing the report")
-        record = {
-            "task": "phases",
-            "inputs": {"study": str(given[0].absolute()), "structures": structures and str(structures.absolute())},
-            "settings": {**vars(settings), **vars(options), **vars(quality), "params": parameter_values(settings.flow)},
-            "device": of_phase["device"],
-            "reference": reference.name,
-            **dict.fromkeys(("exhale", "inhale")) | extremes,
-            "grid": fixed.record["grid"],
-            "phases": rows,
-            "structures": [track.summary() for track in tracks],
-            "seconds": {},
-            "warnings": warnings,
-        }
-        write_rows(draft / outputs.PHASES_FILE, rows)
-        if structures and stored:
-            with collecting_warnings() as lost:
-                _write_motion(draft, structures, stored, tracks, fixed)
-            warnings += lost
-        write_summaries(draft, record, phases_report(record, fixed.volume, breathing), time.perf_counter() - began)
-        progress(1, "Finished")
+            record = folder.finish(record, phases_report(record, fixed.volume, breathing))
+            progress(1, "Finished")
     return record
-
-
-def phase_named(name: str, names: Sequence[str]) -> str | None:
-    """0, 00 and 0.0% are one name."""
-
-    def key(text: str) -> str:
-        plain = text.lower().replace("%", "").replace(" ", "").replace(",", ".")
-        return (plain.rstrip("0").rstrip(".") if "." in plain else plain).lstrip("0")
-
-    return next((known for known in names if name.strip() and key(known) == key(name)), None)
 
 
 def _lung_volumes(phases: Sequence[Phase], progress: Progress) -> dict[str, float]:
@@ -190,57 +177,50 @@ def _reference(
 
 def _loaded(phase: Phase) -> LoadedImage:
     volume, source = phase.load()
-    return LoadedImage(
-        volume,
-        None,
-        None,
-        {**source, "phase": phase.name, "mask": None, "landmarks": None, "grid": grid_record(volume.grid)},
-    )
+    record = {**source, "phase": phase.name, "mask": None, "landmarks": None, "grid": grid_record(volume.grid)}
+    return LoadedImage(volume, None, None, record)
 
 
 def _register(
     fixed: LoadedImage,
     phase: Phase | None,
-    settings: RegistrationSettings,
+    method: Method,
     quality: QualitySettings,
     folder: Path,
     tracks: Sequence[Track],
     progress: Progress,
-) -> dict[str, Any]:
+) -> RegistrationRecord:
     """The reference, for which `phase` is None, gets a field of zeros, so that every phase has a folder."""
-    began, reverse = time.perf_counter(), None
     with collecting_warnings() as warnings:
-        moving = _loaded(phase) if phase else fixed
-        pair = LoadedPair(fixed, moving, None, None, different_patients=joins_patients(fixed, moving))
+        place, moving = ResultFolder(folder, RegistrationRecord), _loaded(phase) if phase else fixed
+        pair = LoadedPair(fixed, moving, joins_patients(fixed, moving))
         if phase:
-            images = fixed.volume, pair.moving.volume, None, None
-            result, reverse = register_reversibly(settings, *images, portion(progress, 0, 0.4))
+            solution = method.solve(pair.images, portion(progress, 0, 0.4), both_ways=quality.consistency)
         else:
             still = DisplacementField(np.zeros((*fixed.volume.grid.shape, 3), np.float32), fixed.volume.grid)
-            device = select_kernels(settings.device).device
-            result = Registration(
-                field=still, params=parameter_values(settings.flow), init="none", device=device, seconds=0.0
-            )
+            solution = Solution(method, pair.images, method.result(still, "none", 0.0))
         for track in tracks:
-            track.follow(result.field)
-        asked, share = vars(settings), portion(progress, 0.4, 1)
-        return write_assessed(folder, "register", pair, asked, result, quality, reverse, warnings, began, share)
+            track.follow(solution.result.field)
+        files, asked = RegistrationFiles(folder, solution), method.settings.record() | vars(quality)
+        assessment = assess(solution, quality, portion(progress, 0.4, 1), meanwhile=files.write)
+        record = registration_record(RegistrationRecord, pair, asked, assessment, warnings=warnings)
+        return place.finish(record, files.report(record))
 
 
 def _write_motion(
     folder: Path, source: Path, stored: StoredStructures, tracks: Sequence[Track], reference: LoadedImage
 ) -> None:
     rows = [{name: value for name, value in track.summary().items() if not isinstance(value, list)} for track in tracks]
-    write_rows(folder / outputs.MOTION_FILE, rows)
+    write_rows(folder / names.MOTION_FILE, rows)
     for concern in filter(None, (cut_off(track.structure.name, track.beyond) for track in tracks)):
         _log.warning("In some phase, %s", concern)
-    envelopes = replace(stored, structures=[track.envelope for track in tracks if track.structure.coverage])
-    if not envelopes.structures:
+    itvs = replace(stored, structures=[track.itv for track in tracks if track.structure.coverage])
+    if not itvs.structures:
         return
     # As they were given: on the reference's voxels, small ones would change their dose or vanish.
     if stored.grid:
-        write_structures(stored, stored.grid, reference.record, folder / outputs.STRUCTURES_FILE)
+        write_structures(stored, stored.grid, reference.record, folder / names.STRUCTURES_FILE)
     else:
-        shutil.copyfile(source, folder / outputs.STRUCTURES_DICOM_FILE)
-    for name in [outputs.ENVELOPES_FILE, *[outputs.ENVELOPES_DICOM_FILE] * objects.is_referable(reference.record)]:
-        write_structures(envelopes, reference.volume.grid, reference.record, folder / name)
+        shutil.copyfile(source, folder / names.STRUCTURES_DICOM_FILE)
+    for name in [names.ITV_FILE, *[names.ITV_DICOM_FILE] * objects.is_referable(reference.record)]:
+        write_structures(itvs, reference.volume.grid, reference.record, folder / name)

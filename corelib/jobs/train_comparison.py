@@ -1,20 +1,18 @@
 """Train PaIRNet on a table of visits, and write the model with its report."""
 
 import dataclasses
-import time
 from pathlib import Path
-from typing import Any
 
 from corelib.files import writing
 from corelib.io import read_visits
-from corelib.io.tables.delimited import write_table
-from corelib.jobs.result_folder import write_ending
-from corelib.jobs.training_files import refuse_own_input, write_history
+from corelib.io.tables.delimited import write_rows, write_table
 from corelib.longitudinal import Training
 from corelib.longitudinal.trainer import train_on_visits
 from corelib.progress import Progress, portion, silent
-from corelib.records import TEST_FILE
 from corelib.reports.comparison import comparison_training_report
+from corelib.results.folder import ResultFolder
+from corelib.results.names import HISTORY_FILE, TEST_FILE
+from corelib.results.records import PairnetRecord
 from corelib.results.warning_log import collecting_warnings
 from corelib.settings.comparison import ComparisonTraining
 from corelib.settings.inputs import VisitColumns
@@ -29,10 +27,10 @@ def train_comparison_files(
     *,
     overwrite: bool = False,
     progress: Progress = silent,
-) -> dict[str, Any] | None:
-    """Returns the content of result.json. Under torchrun, the other processes than the first return None."""
-    began = time.perf_counter()
-    refuse_own_input(cohort, out)
+) -> PairnetRecord | None:
+    """Under torchrun, the other processes than the first return None."""
+    folder = ResultFolder(out, PairnetRecord)
+    folder.refuse_inputs([cohort])
     with collecting_warnings() as warnings:
         rows = read_visits(cohort, **vars(columns))
         training, dataset, processes = train_on_visits(rows, out, settings, overwrite, portion(progress, 0, 0.98))
@@ -41,26 +39,26 @@ def train_comparison_files(
 
     progress(0.98, "Writing the report")
     ends = {(row["fold"], row["learning_rate"]): row["seconds"] for row in training.history}
-    record = {
-        "task": "train-comparison",
-        "inputs": {"cohort": str(cohort.absolute()), **vars(columns)},
-        "settings": dataclasses.asdict(dataset.settings),
-        "device": processes.device.type,
-        "processes": processes.size,
-        "images": len(dataset.rows),
-        "folds": [
+    record = PairnetRecord(
+        inputs={"cohort": str(cohort.absolute()), **vars(columns)},
+        settings=dataclasses.asdict(dataset.settings),
+        device=processes.device.type,
+        processes=processes.size,
+        images=len(dataset.rows),
+        folds=[
             {split: [dataset.rows[visits[0]].subject for visits in dataset.subjects(fold, split)] for split in SPLITS}
             | network
             for fold, network in enumerate(training.model.description["networks"])
         ],
-        "frame": dataclasses.asdict(dataset.viewport),
-        "test": training.evaluation,
-        "seconds": {"train": sum(ends.values()), "total": time.perf_counter() - began},
-        "warnings": warnings,
-    }
-    write_history(out, training.history)
+        frame=dataclasses.asdict(dataset.viewport),
+        test=training.evaluation,
+        seconds={"train": sum(ends.values())},
+        warnings=warnings,
+    )
+    with writing(out / HISTORY_FILE) as target:
+        write_rows(target, training.history, list(training.history[-1]))
     _write_predictions(out, training)
-    write_ending(out, record, comparison_training_report(record, training))
+    record = folder.finish(record, comparison_training_report(record, training))
     progress(1, "Finished")
     return record
 

@@ -1,7 +1,6 @@
 """Train a registration network on a cohort's files, and write the model with its report."""
 
 import dataclasses
-import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -11,16 +10,16 @@ import numpy as np
 
 from corelib.files import writing
 from corelib.io import read_cohort, read_volume
-from corelib.io.tables.delimited import write_table
-from corelib.jobs.result_folder import write_ending
-from corelib.jobs.training_files import refuse_own_input, write_history
+from corelib.io.tables.delimited import write_rows, write_table
 from corelib.learned.evaluation import STAGES, PairScore
 from corelib.learned.trainer import Training, train
 from corelib.preprocessing.cohort import CohortRow
 from corelib.progress import Progress, portion, silent
 from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval
-from corelib.records import TEST_FILE
 from corelib.reports.training import training_report
+from corelib.results.folder import ResultFolder
+from corelib.results.names import HISTORY_FILE, TEST_FILE
+from corelib.results.records import NetworkRecord
 from corelib.results.warning_log import collecting_warnings
 from corelib.settings.inputs import CohortInputs
 from corelib.settings.networks import NetworkTraining
@@ -29,10 +28,10 @@ from corelib.training.splits import SPLITS
 
 def train_files(
     inputs: CohortInputs, settings: NetworkTraining, out: Path, *, overwrite: bool = False, progress: Progress = silent
-) -> dict[str, Any] | None:
-    """Returns the content of result.json. Under torchrun, the other processes than the first return None."""
-    began = time.perf_counter()
-    refuse_own_input(inputs.cohort, out)
+) -> NetworkRecord | None:
+    """Under torchrun, the other processes than the first return None."""
+    folder = ResultFolder(out, NetworkRecord)
+    folder.refuse_inputs([inputs.cohort])
     with collecting_warnings() as warnings:
         rows, atlas = read_cohort(inputs.cohort, **vars(inputs.columns)), _atlas(inputs)
         training = train(
@@ -43,25 +42,25 @@ def train_files(
 
     progress(0.99, "Writing the report")
     paths = {name: getattr(inputs, name) for name in ("cohort", "atlas", "atlas_label")}
-    record = {
-        "task": "train-registration",
-        "inputs": {name: path and str(path.absolute()) for name, path in paths.items()} | vars(inputs.columns),
-        "settings": dataclasses.asdict(training.model.settings),
-        "device": training._processes.device.type,
-        "processes": training._processes.size,
-        "splits": {
+    record = NetworkRecord(
+        inputs={name: path and str(path.absolute()) for name, path in paths.items()} | vars(inputs.columns),
+        settings=dataclasses.asdict(training.model.settings),
+        device=training._processes.device.type,
+        processes=training._processes.size,
+        splits={
             split: [member.row.subject for member in training._members if member.split == split] for split in SPLITS
         },
-        "spacing_mm": training.model.spacing_mm.tolist(),
-        "best_epoch": training.model.description["epoch"],
-        "validation": training.model.description["validation"],
-        "test": _test_summary(training.test) if training.test else None,
-        "seconds": {"train": training.history[-1]["seconds"], "total": time.perf_counter() - began},
-        "warnings": warnings,
-    }
-    write_history(out, training.history)
+        spacing_mm=training.model.spacing_mm.tolist(),
+        best_epoch=training.model.description["epoch"],
+        validation=training.model.description["validation"],
+        test=_test_summary(training.test) if training.test else None,
+        seconds={"train": training.history[-1]["seconds"]},
+        warnings=warnings,
+    )
+    with writing(out / HISTORY_FILE) as target:
+        write_rows(target, training.history, list(training.history[-1]))
     _write_test(out, training)
-    write_ending(out, record, training_report(record, training))
+    record = folder.finish(record, training_report(record, training))
     progress(1, "Finished")
     return record
 

@@ -12,7 +12,7 @@ from corelib.learned.model import Model
 from corelib.preprocessing.cohort import CohortRow, loaded
 from corelib.preprocessing.intensities import prepared
 from corelib.progress import silent
-from corelib.quality.overlap import carried_labels, dice_by_label, shared_labels
+from corelib.quality.overlap import dice_by_label, resampled_labels, shared_labels
 
 STAGES = ("start", "network", "refined")
 
@@ -54,8 +54,9 @@ def _dice(fixed: CohortRow, moving: CohortRow, fields: dict[str, DisplacementFie
     if fixed.label is None or moving.label is None:
         return {stage: {} for stage in STAGES}
     grid, source = fields["network"].grid, loaded(moving.label)
-    wanted = carried_labels(loaded(fixed.label), grid, np.eye(4))
+    wanted = resampled_labels(loaded(fixed.label), grid, np.eye(4))
     labels, start = shared_labels(wanted, source.array), fields["network"].initial_matrix
     return {
-        stage: dice_by_label(wanted, carried_labels(source, grid, fields.get(stage, start)), labels) for stage in STAGES
+        stage: dice_by_label(wanted, resampled_labels(source, grid, fields.get(stage, start)), labels)
+        for stage in STAGES
     }

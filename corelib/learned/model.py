@@ -10,7 +10,7 @@ from corelib.errors import ChronoRegError
 from corelib.files import AnyPath
 from corelib.geometry.arrays import Doubles, finite_array
 from corelib.learned.networks import Network, build_network
-from corelib.records import MODEL_FILE
+from corelib.results.names import MODEL_FILE
 from corelib.settings.networks import NetworkTraining
 from corelib.training.folder import read_model
 

@@ -157,8 +157,8 @@ class RegistrationRecipe:
         warped, dice = warp(pair.moving, field), None
         similarity = (self._similarity(warped, pair.fixed) * pair.usable).mean()
         if fixed.labels is not None and moving.labels is not None:
-            carried = values_at(moving.labels, pair.places(field)[0].nan_to_num().cpu().numpy())
-            by_label = dice_by_label(fixed.labels, carried, shared_labels(fixed.labels, moving.labels))
+            moved = values_at(moving.labels, pair.places(field)[0].nan_to_num().cpu().numpy())
+            by_label = dice_by_label(fixed.labels, moved, shared_labels(fixed.labels, moving.labels))
             dice = float(np.mean([*by_label.values()])) if by_label else None
         sign = -1 if self._settings.similarity == "lncc" else 1
         return {

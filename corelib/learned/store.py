@@ -17,7 +17,7 @@ from corelib.preprocessing.cohort import loaded
 from corelib.preprocessing.intensities import prepared
 from corelib.preprocessing.prepared_image import PreparedImage
 from corelib.progress import Progress
-from corelib.quality.overlap import carried_labels
+from corelib.quality.overlap import resampled_labels
 from corelib.training.process_group import ProcessGroup
 from corelib.training.rows import refuse
 
@@ -93,7 +93,7 @@ class Store:
             return
         codes = None
         if member.row.label is not None:
-            values = carried_labels(loaded(member.row.label), scan.grid, np.eye(4))
+            values = resampled_labels(loaded(member.row.label), scan.grid, np.eye(4))
             codes = np.where(values == 0, 0, np.searchsorted(self.labels, values) + 1)
         with naming(self._folder, "written"):
             self._save(str(number), scan.known_intensities().astype(np.float16))

@@ -1,6 +1,5 @@
 """Training a registration network on a cohort."""
 
-import dataclasses
 import logging
 import math
 from collections.abc import Sequence
@@ -34,8 +33,6 @@ from corelib.training.process_group import ProcessGroup, joined
 from corelib.training.rows import require_rows
 
 _MOST_VOXELS = {"small": 2**20, "full": 160 * 192 * 224}
-# These may change when a run is resumed.
-_INCIDENTAL = ("device", "mixed_precision", "activation_checkpointing")
 _LESS_MEMORY = "Choose a coarser spacing, activation checkpointing or a smaller network."
 
 _log = logging.getLogger(__name__)
@@ -79,10 +76,7 @@ def train(
         spacing = (
             np.full(3, chosen.spacing_mm) if chosen.spacing_mm else usual_spacing(grids, _MOST_VOXELS[chosen.size])
         )
-        identity = {name: value for name, value in dataclasses.asdict(chosen).items() if name not in _INCIDENTAL}
-        checkpoint = folder.resume(
-            {**identity, "cohort": cohort_digest(members), "the number of processes": processes.size}
-        )
+        checkpoint = folder.resume(chosen, cohort_digest(members), processes.size)
         largest = network_grid(max(grids, key=lambda grid: math.prod(grid.extent_mm)), spacing)
 
         with needing_memory(processes.device, training_bytes(chosen, largest), "This training", _LESS_MEMORY):

@@ -14,7 +14,7 @@ from corelib.files import AnyPath
 from corelib.geometry.arrays import finite_array
 from corelib.longitudinal.networks import PaIRNet, build_network
 from corelib.longitudinal.viewport import Viewport
-from corelib.records import MODEL_FILE
+from corelib.results.names import MODEL_FILE
 from corelib.settings.comparison import ComparisonTraining
 from corelib.training.folder import read_model
 from corelib.training.tensor_files import Tensors, under

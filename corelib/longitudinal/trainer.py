@@ -1,6 +1,5 @@
 """Training PaIRNet on a cohort, and testing it on subjects that it has not seen."""
 
-import dataclasses
 import logging
 import math
 from collections.abc import Sequence
@@ -27,8 +26,6 @@ from corelib.training.run_sequence import Outcome, RunSequence
 from corelib.training.splits import unit_of
 from corelib.training.tensor_files import Tensors, prefixed
 
-# These may change when a run is resumed.
-_INCIDENTAL = ("device", "mixed_precision")
 # Activations and their gradients, in floats for each pixel of a batch, rounded up.
 _FLOATS_PER_PIXEL = {"small": 120, "resnet18": 300}
 
@@ -80,8 +77,7 @@ def train_on_visits(
     with joined(settings.device) as processes:
         dataset = read_dataset(cohort, settings, processes, portion(progress, 0, 0.05))
         settings, folds = dataset.settings, len(dataset.splits)
-        identity = {name: value for name, value in dataclasses.asdict(settings).items() if name not in _INCIDENTAL}
-        checkpoint = folder.resume({**identity, "cohort": dataset.digest, "the number of processes": processes.size})
+        checkpoint = folder.resume(settings, dataset.digest, processes.size)
         sequence = RunSequence(folder, checkpoint, processes, alone=folds * len(settings.rates) == 1)
         _announce(dataset, processes)
         needed = (

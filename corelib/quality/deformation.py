@@ -1,14 +1,13 @@
 """What the Jacobian says of a field."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from corelib.geometry import Volume
+from corelib.results.measures import JacobianSummary
 
 
-def jacobian_summary(jacobian: Volume, inside: NDArray[np.bool_] | None = None) -> dict[str, Any]:
+def jacobian_summary(jacobian: Volume, inside: NDArray[np.bool_] | None = None) -> JacobianSummary:
     values = jacobian.array if inside is None else jacobian.array[inside.reshape(jacobian.grid.shape)]
     return {
         "min": float(values.min()),

@@ -7,6 +7,7 @@ import numpy as np
 from corelib.errors import ChronoRegError
 from corelib.geometry import DisplacementField, Grid, Landmarks
 from corelib.geometry.arrays import Doubles, apply_affine
+from corelib.results.measures import Tre
 
 FEWEST_FOR_INTERVAL = 10
 _RESAMPLES = 10_000
@@ -32,7 +33,7 @@ class LandmarkErrors:
     aligned_mm: Doubles
     after_mm: Doubles
 
-    def summary(self) -> dict[str, float | None]:
+    def summary(self) -> Tre:
         return {
             "before": float(self.before_mm.mean()),
             "after_init": float(self.aligned_mm.mean()),

@@ -7,7 +7,7 @@ from corelib.geometry.arrays import Doubles
 from corelib.geometry.labels import Labels, nearest_labels
 
 
-def carried_labels(labels: Volume, grid: Grid, through: DisplacementField | Doubles) -> Labels:
+def resampled_labels(labels: Volume, grid: Grid, through: DisplacementField | Doubles) -> Labels:
     """The nearest label for each voxel of a 3D grid, mapped by its field or by a matrix."""
     if isinstance(through, DisplacementField):
         return through.warp(labels, labels=True).array

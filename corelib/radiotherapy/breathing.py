@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,13 @@ from corelib.geometry.volume import adopt_volume
 from corelib.kernels import cpu_kernels
 from corelib.preprocessing.intensities import prepared
 from corelib.progress import Progress, portion
-from corelib.registration.registering import register_with
+from corelib.registration.registering import register
 from corelib.settings.registration import RegistrationSettings
 
 # A derivative needs a stiffer and better converged field than a displacement does.
 _FOR_VENTILATION = {"smoothness": 1.5, "warps": 6, "sweeps": 50}
 _RIM_MM = 5.0
+_AXES = "left_right_mm", "front_back_mm", "head_foot_mm"
 _GRAZED_VOLUME, _GRAZED_VOXEL = 0.001, 0.05
 
 
@@ -41,15 +43,11 @@ def ventilation(
 
     Only the lungs are matched, so that the ribs do not hold them back. Both directions are averaged.
     """
-    settings, lungs = (
-        RegistrationSettings(init=settings.init, device=settings.device, params=_FOR_VENTILATION),
-        lungs_of(exhale),
-    )
+    solve = partial(register, params=_FOR_VENTILATION, init=settings.init, device=settings.device)
+    lungs = lungs_of(exhale)
     assert lungs
-    forward = register_with(settings, exhale, inhale, lungs, None, portion(progress, 0, 0.5)).field
-    shrinking = register_with(
-        settings, inhale, exhale, lungs_of(inhale), None, portion(progress, 0.5, 1)
-    ).field.jacobian()
+    forward = solve(exhale, inhale, fixed_mask=lungs, progress=portion(progress, 0, 0.5)).field
+    shrinking = solve(inhale, exhale, fixed_mask=lungs_of(inhale), progress=portion(progress, 0.5, 1)).field.jacobian()
     growth = (forward.jacobian().array + 1 / forward.warp(shrinking, outside=1, labels=False).array.clip(0.1)) / 2 - 1
     grid, kernels, inside = lungs.grid, cpu_kernels(), lungs.array.astype(np.float32)
     total, weight = filtered(kernels, np.stack([growth * inside, inside]), blurring_bands(grid, grid, blur_mm))
@@ -89,13 +87,13 @@ class Track:
             self.centres_mm.append(reached.mean(axis=0))
             return
         self.centres_mm.append(moved.coverage.grid.to_world(ndimage.center_of_mass(moved.coverage.array)[::-1]))
-        swept, (part, coverage) = self.envelope.on(self.grid) > 0.5, moved.in_box(self.grid)
+        swept, (part, coverage) = self.itv.on(self.grid) > 0.5, moved.in_box(self.grid)
         swept[part] |= _touched(coverage)
         self._swept = boxed(swept, self.grid)
 
     @property
-    def envelope(self) -> Structure:
-        """The voxels that it reaches in any phase, also in part."""
+    def itv(self) -> Structure:
+        """The internal target volume: the voxels that it reaches in any phase, also in part."""
         name = f"{self.structure.name} envelope"
         return replace(self.structure, name=name, coverage=self._swept, points_mm=None, notes={}, is_blocky=True)
 
@@ -104,15 +102,9 @@ class Track:
         return {
             "name": self.structure.name,
             "amplitude_mm": max(float(np.linalg.norm(a - b)) for a, b in itertools.combinations(self.centres_mm, 2)),
-            **dict(
-                zip(
-                    ("left_right_mm", "front_back_mm", "head_foot_mm"),
-                    np.ptp(self.centres_mm, axis=0).tolist(),
-                    strict=True,
-                )
-            ),
+            **dict(zip(_AXES, np.ptp(self.centres_mm, axis=0).tolist(), strict=True)),
             "volume_ml": self.structure.millilitres,
-            "envelope_ml": self.envelope.millilitres,
+            "envelope_ml": self.itv.millilitres,
             "centres_mm": np.array(self.centres_mm).tolist(),
             "volumes_ml": self.millilitres,
         }

@@ -1,6 +1,6 @@
 """Registration in memory: the methods, their quality assurance, and tuning."""
 
-from corelib.registration.registering import register, register_with
+from corelib.registration.registering import register
 from corelib.registration.result import Registration
 
-__all__ = ["Registration", "register", "register_with"]
+__all__ = ["Registration", "register"]

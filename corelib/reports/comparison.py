@@ -1,10 +1,9 @@
 """The reports of training PaIRNet, and of comparing images with it."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,38 +16,37 @@ from corelib.quality.ordering import ordered_pairs, right_share
 from corelib.reports import comparison_figures as figures
 from corelib.reports.figures import data_uri
 from corelib.reports.pages import page
+from corelib.results.records import ComparisonRecord, PairnetRecord
 from corelib.settings.comparison import ComparisonUse
 
 _MOST_SHOWN = 24
 _MOST_OF_AN_EXAMPLE = 5
 
 
-def comparison_report(record: Mapping[str, Any], pictures: Sequence[Picture], comparison: Comparison) -> str:
-    """`record` is the content of result.json."""
+def comparison_report(record: ComparisonRecord, pictures: Sequence[Picture], comparison: Comparison) -> str:
     shown = _spread(len(pictures), _MOST_SHOWN)
     panels = [(f"{k + 1}: score {comparison.scores[k]:+.3g}", pictures[k], comparison.maps[k]) for k in shown]
     return page(
         "comparison.html",
         result=record,
-        model=Path(record["inputs"]["model"]).name,
+        model=Path(record.inputs["model"]).name,
         trajectory=data_uri(figures.scores_figure(comparison.scores)),
         maps=data_uri(figures.maps_figure(panels)),
         shown=len(shown),
     )
 
 
-def comparison_training_report(record: Mapping[str, Any], training: Training) -> str:
-    """`record` is the content of result.json."""
+def comparison_training_report(record: PairnetRecord, training: Training) -> str:
     subjects = [list(visits) for _, visits in itertools.groupby(training.predictions, lambda one: one.row.subject)]
-    inputs = record["inputs"]
+    inputs = record.inputs
     labels = {"time": inputs["time_column"] or "time", "target": inputs["target"], "measure": inputs["measure"]}
     return page(
         "comparison_training.html",
         result=record,
         cohort=Path(inputs["cohort"]).name,
-        curves=data_uri(figures.curves_figure(training.history, record["folds"])),
+        curves=data_uri(figures.curves_figure(training.history, record.folds)),
         trajectories=subjects and data_uri(figures.trajectories_figure(subjects, labels)),
-        examples=list(_examples(training, subjects, record["device"])),
+        examples=list(_examples(training, subjects, record.device)),
     )
 
 

@@ -1,6 +1,6 @@
 """The reports of a 4D study, and of the dose accumulated over it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,14 @@ from corelib.reports.canvas import linear_scale, picture_uri, plane_row, washed
 from corelib.reports.figures import WIDTH_INCHES, data_uri
 from corelib.reports.pages import page
 from corelib.reports.planes import planes_through, sample
+from corelib.results.records import DoseRecord, PhasesRecord
 
 _MOST_TRACKS = 10
 
 
-def phases_report(record: Mapping[str, Any], reference: Volume, ventilation: Volume | None) -> str:
-    """`record` is the content of result.json."""
+def phases_report(record: PhasesRecord, reference: Volume, ventilation: Volume | None) -> str:
     pictures = {}
-    if record["exhale"] or record["structures"]:
+    if record.exhale or record.structures:
         pictures["curves"] = data_uri(_curves_figure(record))
     if ventilation and (inside := ventilation.array != 0).any():
         # Through the larger lung, since the middle of both lies between them.
@@ -36,13 +36,13 @@ def phases_report(record: Mapping[str, Any], reference: Volume, ventilation: Vol
 
 
 def dose_report(
-    record: Mapping[str, Any],
+    record: DoseRecord,
     anatomy: Volume,
     dose: Volume,
     levels: Doubles,
     curves: Sequence[tuple[Structure, Doubles]],
 ) -> str:
-    top, units = record["max_dose"] or 1, record["units"]
+    top, units = record.max_dose or 1, record.units
     hottest = np.array(np.unravel_index(dose.array.argmax(), dose.grid.shape))
     pictures = {"dose": _wash(anatomy, dose, hottest, (0, top), f"Dose, {units}", least=0.05 * top)}
     if curves:
@@ -58,18 +58,16 @@ def dose_report(
     return page("dose.html", result=record, pictures=pictures)
 
 
-def _curves_figure(record: Mapping[str, Any]) -> Figure:
-    figure, names = Figure((WIDTH_INCHES, 3.2), layout="constrained"), [phase["name"] for phase in record["phases"]]
-    tracks = sorted(record["structures"], key=lambda track: -track["amplitude_mm"])[:_MOST_TRACKS]
-    panels = figure.subplots(1, bool(record["exhale"]) + bool(tracks), squeeze=False)[0]
-    if record["exhale"]:
-        panels[0].plot(names, [phase["lung_litres"] for phase in record["phases"]], "o-")
+def _curves_figure(record: PhasesRecord) -> Figure:
+    figure, names = Figure((WIDTH_INCHES, 3.2), layout="constrained"), record.names
+    tracks = sorted(record.structures, key=lambda track: -track["amplitude_mm"])[:_MOST_TRACKS]
+    panels = figure.subplots(1, bool(record.exhale) + bool(tracks), squeeze=False)[0]
+    if record.exhale:
+        panels[0].plot(names, [phase["lung_litres"] for phase in record.phases], "o-")
         panels[0].set(xlabel="Phase", ylabel="Lung volume, litres")
     if tracks:
         heights = [np.array(track["centres_mm"])[:, 2] for track in tracks]
-        lines = [
-            panels[-1].plot(names, height - height[names.index(record["reference"])], "o-")[0] for height in heights
-        ]
+        lines = [panels[-1].plot(names, height - height[names.index(record.reference)], "o-")[0] for height in heights]
         panels[-1].set(xlabel="Phase", ylabel="Shift towards the head, mm")
         _legend(figure, lines, [track["name"] for track in tracks])
     return figure

@@ -13,31 +13,28 @@ from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.sampling import values_at_points
 from corelib.preprocessing.intensities import intensity_window
 from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval
-from corelib.registration import Registration
-from corelib.registration.qa.measuring import Assessment
+from corelib.registration.methods import Solution
+from corelib.registration.qa.measuring import Measurements
 from corelib.reports.canvas import picture_uri
 from corelib.reports.landmark_chart import landmark_chart
 from corelib.reports.pages import compile_templates, page
 from corelib.reports.planes import Plane, planes_through
 from corelib.reports.registration_pictures import field_picture, jacobian_picture, overlay_picture, telling_point
+from corelib.results.records import Record
 
 _WORST_LANDMARKS = 5
 
 
-def drafted_report(
-    result: Registration, fixed: Volume, moving: Volume, assessment: Assessment
-) -> Callable[[Mapping[str, Any]], str]:
-    """All the slow work. The function makes the page from the content of result.json, once that is known."""
-    pictures = registration_pictures(result, fixed, moving, assessment, None)
+def drafted_report(solution: Solution, measured: Measurements) -> Callable[[Record], str]:
+    """All the slow work. The function makes the page from the record, once that is known."""
+    pictures = registration_pictures(solution, measured, None)
     compile_templates("registration.html", "page.html", "quality.html", "headlines.html", "warnings.html")
-    return lambda record: page("registration.html", **registration_content(record, pictures, assessment))
+    return lambda record: page("registration.html", **registration_content(record, pictures, measured))
 
 
-def registration_content(
-    record: Mapping[str, Any], pictures: Mapping[str, str], assessment: Assessment
-) -> dict[str, Any]:
+def registration_content(record: Record, pictures: Mapping[str, str], measured: Measurements) -> dict[str, Any]:
     interval, worst = None, []
-    if errors := assessment.errors:
+    if errors := measured.errors:
         interval = mean_interval(errors.after_mm) if len(errors.after_mm) >= FEWEST_FOR_INTERVAL else None
         worst = np.argsort(-errors.after_mm)[:_WORST_LANDMARKS].tolist()
     return {
@@ -51,13 +48,13 @@ def registration_content(
 
 
 def registration_pictures(
-    result: Registration, fixed: Volume, moving: Volume, assessment: Assessment, untuned: DisplacementField | None
+    solution: Solution, measured: Measurements, untuned: DisplacementField | None
 ) -> dict[str, str]:
     """As data URIs."""
-    field = result.field
+    field, fixed, moving = solution.result.field, solution.pair.fixed, solution.pair.moving
     grid, start = grid_in_3d(field.grid), affine_in_3d(field.initial_matrix)
-    planes = planes_through(grid, telling_point(assessment.previews))
-    with_start = result.init != "none"
+    planes = planes_through(grid, telling_point(measured.previews))
+    with_start = solution.result.init != "none"
 
     stored = [plane.points_mm for plane in planes]
     stages = {"before": stored}
@@ -77,15 +74,13 @@ def registration_pictures(
             points + new - old for points, new, old in zip(stored, stages["after"], stages["untuned"], strict=True)
         ]
         pictures["change"] = field_picture(planes, moved, np.eye(4))
-    pictures["jacobian"] = jacobian_picture(
-        _jacobian_planes(assessment, planes), assessment.jacobian, assessment.previews
-    )
-    if assessment.errors:
-        pictures["landmarks"] = landmark_chart(assessment.errors, with_start=with_start)
+    pictures["jacobian"] = jacobian_picture(_jacobian_planes(measured, planes), measured.jacobian, measured.previews)
+    if measured.errors:
+        pictures["landmarks"] = landmark_chart(measured.errors, with_start=with_start)
     return {name: picture_uri(picture) for name, picture in pictures.items()}
 
 
-def image_names(record: Mapping[str, Any]) -> dict[str, str]:
+def image_names(record: Record) -> dict[str, str]:
     """DICOM exports name their folders after the patient, so those names are not shown."""
     return {
         role: f"phase {source['phase']}"
@@ -93,7 +88,7 @@ def image_names(record: Mapping[str, Any]) -> dict[str, str]:
         else "a DICOM series"
         if "series_uid" in source
         else Path(source["image"]).name
-        for role, source in record["inputs"].items()
+        for role, source in record.inputs.items()
     }
 
 
@@ -108,9 +103,9 @@ def _slices(volume: Volume, role: str, stages: list[list[Doubles]]) -> list[list
     return [[scaled(points) for points in stage] for stage in stages]
 
 
-def _jacobian_planes(assessment: Assessment, usual: list[Plane]) -> list[Plane]:
+def _jacobian_planes(measured: Measurements, usual: list[Plane]) -> list[Plane]:
     """Folding must be seen, so where there is any, the planes go through the worst voxel."""
-    if not assessment.measures["jacobian"]["folded_voxels"]:
+    if not measured.folding["folded_voxels"]:
         return usual
-    grid = grid_in_3d(assessment.jacobian.grid)
-    return planes_through(grid, grid.to_world(np.unravel_index(assessment.jacobian.array.argmin(), grid.shape)[::-1]))
+    grid = grid_in_3d(measured.jacobian.grid)
+    return planes_through(grid, grid.to_world(np.unravel_index(measured.jacobian.array.argmin(), grid.shape)[::-1]))

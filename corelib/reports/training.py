@@ -1,9 +1,7 @@
 """The report of training a registration network."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,13 +10,13 @@ from corelib.learned.trainer import Training
 from corelib.reports import training_figures
 from corelib.reports.figures import data_uri
 from corelib.reports.pages import page
+from corelib.results.records import NetworkRecord
 from corelib.settings.networks import curriculum_parts
 
 _WORST_PAIRS = 5
 
 
-def training_report(record: Mapping[str, Any], training: Training) -> str:
-    """`record` is the content of result.json."""
+def training_report(record: NetworkRecord, training: Training) -> str:
     labelled = [score for score in training.test if score.dice["start"]]
     found: dict[int, list[list[float]]] = defaultdict(list)
     for score in labelled:
@@ -34,7 +32,7 @@ def training_report(record: Mapping[str, Any], training: Training) -> str:
     uris = {name: data_uri(figure) for name, figure in pictures.items()}
     if training._difficulty:
         uris["difficulty"] = training_figures.difficulty_picture(training._example, training._difficulty)
-    cohort = Path(record["inputs"]["cohort"])
+    cohort = Path(record.inputs["cohort"])
     return page(
         "training.html",
         result=record,

@@ -1,28 +1,18 @@
 """The reports of tuning: one for each search, and an overview of two lungs."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from corelib.geometry import DisplacementField, Volume
-from corelib.registration.qa.measuring import Assessment
+from corelib.geometry import DisplacementField
+from corelib.registration.qa.assessing import Assessment
 from corelib.registration.tuning import Tuning
 from corelib.reports import tuning_figures
 from corelib.reports.figures import data_uri
 from corelib.reports.pages import page
 from corelib.reports.registration import image_names, registration_content, registration_pictures
+from corelib.results.records import Record
 
 
-def tuning_report(
-    record: Mapping[str, Any],
-    result: Tuning,
-    untuned: DisplacementField,
-    fixed: Volume,
-    moving: Volume,
-    assessment: Assessment,
-) -> str:
-    """`record` is the content of result.json."""
+def tuning_report(record: Record, result: Tuning, untuned: DisplacementField, assessment: Assessment) -> str:
     changed = result.best is not result.trials[0]
-    pictures = registration_pictures(result, fixed, moving, assessment, untuned if changed else None)
+    pictures = registration_pictures(assessment.solution, assessment.measured, untuned if changed else None)
     drawn = {
         "convergence": tuning_figures.convergence_figure(result),
         "surface": tuning_figures.surface_figure(result),
@@ -30,8 +20,8 @@ def tuning_report(
     if result.error:
         drawn["gain"] = tuning_figures.gain_figure(result.error)
     pictures |= {name: data_uri(figure) for name, figure in drawn.items()}
-    return page("tuning.html", **registration_content(record, pictures, assessment))
+    return page("tuning.html", **registration_content(record, pictures, assessment.measured))
 
 
-def lungs_report(record: Mapping[str, Any]) -> str:
+def lungs_report(record: Record) -> str:
     return page("lungs.html", result=record, names=image_names(record))

@@ -112,6 +112,6 @@ class ComparisonUse(Settings):
 @dataclass(frozen=True, kw_only=True)
 class TumourCohort(Settings):
     subjects: int | None = optional_number(1, 100_000, "By default 100, or one for each image that is given.")
-    dimensions: int = number(2, 2, 3, "In 2D, a volume gives its middle axial slice.")
+    dimensions: int = number(2, 2, 3, "In 2D, a volume gives its middle axial slice.", "2|3")
     nuisance: bool = flag(True, "Turn, shift and relight each image at random, as in the paper's Appendix F.")
-    seed: int = like(NetworkTraining, "seed")
+    seed: int = like(NetworkTraining, "seed", "The same seed gives the same cohort.")

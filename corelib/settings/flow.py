@@ -1,4 +1,4 @@
-"""The parameters of the two optical-flow methods, and the presets."""
+"""The parameters of each registration method, and the presets."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -12,10 +12,19 @@ _PYRAMID_FACTOR_HELP = "Ratio of the voxel sizes of consecutive levels."
 
 
 @dataclass(frozen=True)
-class PaperParameters(Settings):
+class Parameters(Settings):
+    """Those of one registration method. `method` is its name in files, and `implementation` its `Method` class."""
+
+    method: ClassVar[str]
+    implementation: ClassVar[str]
+
+
+@dataclass(frozen=True)
+class PaperParameters(Parameters):
     """Horn-Schunck as Dou et al. (2016) use it. The defaults are their ad hoc setting."""
 
-    method: ClassVar[str] = "intensity"
+    method = "intensity"
+    implementation = "corelib.registration.methods.flow:PaperFlow"
 
     smoothness: float = number(400.0, 0, 1e9, "Weight of smoothness, in the images' intensity units.")
     iterations: int = number(350, 0, 100_000, "Jacobi sweeps on each level.")
@@ -23,10 +32,11 @@ class PaperParameters(Settings):
 
 
 @dataclass(frozen=True)
-class FeatureParameters(Settings):
+class FeatureParameters(Parameters):
     """Horn-Schunck on self-similarity and local contrast. Lengths without a unit are multiples of a level's scale."""
 
-    method: ClassVar[str] = "features"
+    method = "features"
+    implementation = "corelib.registration.methods.flow:FeatureFlow"
 
     smoothness: float = number(0.7, 0.01, 100, "Weight of smoothness. Larger gives a stiffer field.")
     contrast_weight: float = number(1.8, 0, 100, "Weight of local contrast beside self-similarity; 0 leaves it out.")
@@ -40,9 +50,12 @@ class FeatureParameters(Settings):
     sweeps: int = number(12, 1, 1000, "Solver sweeps for each linearisation.")
 
 
-FlowParameters = PaperParameters | FeatureParameters
+class NetworkParameters(Parameters):
+    method = "network"
+    implementation = "corelib.registration.methods.network:Network"
 
-PRESETS: Mapping[str, FlowParameters] = {
+
+PRESETS: Mapping[str, Parameters] = {
     "default": FeatureParameters(),
     "fast": FeatureParameters(finest_scale_mm=2.0, descriptor_reach=2.0, node_spacing=3.0, warps=2),
     "accurate": FeatureParameters(
@@ -57,10 +70,10 @@ PRESETS: Mapping[str, FlowParameters] = {
     "paper": PaperParameters(),
 }
 
-_DEFAULTS_OF_METHODS = {parameters.method: parameters for parameters in (PRESETS["default"], PRESETS["paper"])}
+_DEFAULTS_OF_METHODS = {preset.method: type(preset)() for preset in PRESETS.values()}
 
 
-def overridden(parameters: FlowParameters, overrides: Mapping[str, Any]) -> FlowParameters:
+def overridden(parameters: Parameters, overrides: Mapping[str, Any]) -> Parameters:
     """`parameters` with some values replaced. Naming the other "method" starts from that method's defaults."""
     values = dict(overrides)
     method = values.pop("method", parameters.method)
@@ -75,7 +88,7 @@ def overridden(parameters: FlowParameters, overrides: Mapping[str, Any]) -> Flow
     return dataclasses.replace(parameters, **values)
 
 
-def parameter_values(parameters: FlowParameters) -> dict[str, Any]:
+def parameter_values(parameters: Parameters) -> dict[str, Any]:
     """Every value, resolved, in the form that `overridden` takes."""
     return {"method": parameters.method, **dataclasses.asdict(parameters)}
 

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from corelib.errors import ChronoRegError
-from corelib.settings.declaring import Settings, choice, like, text
+from corelib.settings.declaring import Settings, argument, choice, declared, like, path, text
 
 LANDMARK_COORDINATES = {
     "lps": "LPS millimetres",
@@ -20,11 +21,11 @@ DATE_ORDERS = ("dmy", "mdy", "ymd")
 class ImageFiles:
     """One image, with what belongs to it."""
 
-    image: Path
-    series: str | None = None
-    mask: Path | None = None
-    landmarks: Path | None = None
-    structures: Path | None = None
+    image: Path = argument("An image file, or a DICOM folder.", "IMAGE", name="")
+    series: str | None = text(None, "Which of several DICOM series to read.", "NUMBER|UID", in_panel=False)
+    mask: Path | None = path("Match only where this image is positive.")
+    landmarks: Path | None = path("Points in that image. They only score the result, as its TRE.")
+    structures: Path | None = path("That image's RTSTRUCT, segmentation or label map. They only score.")
 
 
 @dataclass(frozen=True)
@@ -37,17 +38,22 @@ class PairInputs(Settings):
         "What the numbers mean in landmark files that do not say: "
         + "; ".join(f"{name} for {meaning}" for name, meaning in LANDMARK_COORDINATES.items())
         + ".",
+        in_panel=False,
     )
-    raw_size: tuple[int, int, int] | None = None
-    raw_spacing_mm: tuple[float, float, float] | None = None
+    raw_size: Any = declared(tuple[int, int, int], None, "The voxel counts of raw volumes.", "X Y Z", in_panel=False)
+    raw_spacing: Any = declared(tuple[float, float, float], None, "Their voxel size, in mm.", "X Y Z", in_panel=False)
     different_patients: bool = False
     """Known to a host that exported the images. DICOM series say so themselves."""
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for files in (self.fixed, self.moving) for path in vars(files).values() if isinstance(path, Path)]
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if (self.fixed.landmarks is None) != (self.moving.landmarks is None):
             raise ChronoRegError("Landmarks come in pairs.", "Give both --fixed-landmarks and --moving-landmarks.")
-        if (self.raw_size is None) != (self.raw_spacing_mm is None):
+        if (self.raw_size is None) != (self.raw_spacing is None):
             raise ChronoRegError("A raw volume needs both --raw-size and --raw-spacing.")
 
 
@@ -61,12 +67,10 @@ class CohortColumns:
 
 @dataclass(frozen=True, kw_only=True)
 class CohortInputs:
-    """`cohort` is a table, or a folder of scans."""
-
-    cohort: Path
+    cohort: Path = argument("A table of scans, or a folder of them.", "COHORT")
     columns: CohortColumns = CohortColumns()
-    atlas: Path | None = None
-    atlas_label: Path | None = None
+    atlas: Path | None = path("Register this image to each patient.")
+    atlas_label: Path | None = path("The atlas's label map.")
 
     def __post_init__(self) -> None:
         if self.atlas_label and not self.atlas:
@@ -80,7 +84,9 @@ class VisitColumns(Settings):
     subject_column: str = text("subject", "The column that names the subject.")
     time_column: str | None = text(None, "The column with each visit's time, a number or a date. By default time.")
     image_column: str = like(CohortColumns, "image_column")
-    image_pattern: str | None = text(None, "Make each image's path from columns, as in images/{MRI ID}.nii.gz.")
+    image_pattern: str | None = text(
+        None, "Make each image's path from columns, as in images/{MRI ID}.nii.gz.", "PATTERN"
+    )
     split_column: str | None = like(CohortColumns, "split_column")
     group_column: str | None = text(None, "A column, such as the animal, whose subjects always share a split.")
     date_order: str | None = choice(None, DATE_ORDERS, "The order of day, month and year, where dates do not tell it.")

@@ -1,4 +1,4 @@
-"""The settings of training a registration network, and of registering with one."""
+"""The settings of training a registration network."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ def curriculum_parts(parts: str | Iterable[str]) -> tuple[str, ...]:
 class NetworkTraining(Settings):
     network: str = choice("pyramid", ["pyramid", "voxelmorph", "transmorph", "hvit"], "The architecture.")
     size: str = choice("small", ["small", "full"], "small trains on a CPU. full is the published size, for a GPU.")
-    curriculum: str = text("blur", "The parts of the curriculum: all, none, or some of voxel,blur,tolerance.")
+    curriculum: str = text("blur", "The parts of the curriculum: all, none, or some of voxel,blur,tolerance.", "PARTS")
     epochs: int | None = optional_number(
         1, 1_000_000, "Passes over the training images. By default, as many as make about 4,000 pairs."
     )
@@ -52,8 +52,8 @@ class NetworkTraining(Settings):
         "The alignment. auto keeps the stored positions if they agree, and is otherwise affine.",
     )
     device: str = like(RegistrationSettings, "device")
-    mixed_precision: bool = flag(True, "Compute in bfloat16 on a GPU that has it.")
-    activation_checkpointing: bool = flag(False, "Recompute activations, which saves memory and costs time.")
+    mixed_precision: bool = flag(True, "Compute in bfloat16 on a GPU that has it.", incidental=True)
+    activation_checkpointing: bool = flag(False, "Recompute activations: less memory, more time.", incidental=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -73,19 +73,3 @@ class NetworkTraining(Settings):
             smoothness=usual_smoothness if self.smoothness is None else self.smoothness,
             learning_rate=self.learning_rate or (2e-3 if self.size == "small" else 1e-4),
         )
-
-
-@dataclass(frozen=True, kw_only=True)
-class ModelUse(Settings):
-    """One registration with a trained model."""
-
-    refine: bool = flag(False, "Optimise the model's field further for this pair.")
-    init: str = like(RegistrationSettings, "init")
-    device: str = like(RegistrationSettings, "device")
-
-
-def check_model_options(flow: RegistrationSettings, *, has_model: bool, refine: bool) -> None:
-    if refine and not has_model:
-        raise ChronoRegError("Refinement starts from a network's field.", "Give a model too.")
-    if has_model and (flow.params or flow.preset != RegistrationSettings.preset):
-        raise ChronoRegError("A preset and parameters belong to optical flow.", "Leave them out with a model.")

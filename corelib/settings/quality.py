@@ -15,4 +15,4 @@ class QualitySettings(Settings):
         0.0, 1000, "The tolerance of each structure's difference in volume. By default there is none."
     )
     max_folded_voxels: int = number(0, 0, 2**30, "The tolerance of folding.")
-    consistency: bool = flag(True, "Register the other way too, to measure inverse consistency.")
+    consistency: bool = flag(True, "Register in reverse too, to measure inverse consistency.")

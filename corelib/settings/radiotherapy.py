@@ -1,8 +1,8 @@
-"""The settings of a 4D study, and of carrying things through its fields."""
+"""The settings of a 4D study, and of mapping images, contours and dose through its fields."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from corelib.settings.declaring import Settings, choice, flag, number, text
+from corelib.settings.declaring import Settings, choice, declared, number, switch, text
 
 PHASE_INIT = "none"
 """A study's phases share the scanner's coordinates."""
@@ -15,27 +15,28 @@ _OTHER_PATIENT_HELP = "Let a dose cross from one patient ID to another."
 @dataclass(frozen=True, kw_only=True)
 class PhaseSettings(Settings):
     reference: str | None = text(
-        None, "A phase's name, inhale or exhale. By default the one that a structure set was drawn on, or else exhale."
+        None, "A phase's name, inhale or exhale. By default the one that an RTSTRUCT was drawn on, or exhale.", "PHASE"
     )
-    phase: tuple[str, ...] = field(
-        default=(),
-        metadata={
-            "help": "Name a phase yourself. Repeat it for each, in their order. SOURCE is a series' number, UID or "
-            "description, a file's or folder's name, or the name that the phase has without this option."
-        },
+    phase: tuple[str, ...] = declared(
+        list[str],
+        (),
+        "Name a phase yourself. Repeat it for each, in their order. SOURCE is a series' number, UID or description, "
+        "a file's or folder's name, or the name that the phase has without this option.",
+        "NAME=SOURCE",
+        in_panel=False,
     )
     ventilation_blur_mm: float = number(12.0, 0, 100, "The sigma of the blur of the ventilation map.")
-    any_series: bool = flag(False, _ANY_SERIES_HELP)
+    any_series: bool = switch(_ANY_SERIES_HELP)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ApplySettings(Settings):
-    inverse: bool = flag(False, "Carry it from the fixed image to the moving one.")
+    inverse: bool = switch("Map it from the fixed image to the moving one.")
     kind: str = choice(
         "auto", ["auto", "image", "labels"], "Interpolate a volume linearly as an image, or keep its labels whole."
     )
-    any_series: bool = flag(False, _ANY_SERIES_HELP)
-    other_patient: bool = flag(False, _OTHER_PATIENT_HELP)
+    any_series: bool = switch(_ANY_SERIES_HELP)
+    other_patient: bool = switch(_OTHER_PATIENT_HELP)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,5 +46,5 @@ class AccumulationSettings(Settings):
         ["shares", "factors"],
         "shares are scaled to add up to 1, for doses that are each of the whole treatment. factors are used as given.",
     )
-    any_series: bool = flag(False, _ANY_SERIES_HELP)
-    other_patient: bool = flag(False, _OTHER_PATIENT_HELP)
+    any_series: bool = switch(_ANY_SERIES_HELP)
+    other_patient: bool = switch(_OTHER_PATIENT_HELP)

@@ -1,12 +1,12 @@
 """The settings of tuning, and the values that it tries."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from corelib.errors import ChronoRegError
-from corelib.settings.declaring import choice
-from corelib.settings.flow import FlowParameters, overridden
+from corelib.settings.declaring import choice, declared
+from corelib.settings.flow import Parameters, overridden
 from corelib.settings.search import SearchSettings
 from corelib.settings.space import Choice, Range, Space, check_space
 
@@ -48,9 +48,17 @@ class TuningSettings(SearchSettings):
         "What the search minimises: the error at your landmarks, or at keypoints that it matches itself. "
         "auto takes landmarks if there are any.",
     )
-    vary: Vary = field(default=(), metadata={"help": "The parameters to tune. By default, those that matter most."})
+    vary: Vary = declared(
+        list[str],
+        (),
+        "A parameter to tune; repeat it or use commas. By default, those that matter most for the preset.",
+        "NAME[=LOW:HIGH[:STEP]]",
+        parse=lambda text: parse_vary([text]),
+    )
 
-    def space(self, untuned: FlowParameters) -> Space:
+    def space(self, untuned: Parameters) -> Space:
+        if untuned.method not in SPACES:
+            raise ChronoRegError(f"Only optical flow can be tuned, and the method is {untuned.method!r}.")
         usual, vary = SPACES[untuned.method], self.vary or USUALLY_VARIED[untuned.method]
         wanted = vary if isinstance(vary, Mapping) else dict.fromkeys([vary] if isinstance(vary, str) else vary)
         if unknown := [name for name in wanted if name not in usual]:
@@ -67,7 +75,7 @@ class TuningSettings(SearchSettings):
                 overridden(untuned, {name: value})
         return space
 
-    def space_record(self, untuned: FlowParameters) -> dict[str, dict[str, Any]]:
+    def space_record(self, untuned: Parameters) -> dict[str, dict[str, Any]]:
         return {name: asdict(values) for name, values in self.space(untuned).items()}
 
 

@@ -8,7 +8,7 @@ import slicer
 
 from corelib.geometry import Grid, Volume
 from corelib.io import read_volume
-from corelib.jobs.outputs import SCORES_FILE, change_file
+from corelib.results.names import SCORES_FILE, change_file
 from corelib.slicer_host.loaders import FolderLoader
 from corelib.slicer_host.results import ComparisonResult
 from corelib.slicer_host.sequences import Frames

@@ -1,12 +1,16 @@
 """Controls that show a setting."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from corelib.errors import ChronoRegError
-from corelib.settings.declaring import declaration
+import ctk
+import qt
 
-_PROPERTIES = {
+from corelib.errors import ChronoRegError
+from corelib.settings.declaring import Option
+
+PROPERTIES = {
     "QCheckBox": ("checked", "toggled(bool)"),
     "QComboBox": ("currentText", "currentTextChanged(QString)"),
     "QLineEdit": ("text", "textChanged(QString)"),
@@ -21,27 +25,34 @@ def follow_path(widget: Any, changed: Callable[[str], None]) -> None:
     widget.connect("validInputChanged(bool)", lambda: changed(widget.currentPath))
 
 
+def new_widget(option: Option) -> Any:
+    if option.kind is Path:
+        widget = ctk.ctkPathLineEdit()
+        widget.filters = ctk.ctkPathLineEdit.Dirs if "DIR" in str(option.metavar) else ctk.ctkPathLineEdit.Files
+        return widget
+    return (qt.QCheckBox if option.kind is bool else qt.QComboBox if option.choices else qt.QLineEdit)()
+
+
 class Control:
-    """It takes its tooltip, choices, range and default from the setting `name` of `settings`, if there are any.
+    """It takes its tooltip, choices, range and default from its option, if it has one.
 
     A spin box shows a default of None as one below its range, and a line of text as empty.
     """
 
-    def __init__(self, widget: Any, name: str, settings: type | None, changed: Callable[[Any], None]) -> None:
-        self._widget, self._name = widget, name
-        self._property, signal = _PROPERTIES[widget.className()]
-        self._declared = declared = declaration(settings, name) if settings else None
-        if declared:
-            widget.toolTip, default = declared.metadata["help"], declared.default
+    def __init__(self, widget: Any, name: str, option: Option | None, changed: Callable[[Any], None]) -> None:
+        self._widget, self._name, self._option = widget, name, option
+        self._property, signal = PROPERTIES[widget.className()]
+        if option:
+            widget.toolTip, default = widget.toolTip or option.help, option.default
             if self._property == "currentText":
-                widget.addItems(["automatic"] * (default is None) + list(declared.metadata["choices"]))
+                widget.addItems(["automatic"] * (default is None) + list(option.choices))
                 default = default or "automatic"
-            elif self._property == "value":
-                low, high = declared.metadata["range"]
+            elif self._property == "value" and option.range:
+                low, high = option.range
                 widget.setRange(low - (default is None), min(high, 2**31 - 1))
                 default = low - 1 if default is None else default
-            elif self._property == "text":
-                default = "" if default is None else str(default)
+            elif self._property != "checked":
+                default = "" if default in (None, ()) else str(default)
             self.show(default)
         self.default = getattr(widget, self._property)
         if self._property == "currentPath":
@@ -55,12 +66,12 @@ class Control:
             setattr(self._widget, self._property, value)
 
     def as_setting(self, value: Any) -> Any:
-        assert self._declared
+        assert self._option
         value = value.strip() if isinstance(value, str) else value
         if value in (self.default, ""):
-            return self._declared.default
-        if self._property != "text" or "range" not in self._declared.metadata:
-            return value
+            return self._option.default
+        if self._property != "text" or not self._option.range:
+            return self._option.parse(value) if self._option.parse else value
         try:
             return float(value)
         except ValueError as error:

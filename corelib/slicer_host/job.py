@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import slicer
 
-from corelib.errors import ChronoRegError
+from corelib.errors import ChronoRegError, OccupiedError
 from corelib.execution.events import sent_field
 from corelib.slicer_host.installing import interpreter
 from corelib.slicer_host.process import JobProcess
@@ -73,13 +73,17 @@ class Job(Generic[Result]):
         arguments: Mapping[str, Any],
         names: Mapping[str, str],
         loader: Loader[Result],
+        overwriting: str | None = None,
     ) -> None:
-        """`folder` is deleted afterwards. `names` replaces the paths of exported nodes in messages."""
+        """`folder` is deleted afterwards. `names` replaces the paths of exported nodes in messages.
+
+        `overwriting` says how the user can overwrite a result, where that is possible.
+        """
         self.running, self.fraction, self.activity = True, 0.0, "Starting"
         self.log: list[str] = []
         self.error: str | None = None
         self.result: Result | None = None
-        self._folder, self._names, self._loader = folder, names, loader
+        self._folder, self._names, self._loader, self._overwriting = folder, names, loader, overwriting
         self._process = JobProcess(interpreter(), folder, task, arguments)
         self._closing = slicer.mrmlScene.AddObserver(slicer.mrmlScene.StartCloseEvent, lambda *_: self.cancel())
 
@@ -127,6 +131,8 @@ class Job(Generic[Result]):
             elif kind == "result":
                 self.result = self._loader.load(self._named(value))
                 self._end()
+            elif kind == "occupied":
+                raise ChronoRegError(OccupiedError(*value).worded(self._overwriting))
             elif kind == "error":
                 raise ChronoRegError(value)
 

@@ -10,8 +10,8 @@ import slicer
 from corelib.files import remove_staging, staging_folders
 from corelib.geometry import DisplacementField
 from corelib.io import read_field, read_volume
-from corelib.jobs import outputs
-from corelib.records import REPORT_FILE, TEST_FILE
+from corelib.results import names
+from corelib.results.names import REPORT_FILE, TEST_FILE
 from corelib.slicer_host.additions import Additions
 from corelib.slicer_host.results import PairResult, TrainingResult
 from corelib.slicer_host.tables import LivePlot, fill_table_node
@@ -96,10 +96,10 @@ class PairLoader(FolderLoader):
         result = PairResult(
             record=record,
             transform=self._transform,
-            warped=self._volume(outputs.WARPED_FILE, "warped", self._window),
-            jacobian=self._volume(outputs.JACOBIAN_FILE, "Jacobian", (0.5, 1.5), DIVERGING),
-            landmarkErrors=self._table(outputs.ERRORS_FILE, "landmark errors"),
-            trials=self._table(outputs.TRIALS_FILE, "trials") if "tuning" in record else None,
+            warped=self._volume(names.WARPED_FILE, "warped", self._window),
+            jacobian=self._volume(names.JACOBIAN_FILE, "Jacobian", (0.5, 1.5), DIVERGING),
+            landmarkErrors=self._table(names.ERRORS_FILE, "landmark errors"),
+            trials=self._table(names.TRIALS_FILE, "trials") if "tuning" in record else None,
             convergence=self.plot and self.plot.chart,
             report=self._report(),
         )

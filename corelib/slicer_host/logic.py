@@ -1,30 +1,25 @@
 """What the modules' logic classes share. Its public names follow Slicer's camelCase."""
 
-import inspect
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath, writing
-from corelib.records import REPORT_FILE
+from corelib.results.names import REPORT_FILE
 from corelib.slicer_host.installing import ensure_packages, external_python, set_external_python
 from corelib.slicer_host.job import Job, reports_folder, temporary_folder
 from corelib.slicer_host.results import JobResult, TrainingResult
+from corelib.tasks import TASKS
 
 if TYPE_CHECKING:
     from corelib.slicer_host.loaders import FolderLoader
-
-# The command line's remedy does not exist here.
-NO_OVERWRITING = {", or pass --overwrite": ""}
-_OVERWRITING = {"pass --overwrite": "choose to overwrite it"}
-
-Columns = TypeVar("Columns")
 
 
 class JobLogic(ScriptedLoadableModuleLogic):
@@ -69,8 +64,9 @@ class TrainingLogic(JobLogic):
         """The scene's latest training, also after it was saved and opened again."""
         return TrainingResult.stored(self.getParameterNode())
 
-    def _startTraining(self, task: str, request: Mapping[str, Any], modelFolder: AnyPath) -> Job[TrainingResult]:
-        out = given_path(modelFolder, "model's folder")
+    def _startTraining(self, task: str, cohort: AnyPath, modelFolder: AnyPath, **options: Any) -> Job[TrainingResult]:
+        cohort, out = given_path(cohort, "cohort"), given_path(modelFolder, "model's folder")
+        request = TASKS[task].bind(cohort=cohort, out=out, **options)
         if self._training and self._training.running:
             raise ChronoRegError(f"{self.moduleName} is already training.", "Wait for that job, or cancel it.")
         ensure_packages(gpu=False, learning=True)
@@ -78,7 +74,7 @@ class TrainingLogic(JobLogic):
 
         with self._newFolder() as folder:
             self._loader = loader = TrainingLoader(out.name, out, self.getParameterNode)
-            job = type(self)._training = Job(folder, task, {**request, "out": out}, _OVERWRITING, loader)
+            job = type(self)._training = Job(folder, task, request, {}, loader, "choose to overwrite it")
         return job
 
 
@@ -88,6 +84,6 @@ def given_path(path: AnyPath, role: str) -> Path:
     return Path(path).expanduser().absolute()
 
 
-def taken(kind: type[Columns], options: dict[str, Any]) -> Columns:
-    """Made of the options that it has, which are removed."""
-    return kind(**{name: options.pop(name) for name in inspect.signature(kind).parameters if name in options})
+def camel_case(name: str) -> str:
+    """An option's name, where its value is a node or a path."""
+    return re.sub(r"_(.)", lambda found: found[1].upper(), name)

@@ -7,12 +7,14 @@ from typing import Any
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath
 from corelib.settings.inputs import ImageFiles, PairInputs
-from corelib.settings.quality import QualitySettings
-from corelib.settings.registration import RegistrationSettings
 from corelib.slicer_host.installing import ensure_packages
 from corelib.slicer_host.job import Job, temporary_folder
-from corelib.slicer_host.logic import NO_OVERWRITING, JobLogic
+from corelib.slicer_host.logic import JobLogic, given_path
 from corelib.slicer_host.results import PairResult
+from corelib.tasks import TASKS
+
+_ROLES, _PARTS = ("fixed", "moving"), ("", "Mask", "Landmarks", "Structures")
+_NODES = [role + part for role in _ROLES for part in _PARTS]
 
 
 class PairLogic(JobLogic):
@@ -20,39 +22,36 @@ class PairLogic(JobLogic):
         """The scene's latest registration, also after it was saved and opened again."""
         return PairResult.stored(self.getParameterNode())
 
+    def _request(self, task: str, options: dict[str, Any]) -> dict[str, Any]:
+        """The job's settings. The packages that they need are installed."""
+        if unknown := [name for name in options if not getattr(TASKS[task].options.get(name), "in_panel", False)]:
+            raise TypeError(f"{task} got an unexpected keyword argument {unknown[0]!r}")
+        if learned := options.get("model") is not None:
+            options["model"] = given_path(options["model"], "model's folder")
+        request = TASKS[task].bind(**options)
+        ensure_packages(gpu=options.get("device") == "cuda" and not learned, learning=learned)
+        return request
+
     def _startPair(
-        self,
-        task: str,
-        arguments: Mapping[str, Any],
-        settings: RegistrationSettings,
-        fixed: Any,
-        moving: Any,
-        *,
-        fixedLandmarks: Any = None,
-        movingLandmarks: Any = None,
-        fixedMask: Any = None,
-        movingMask: Any = None,
-        fixedStructures: Any = None,
-        movingStructures: Any = None,
-        outputFolder: AnyPath | None = None,
-        **tolerances: Any,
+        self, task: str, more: Mapping[str, Any], outputFolder: AnyPath | None = None, **options: Any
     ) -> Job[PairResult]:
-        quality = QualitySettings(**tolerances)
-        if fixedStructures is not None and fixedStructures is movingStructures:
+        """`options` has the nodes too. `more` are further arguments of the job."""
+        nodes = {name: options.pop(name, None) for name in _NODES}
+        if nodes["fixedStructures"] is not None and nodes["fixedStructures"] is nodes["movingStructures"]:
             raise ChronoRegError("The fixed and the moving structures are the same node.", "Choose each scan's own.")
-        if (fixedLandmarks is None) != (movingLandmarks is None):
+        if (nodes["fixedLandmarks"] is None) != (nodes["movingLandmarks"] is None):
             raise ChronoRegError("Landmarks come in pairs.", "Give both the fixed and the moving ones.")
-        if fixedLandmarks is not None and fixedLandmarks is movingLandmarks:
+        if nodes["fixedLandmarks"] is not None and nodes["fixedLandmarks"] is nodes["movingLandmarks"]:
             raise ChronoRegError("The fixed and the moving landmarks are the same list.", "Choose each scan's own.")
-        learned = "model" in arguments
-        ensure_packages(gpu=settings.device == "cuda" and not learned, learning=learned)
+        request = self._request(task, options)
         from corelib.slicer_host.exporting import Exports, patient_of
         from corelib.slicer_host.loaders import PairLoader
 
         with self._newFolder() as folder:
             exports = Exports(folder)
 
-            def files(role: str, image: Any, mask: Any, landmarks: Any, structures: Any) -> ImageFiles:
+            def files(role: str) -> ImageFiles:
+                image, mask, landmarks, structures = (nodes[role + part] for part in _PARTS)
                 return ImageFiles(
                     exports.volume(image, role),
                     mask=None if mask is None else exports.volume(mask, f"{role}_mask"),
@@ -62,12 +61,8 @@ class PairLogic(JobLogic):
 
             # A search's checkpoint outlives its job, so that it can be resumed.
             out = Path(outputFolder or (temporary_folder() if task == "tune" else folder) / "result").expanduser()
-            inputs = PairInputs(
-                files("fixed", fixed, fixedMask, fixedLandmarks, fixedStructures),
-                files("moving", moving, movingMask, movingLandmarks, movingStructures),
-                different_patients=len({patient_of(fixed), patient_of(moving)} - {""}) > 1,
-            )
-            self._loader = loader = PairLoader(moving, out, self.getParameterNode, temporary=not outputFolder)
-            request = {**arguments, "inputs": inputs, "settings": settings, "quality": quality, "out": out}
-            request["overwrite"] = not outputFolder
-            return Job(folder, task, request, exports.names | NO_OVERWRITING, loader)
+            images = [files(role) for role in _ROLES]
+            patients = {patient_of(nodes[role]) for role in _ROLES} - {""}
+            request |= {"inputs": PairInputs(images[0], images[1], different_patients=len(patients) > 1), **more}
+            self._loader = PairLoader(nodes["moving"], out, self.getParameterNode, temporary=not outputFolder)
+            return Job(folder, task, request | {"out": out, "overwrite": not outputFolder}, exports.names, self._loader)

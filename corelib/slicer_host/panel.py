@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
+from xml.etree import ElementTree
 
 import ctk
 import qt
@@ -14,12 +15,15 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModuleWidget
 from slicer.util import VTKObservationMixin
 
 from corelib.errors import ChronoRegError
-from corelib.slicer_host.controls import Control, follow_path
+from corelib.settings.declaring import Option
+from corelib.slicer_host.controls import PROPERTIES, Control, follow_path, new_widget
 from corelib.slicer_host.installing import external_python, has_packages, interpreter, set_external_python
 from corelib.slicer_host.job import Job
+from corelib.slicer_host.logic import camel_case
 from corelib.slicer_host.results import JobResult
 from corelib.slicer_host.state import check_format, store_node, store_value, stored_value
 from corelib.slicer_host.workers import Worker, keep, stop_idle_worker, warm_worker
+from corelib.tasks import TASKS
 
 _POLL_MILLISECONDS = 20
 
@@ -27,13 +31,12 @@ _POLL_MILLISECONDS = 20
 class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     """The .ui file has `progressBar`, `statusLabel`, `cancelButton`, `logView` and `python`.
 
-    A control is stored under its own name. `SELECTORS` hold nodes. `VALUES` maps each other control to the settings
-    class that declares it, or to None. `FIRST_TASK` is what a worker gets ready for.
+    A control is stored under its own name. Each setting of the `TASKS` that the file lacks gets a control under
+    Advanced, unless it is `LEFT_OUT`. A worker gets ready for the first task.
     """
 
-    SELECTORS: ClassVar[tuple[str, ...]] = ()
-    VALUES: ClassVar[Mapping[str, type | None]] = {}
-    FIRST_TASK: ClassVar[str]
+    TASKS: ClassVar[tuple[str, ...]]
+    LEFT_OUT: ClassVar[tuple[str, ...]] = ()
     LOGIC: ClassVar[Callable[[], Any]]
 
     def __init__(self, parent: Any = None) -> None:
@@ -47,13 +50,11 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def setup(self) -> None:
         ScriptedLoadableModuleWidget.setup(self)
-        widget = slicer.util.loadUI(self.resourcePath(f"UI/{self.moduleName}.ui"))
+        widget = slicer.util.loadUI(layout_file := self.resourcePath(f"UI/{self.moduleName}.ui"))
         self.layout.addWidget(widget)
         self.ui, self.logic = slicer.util.childWidgetVariables(widget), type(self).LOGIC()
         self.prepare()
-        self._controls = {name: self._bind_value(name, settings) for name, settings in self.VALUES.items()}
-        for name in self.SELECTORS:
-            self._bind_selector(name)
+        self._bind({str(part.get("name")): part.get("class") for part in ElementTree.parse(layout_file).iter("widget")})
         self.ui.python.filters = ctk.ctkPathLineEdit.Files
         # A virtual environment's interpreter is a link to one that lacks its packages.
         self.ui.python.options = ctk.ctkPathLineEdit.DontResolveSymlinks
@@ -93,9 +94,11 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     def value(self, name: str) -> Any:
         return stored_value(self.state, name, self._controls[name].default)
 
-    def setting(self, name: str) -> Any:
-        """The value as its settings class takes it."""
-        return self._controls[name].as_setting(self.value(name))
+    def arguments(self, task: str) -> dict[str, Any]:
+        """For the logic: the task's settings, and the nodes that stand for its files."""
+        nodes = [name for name in map(camel_case, TASKS[task].options) if name in self._selectors]
+        settings = {name: self._controls[name].as_setting(self.value(name)) for name in self._settings_of(task)}
+        return settings | {name: self.state.GetNodeReference(name) for name in nodes}
 
     def start(self, begin: Callable[[], Job[Any]]) -> None:
         # Installing packages keeps the event loop running, so the buttons must be off already.
@@ -185,10 +188,25 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         with suppress(ChronoRegError, OSError):
             if self.state and not self.job and has_packages(learning=not (device := self.flow_device())):
                 python = interpreter()
-                keep(warm_worker(python) or Worker(python, (self.FIRST_TASK, device)))
+                keep(warm_worker(python) or Worker(python, (self.TASKS[0], device)))
 
-    def _bind_value(self, name: str, settings: type | None) -> Control:
-        return Control(getattr(self.ui, name), name, settings, lambda value: self._store(store_value, name, value))
+    def _settings_of(self, task: str) -> dict[str, Option]:
+        return {name: one for name, one in TASKS[task].options.items() if one.in_panel and name not in self.LEFT_OUT}
+
+    def _bind(self, classes: Mapping[str, str | None]) -> None:
+        """`classes` are those of the file's widgets. The Python is the application's, and overwriting is not kept."""
+        options = {name: one for task in reversed(self.TASKS) for name, one in self._settings_of(task).items()}
+        for name in [name for name in options if name not in classes]:
+            setattr(self.ui, name, new_widget(options[name]))
+            self.ui.advancedSection.layout().addRow(_label(name), getattr(self.ui, name))
+        plain = {name for name, kind in classes.items() if kind in PROPERTIES} - {"python", "overwrite"}
+        self._controls = {name: self._bind_value(name, options.get(name)) for name in sorted({*plain, *options})}
+        self._selectors = [name for name, kind in classes.items() if kind == "qMRMLNodeComboBox"]
+        for name in self._selectors:
+            self._bind_selector(name)
+
+    def _bind_value(self, name: str, option: Option | None) -> Control:
+        return Control(getattr(self.ui, name), name, option, lambda value: self._store(store_value, name, value))
 
     def _bind_selector(self, name: str) -> None:
         selector = getattr(self.ui, name)
@@ -232,7 +250,7 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._showing = True
         try:
             check_format(self.state)
-            for name in self.SELECTORS:
+            for name in self._selectors:
                 getattr(self.ui, name).setCurrentNode(self.state.GetNodeReference(name))
             for name, control in self._controls.items():
                 control.show(self.value(name))
@@ -267,3 +285,7 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
             self.show_error(job.error)
         elif job.result:
             self.show_result(job.result)
+
+
+def _label(name: str) -> str:
+    return re.sub(r" mm$", " (mm)", name.replace("_", " ").capitalize())

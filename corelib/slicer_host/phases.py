@@ -8,7 +8,7 @@ import slicer
 
 from corelib.errors import ChronoRegError
 from corelib.io import read_field
-from corelib.jobs import outputs
+from corelib.results import names
 from corelib.slicer_host.interpolation import keep_linear
 from corelib.slicer_host.loaders import DIVERGING, FolderLoader
 from corelib.slicer_host.results import SequenceResult
@@ -24,45 +24,45 @@ class SequenceLoader(FolderLoader):
         self._frames, self._to_world = frames, list(map(to_world, frames.nodes))
 
     def load(self, record: dict[str, Any]) -> SequenceResult:
-        names, browser = [phase["name"] for phase in record["phases"]], self._frames.browser
-        shown = browser.GetSelectedItemNumber() if browser else names.index(record["reference"])
+        phases, browser = [phase["name"] for phase in record["phases"]], self._frames.browser
+        shown = browser.GetSelectedItemNumber() if browser else phases.index(record["reference"])
         transforms = self._add("vtkMRMLSequenceNode", "transforms")
         # A reopened sequence's items are of this class, and its browser would replace a node of any other.
         transform = self._add("vtkMRMLTransformNode", "transform")
-        self._fill(transform, names, min(max(shown, 0), len(names) - 1))
-        self._frames.fill(transforms, self._items(names), transform)
+        self._fill(transform, phases, min(max(shown, 0), len(phases) - 1))
+        self._frames.fill(transforms, self._items(phases), transform)
         keep_linear(transforms)
         ventilation = None
         if record["exhale"]:
-            ventilation = self._volume(outputs.VENTILATION_FILE, "ventilation", (-0.5, 0.5), DIVERGING)
+            ventilation = self._volume(names.VENTILATION_FILE, "ventilation", (-0.5, 0.5), DIVERGING)
         result = SequenceResult(
             record=record,
             transforms=transforms,
             transform=transform,
             ventilation=ventilation,
-            phases=self._table(outputs.PHASES_FILE, "phases", _TEXT_COLUMNS),
-            motion=self._table(outputs.MOTION_FILE, "motion", _TEXT_COLUMNS),
-            envelopes=self._envelopes(),
+            phases=self._table(names.PHASES_FILE, "phases", _TEXT_COLUMNS),
+            motion=self._table(names.MOTION_FILE, "motion", _TEXT_COLUMNS),
+            envelopes=self._itvs(),
             report=self._report(),
         )
         result.store(self._state())
         return result
 
-    def _fill(self, node: Any, names: list[str], number: int) -> None:
-        fill_transform_node(node, read_field(self._folder / names[number]), self._to_world[number])
+    def _fill(self, node: Any, phases: list[str], number: int) -> None:
+        fill_transform_node(node, read_field(self._folder / phases[number]), self._to_world[number])
 
-    def _items(self, names: list[str]) -> Iterator[Any]:
+    def _items(self, phases: list[str]) -> Iterator[Any]:
         """One at a time, because the sequence copies each."""
-        for number in range(len(names)):
-            self._fill(node := slicer.vtkMRMLTransformNode(), names, number)
+        for number in range(len(phases)):
+            self._fill(node := slicer.vtkMRMLTransformNode(), phases, number)
             yield node
 
-    def _envelopes(self) -> Any:
-        if not (path := self._folder / outputs.ENVELOPES_FILE).exists():
+    def _itvs(self) -> Any:
+        if not (path := self._folder / names.ITV_FILE).exists():
             return None
         node, storage = self._add("vtkMRMLSegmentationNode", "envelopes"), slicer.vtkMRMLSegmentationStorageNode()
         storage.SetFileName(str(path))
         if not storage.ReadData(node):
-            raise ChronoRegError("Slicer could not read the envelopes.")
+            raise ChronoRegError("Slicer could not read the ITVs.")
         node.CreateDefaultDisplayNodes()
         return node

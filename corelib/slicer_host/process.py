@@ -25,12 +25,12 @@ class JobProcess:
         self._worker.give(folder)
 
     def new_events(self) -> list[tuple[str, Any]]:
-        """The last of a job is its "result" or its "error", even if the worker has died."""
+        """The last of a job is "result", "occupied" or "error", even if the worker has died."""
         code = self._worker.exit_code()
         events, self._offset = read_events(self._folder, self._offset)
         by_kind = dict(events)
         self._is_fit = by_kind.get("fit", self._is_fit)
-        if code is None or by_kind.keys() & {"result", "error"}:
+        if code is None or by_kind.keys() & {"result", "error", "occupied"}:
             return events
         if self._may_have_left and not self._offset:
             # It had been idle for long, and ended just as the job came.

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import slicer
 
-from corelib.jobs.summaries import summary_lines
+from corelib.results.records import record_of
 from corelib.slicer_host.state import store_node, store_value, stored_value
 
 
@@ -21,7 +21,7 @@ class JobResult:
 
     @property
     def summary(self) -> str:
-        return "\n".join([*summary_lines(self.record), *(f"Warning: {text}" for text in self.record["warnings"])])
+        return "\n".join([*record_of(self.record).summary(), *(f"Warning: {text}" for text in self.record["warnings"])])
 
     def store(self, state: Any) -> None:
         with slicer.util.NodeModify(state):

@@ -6,7 +6,7 @@ from typing import Any
 
 import ctk
 
-from corelib.records import CHECKPOINT_FILE, MODEL_FILE, RESULT_FILE
+from corelib.results.names import CHECKPOINT_FILE, MODEL_FILE, RESULT_FILE
 from corelib.slicer_host.job import Job
 from corelib.slicer_host.panel import JobPanel
 from corelib.slicer_host.results import JobResult, TrainingResult

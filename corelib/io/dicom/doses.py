@@ -110,14 +110,14 @@ def write_dose(dose: Volume, series: ImageRecord, source: Dataset, path: Path, c
     signed = bool(values.min() < 0)
     scaling = float(objects.decimals(float(abs(values).max()) / (_MOST_STORED // (1 + signed) - 1) or 1)[0])
     with objects.parsing():
-        carried = objects.kept(source, "DoseUnits", "DoseType", "DoseSummationType", "ReferencedRTPlanSequence")
+        copied = objects.kept(source, "DoseUnits", "DoseType", "DoseSummationType", "ReferencedRTPlanSequence")
     # A plan without a UID would make the object invalid, as would a summation type without its plan.
-    for plan in carried.setdefault("ReferencedRTPlanSequence", [objects.item(ReferencedSOPClassUID=uid.RTPlanStorage)]):
+    for plan in copied.setdefault("ReferencedRTPlanSequence", [objects.item(ReferencedSOPClassUID=uid.RTPlanStorage)]):
         plan.ReferencedSOPInstanceUID = plan.get("ReferencedSOPInstanceUID") or uid.generate_uid(None)
     content = {
         **objects.identity(series, source),
         **{"DoseUnits": "GY", "DoseType": "PHYSICAL", "DoseSummationType": "PLAN"},
-        **carried,
+        **copied,
         **objects.placement(grid),
         "SOPClassUID": uid.RTDoseStorage,
         "Modality": "RTDOSE",

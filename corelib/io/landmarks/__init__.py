@@ -6,7 +6,7 @@ from corelib.geometry import Grid, Landmarks
 from corelib.io.landmarks import markups, point_tables
 from corelib.io.landmarks.coordinates import world_points
 from corelib.io.tables.text import read_table_text
-from corelib.records import read_text
+from corelib.json_files import read_text
 from corelib.settings.inputs import LANDMARK_COORDINATES
 
 __all__ = ["read_landmarks", "write_landmarks"]

@@ -12,7 +12,7 @@ from corelib.geometry import Landmarks
 from corelib.geometry.arrays import Doubles, finite_array
 from corelib.io.landmarks.coordinates import StoredPoints
 from corelib.io.tables.delimited import check_row_count, parse_numbers, split_rows
-from corelib.records import parse_json
+from corelib.json_files import parse_json
 
 # Slicer reads a file only if it names a schema. Nothing is fetched.
 _SCHEMA = (

@@ -141,9 +141,9 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
             )
 
 
-def write_rows(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
-    """A column for each key, in the order in which they first appear."""
-    columns = list(dict.fromkeys(name for row in rows for name in row))
+def write_rows(path: Path, rows: Sequence[Mapping[str, object]], columns: Sequence[str] = ()) -> None:
+    """By default a column for each key, in the order in which they first appear."""
+    columns = columns or list(dict.fromkeys(name for row in rows for name in row))
     write_table(path, columns, (list(map(row.get, columns)) for row in rows))
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from pathlib import Path
 
 import numpy as np
 
@@ -12,15 +11,11 @@ from corelib.geometry import DisplacementField, Grid
 from corelib.io import dicom
 from corelib.io.images import itk_images, nifti
 from corelib.io.transforms import itk_transforms, nifti_fields
-from corelib.records import RESULT_FILE, RESULT_FORMAT_VERSION, read_record
+from corelib.results.names import FIELD_FILE, MATRIX_KEY, RESULT_FILE
+from corelib.results.records import LungsRecord, RegistrationRecord, read_result
 
-FIELD_FILE = "displacement.nrrd"
-LUNGS_TASK = "tune-lungs"
-OTHER_PATIENT = "different_patients"
-"""The key of result.json."""
 OTHER_PATIENT_WARNING = "The images have different patient IDs. Check that they are the ones that were meant."
 
-_MATRIX_KEY = "chronoreg_initial_matrix"
 # With this, Slicer offers to load the file as a transform.
 _DISPLACEMENT_INTENT = {"intent_code": "1006"}
 
@@ -39,10 +34,10 @@ def read_field(path: AnyPath, *, grid: Grid | None = None) -> DisplacementField:
         if is_folder and not (source / RESULT_FILE).exists():
             raise ChronoRegError(f"It has no {RESULT_FILE}, so it is not a finished registration.", "Run it again.")
     if is_folder:
-        record = read_record(source / RESULT_FILE, RESULT_FORMAT_VERSION)
-        if record.get(OTHER_PATIENT):
+        record = read_result(source)
+        if isinstance(record, RegistrationRecord) and record.different_patients:
             _log.warning(OTHER_PATIENT_WARNING)
-        if record.get("task") == LUNGS_TASK:
+        if isinstance(record, LungsRecord):
             raise ChronoRegError(f"{source}: Each lung has a field of its own. Read the folder left or right in it.")
         source /= FIELD_FILE
     with reading(source):
@@ -64,11 +59,11 @@ def read_field(path: AnyPath, *, grid: Grid | None = None) -> DisplacementField:
         if "measurementframe" in header:
             vectors = _in_world(vectors, header["measurementframe"])
         matrix = None
-        if _MATRIX_KEY in header:
+        if MATRIX_KEY in header:
             try:
-                matrix = np.array(header[_MATRIX_KEY].split(), float).reshape(grid.ndim + 1, grid.ndim + 1)
+                matrix = np.array(header[MATRIX_KEY].split(), float).reshape(grid.ndim + 1, grid.ndim + 1)
             except ValueError as error:
-                raise ChronoRegError(f"Its header's {_MATRIX_KEY} is damaged.", "Copy the file again.") from error
+                raise ChronoRegError(f"Its header's {MATRIX_KEY} is damaged.", "Copy the file again.") from error
         return DisplacementField(vectors, grid, initial_matrix=matrix)
 
 
@@ -80,11 +75,6 @@ def _in_world(vectors: np.ndarray, frame: str) -> np.ndarray:
     except ValueError as error:
         raise ChronoRegError("Its measurement frame is damaged.", "Save the field again.") from error
     return vectors if np.array_equal(axes, np.eye(size)) else vectors @ axes
-
-
-def is_our_field(path: Path) -> bool:
-    with path.open("rb") as file:
-        return _MATRIX_KEY.encode() in file.read(4096)
 
 
 def write_field(field: DisplacementField, path: AnyPath) -> None:
@@ -99,7 +89,7 @@ def write_field(field: DisplacementField, path: AnyPath) -> None:
         elif name.endswith(nifti.SUFFIXES):
             nifti_fields.write_nifti_field(field, target)
         elif name.endswith(itk_images.WRITE_SUFFIXES):
-            header = {**_DISPLACEMENT_INTENT, _MATRIX_KEY: " ".join(map(repr, field.initial_matrix.ravel().tolist()))}
+            header = {**_DISPLACEMENT_INTENT, MATRIX_KEY: " ".join(map(repr, field.initial_matrix.ravel().tolist()))}
             itk_images.write_itk(field.vectors_mm, field.grid, target, header)
         else:
             raise ChronoRegError("End the name of a field in .nrrd, .mha, .nii, .nii.gz or .h5.")

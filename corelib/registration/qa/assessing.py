@@ -1,26 +1,33 @@
-"""A registration's quality section, after AAPM TG-132: each measure before and after, against its tolerance."""
+"""Assessing a registration after AAPM TG-132, so that a wrong field does not pass for a right one."""
 
+import logging
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from corelib.geometry import DisplacementField, Grid
+from corelib.errors import ChronoRegError
+from corelib.geometry import DisplacementField
 from corelib.geometry.field import field_in_3d
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import long_axes
-from corelib.geometry.structures import Structure
+from corelib.memory import free_host_bytes
+from corelib.progress import Progress, silent
 from corelib.quality.structures import agreement, cut_off
-from corelib.registration.qa.measuring import Assessment
+from corelib.registration.methods import Reverse, Solution
+from corelib.registration.qa.measuring import Measurements, Previews, measure
+from corelib.results.measures import Check, Quality
 from corelib.settings.quality import QualitySettings
 
-StructurePairs = Sequence[tuple[Structure | None, Structure | None]]
 # Of the window: brighter than air, and darker than lung.
 _TISSUE = 0.05
 _MOST_POINTS = 50_000
 _LEAST_MASK_OVERLAP = 0.5
+# For each voxel, to measure and write a result while the pair is registered the other way.
+_SIDE_BY_SIDE_BYTES = 400
 _WORDS = {
     "dice": "Dice of {structure!r}, {after:.2f}, is under the tolerance of {tolerance:g}",
     "surface_mm": "mean surface distance of {structure!r}, {after:.2f} mm, is over the tolerance of {tolerance:.3g} mm",
@@ -30,57 +37,93 @@ _WORDS = {
     "landmarks_mm": "mean landmark error, {after:.2f} mm, is over the tolerance of {tolerance:.3g} mm",
 }
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
-class Evidence:
-    """What a field is held against. `reverse` was registered the other way. `landmark_mm` is of unseen points."""
-
-    structures: StructurePairs = ()
-    reverse: DisplacementField | None = None
-    landmark_mm: float | None = None
+class Assessment:
+    solution: Solution
+    measured: Measurements
+    quality: Quality
 
 
-def assured(
-    assessment: Assessment, field: DisplacementField, moving: Grid, evidence: Evidence, settings: QualitySettings
+def assess(
+    solution: Solution,
+    settings: QualitySettings,
+    progress: Progress = silent,
+    *,
+    meanwhile: Callable[[Measurements], object] = id,
 ) -> Assessment:
-    """With `quality` among its measures, and a concern for each check that fails."""
-    measures, field = assessment.measures, field_in_3d(field)
+    """Each concern is logged as a warning. `meanwhile` runs on another thread, beside the reverse registration."""
+    pair = solution.pair
+
+    def measured_and_used() -> Measurements:
+        meanwhile(found := measure(solution.result.field, pair, one_patient=solution.method.is_for_one_patient))
+        return found
+
+    progress(0, "Assessing")
+    # The reverse registration stays on this thread, which has the caller's GPU and may call `progress`.
+    with ThreadPoolExecutor(1) as beside:
+        measuring = beside.submit(measured_and_used)
+        if free_host_bytes() < _SIDE_BY_SIDE_BYTES * max(pair.fixed.array.size, pair.moving.array.size):
+            measuring.result()
+        reverse = _reverse_field(solution.reverse, progress)
+        progress(1, "Assessing")
+        measured = measuring.result()
+    quality = _quality(solution, measured, reverse, settings)
+    for concern in (*measured.concerns, *_concerns(quality["checks"], quality["structures"])):
+        _log.warning("%s", concern)
+    return Assessment(solution, measured, quality)
+
+
+def _reverse_field(reverse: Reverse | None, progress: Progress) -> DisplacementField | None:
+    """A failure here costs only the check."""
+    try:
+        return reverse(lambda fraction, _: progress(fraction, "Checking inverse consistency")) if reverse else None
+    except ChronoRegError as error:
+        _log.warning("Inverse consistency was not measured, because the reverse registration failed. %s", error)
+        return None
+
+
+def _quality(
+    solution: Solution, measured: Measurements, reverse: DisplacementField | None, settings: QualitySettings
+) -> Quality:
+    field, moving, errors = field_in_3d(solution.result.field), solution.pair.moving.grid, measured.errors
+    unseen_mm = solution.held_out_mm if solution.saw_landmarks else errors.after_mm if errors else None
+    before_mm = errors.summary()["before"] if errors else None
     voxel_mm = max(float(grid.spacing_mm[long_axes(grid)].max()) for grid in (field.grid, grid_in_3d(moving)))
     distance_mm = voxel_mm if settings.max_distance_mm is None else settings.max_distance_mm
-    structures = [agreement(*pair, field) for pair in evidence.structures]
+    structures = [agreement(*pair, field) for pair in solution.pair.structures]
     both = [row for row in structures if row["fixed_ml"] and row["moving_ml"]]
-    consistency = _consistency(assessment, field, evidence.reverse)
-    match = measures["match"]
+    consistency = _consistency(measured.previews, field, reverse)
+    match = measured.match
     checks = {
-        "landmarks_mm": _check(measures.get("tre_mm", {}).get("before"), evidence.landmark_mm, distance_mm),
+        "landmarks_mm": _check(before_mm, None if unseen_mm is None else float(unseen_mm.mean()), distance_mm),
         "dice": _worst(both, "dice", settings.min_dice, operator.neg),
         "surface_mm": _worst(both, "surface_mm", distance_mm),
         "volume_percent": _worst(both, "volume_percent", settings.max_volume_percent),
         "consistency_mm": _check(None, consistency["p95"] if consistency else None, distance_mm),
-        "match": _check(match["after_init"], match["after"], assessment.least_match, operator.neg),
+        "match": _check(match["after_init"], match["after"], measured.least_match, operator.neg),
         "mask_overlap": _check(None, match.get("mask_overlap"), _LEAST_MASK_OVERLAP, operator.neg),
-        "folded_voxels": _check(0, measures["jacobian"]["folded_voxels"], settings.max_folded_voxels),
+        "folded_voxels": _check(0, measured.folding["folded_voxels"], settings.max_folded_voxels),
     }
-    quality = {"checks": checks, "structures": structures, "consistency_mm": consistency}
-    concerns = [*assessment.concerns, *_concerns(checks, structures)]
-    return replace(assessment, measures={**measures, "quality": quality}, concerns=concerns)
+    return Quality(checks=checks, structures=structures, consistency_mm=consistency)
 
 
 def _check(
     before: float | None, after: float | None, tolerance: float | None, badness: Callable[[float], float] = abs
-) -> dict[str, Any]:
+) -> Check:
     def status(value: float | None) -> str:
         if value is None or tolerance is None:
             return "not measured" if value is None else "no tolerance"
         return "passed" if badness(value) <= badness(tolerance) else "failed"
 
-    values = {"before": before, "after": after, "tolerance": tolerance}
-    return {**values, "status": status(after), "status_before": status(before)}
+    return Check(before=before, after=after, tolerance=tolerance, status=status(after), status_before=status(before))
 
 
 def _worst(
     structures: Sequence[dict[str, Any]], measure: str, tolerance: float | None, badness: Callable[[float], float] = abs
-) -> dict[str, Any]:
+) -> Check:
     """A structure that the field has lost has no distance, and fails."""
     if not structures:
         return _check(None, None, tolerance) | {"structure": None}
@@ -90,10 +133,9 @@ def _worst(
 
 
 def _consistency(
-    assessment: Assessment, field: DisplacementField, reverse: DisplacementField | None
+    previews: Previews, field: DisplacementField, reverse: DisplacementField | None
 ) -> dict[str, float] | None:
     """Through the field, and back through one that was found by itself. The field's own inverse could not disagree."""
-    previews = assessment.previews
     tissue = np.flatnonzero(previews.inside & (previews.fixed > _TISSUE) & np.isfinite(previews.after))
     if not (reverse and len(tissue)):
         return None
@@ -104,7 +146,7 @@ def _consistency(
     return {"mean": float(misses.mean()), "p95": float(np.percentile(misses, 95)), "max": float(misses.max())}
 
 
-def _concerns(checks: dict[str, dict[str, Any]], structures: Sequence[dict[str, Any]]) -> Iterator[str]:
+def _concerns(checks: dict[str, Check], structures: Sequence[dict[str, Any]]) -> Iterator[str]:
     for name, words in _WORDS.items():
         if checks[name]["status"] == "failed" and checks[name]["after"] is not None:
             remedy = " Check the overlays, and the landmarks' order and coordinates." if name == "landmarks_mm" else ""

@@ -1,8 +1,7 @@
-"""Judging a finished registration, so that a wrong field does not pass for a right one."""
+"""What a field does to its images: the Jacobian, the match and the landmark errors."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -16,8 +15,10 @@ from corelib.geometry.volume import adopt_volume, resampled
 from corelib.kernels import cpu_kernels
 from corelib.preprocessing.intensities import mask_on, prepared
 from corelib.quality.deformation import jacobian_summary
-from corelib.quality.landmark_error import LandmarkErrors, LandmarkPairs, landmark_errors
+from corelib.quality.landmark_error import LandmarkErrors, landmark_errors
 from corelib.quality.similarity import correlation, detail
+from corelib.registration.pair import ImagePair
+from corelib.results.measures import JacobianSummary, Match
 
 _PREVIEW_SIDE = 128
 # Scans of one patient that are rightly registered score from 0.85 up; of two patients, about 0.7.
@@ -41,38 +42,30 @@ class Previews:
 
 
 @dataclass(frozen=True)
-class Assessment:
+class Measurements:
     jacobian: Volume
     previews: Previews
     errors: LandmarkErrors | None
-    measures: dict[str, Any]
-    concerns: list[str]
+    folding: JacobianSummary
+    folding_in_mask: JacobianSummary | None
+    match: Match
     least_match: float
 
+    @property
+    def concerns(self) -> list[str]:
+        return list(_concerns(self))
 
-def assess(
-    field: DisplacementField,
-    fixed: Volume,
-    moving: Volume,
-    fixed_mask: Volume | None,
-    pairs: LandmarkPairs | None,
-    *,
-    moving_mask: Volume | None = None,
-    one_patient: bool = True,
-) -> Assessment:
-    previews, jacobian = _previews(field, fixed, moving, fixed_mask), field.jacobian()
-    measures: dict[str, Any] = {"jacobian": jacobian_summary(jacobian), "match": _match(previews)}
-    if fixed_mask is not None:
-        measures["jacobian_in_mask"] = jacobian_summary(jacobian, mask_on(fixed.grid, fixed_mask, "fixed") > 0)
-    errors = None
-    if pairs is not None:
-        errors = landmark_errors(field, pairs)
-        measures["tre_mm"] = errors.summary()
-        measures["landmarks"] = {"used": len(pairs.labels), "outside": len(pairs.outside)}
-    if fixed_mask is not None or moving_mask is not None:
-        measures["match"]["mask_overlap"] = _mask_overlap(field, previews, moving, moving_mask)
-    poor = _POOR_DETAIL if one_patient else _POOR_DETAIL_BETWEEN_PATIENTS
-    return Assessment(jacobian, previews, errors, measures, list(_concerns(measures, poor)), poor)
+
+def measure(field: DisplacementField, pair: ImagePair, *, one_patient: bool = True) -> Measurements:
+    previews, jacobian = _previews(field, pair.fixed, pair.moving, pair.fixed_mask), field.jacobian()
+    match, in_mask = _match(previews), None
+    if pair.fixed_mask:
+        in_mask = jacobian_summary(jacobian, mask_on(pair.fixed.grid, pair.fixed_mask, "fixed") > 0)
+    if pair.fixed_mask or pair.moving_mask:
+        match["mask_overlap"] = _mask_overlap(field, previews, pair.moving, pair.moving_mask)
+    errors = landmark_errors(field, pair.landmarks) if pair.landmarks else None
+    least_match = _POOR_DETAIL if one_patient else _POOR_DETAIL_BETWEEN_PATIENTS
+    return Measurements(jacobian, previews, errors, jacobian_summary(jacobian), in_mask, match, least_match)
 
 
 def _mask_overlap(field: DisplacementField, previews: Previews, moving: Volume, mask: Volume | None) -> float:
@@ -107,7 +100,7 @@ def _previews(field: DisplacementField, fixed: Volume, moving: Volume, fixed_mas
     return Previews(grid, target.array, aligned, after, inside)
 
 
-def _match(previews: Previews) -> dict[str, float]:
+def _match(previews: Previews) -> Match:
     fixed, aligned, after = (
         detail(np.where(previews.inside, image, np.nan)) for image in (previews.fixed, previews.aligned, previews.after)
     )
@@ -119,22 +112,17 @@ def _match(previews: Previews) -> dict[str, float]:
     }
 
 
-def _concerns(measures: dict[str, Any], poor_detail: float) -> Iterator[str]:
-    if folded := measures["jacobian"]["folded_voxels"]:
-        within = (
-            f", {measures['jacobian_in_mask']['folded_voxels']:,} in the mask" if "jacobian_in_mask" in measures else ""
-        )
+def _concerns(measured: Measurements) -> Iterator[str]:
+    if folded := measured.folding["folded_voxels"]:
+        within = f", {in_mask['folded_voxels']:,} in the mask" if (in_mask := measured.folding_in_mask) else ""
         yield f"The field folds in {folded:,} voxels{within}. It is not physical there; raise the smoothness."
-    match = measures["match"]
-    if match["after"] < poor_detail:
+    if (match := measured.match)["after"] < measured.least_match:
         yield (
             f"The images match poorly after registration (detail correlation {match['after']:.2f}). The field may "
             "be wrong: check the overlays, and that both images show the same anatomy with the same contrast."
         )
     if match["overlap"] < _LITTLE_OVERLAP:
         yield f"Only {match['overlap']:.0%} of the fixed image lies in the moving one. Elsewhere the field is a guess."
-    if "tre_mm" in measures:
-        counts = measures["landmarks"]
-        if counts["outside"]:
-            total = counts["used"] + counts["outside"]
-            yield f"{counts['outside']} of {total} landmark pairs lie outside an image, and are left out of the error."
+    if measured.errors and (outside := len(measured.errors.pairs.outside)):
+        total = len(measured.errors.pairs.labels) + outside
+        yield f"{outside} of {total} landmark pairs lie outside an image, and are left out of the error."

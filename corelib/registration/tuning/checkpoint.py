@@ -3,26 +3,37 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from corelib.errors import ChronoRegError
+from corelib.errors import ChronoRegError, OccupiedError
 from corelib.files import naming, writing
 from corelib.geometry import Volume
-from corelib.registration.tuning.targets import Targets
-from corelib.registration.tuning.trying import Outcome
+from corelib.geometry.arrays import Doubles
+from corelib.registration.tuning.case import Targets
+from corelib.results.resuming import Identity
 
 _FORMAT_VERSION = 1
-_AFRESH = "Delete it to start again, or pass --overwrite."
+_AFRESH = "Delete it to start again."
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The error at each target, infinite where the solver diverged, and the folded voxels of the case's region."""
+
+    errors_mm: Doubles
+    folded: int
+    seconds: float
 
 
 class Checkpoint:
     """The first line says what is being tuned, and holds the target points. Without a path, nothing is kept."""
 
-    def __init__(self, path: Path | None, identity: Mapping[str, Any], *, overwrite: bool = False) -> None:
-        self._path, self._identity = path, json.loads(json.dumps(identity, default=float))
+    def __init__(self, path: Path | None, identity: Identity, *, overwrite: bool = False) -> None:
+        self._path, self._identity = path, identity
         self.targets: Targets | None = None
         self._outcomes: dict[str, Outcome] = {}
         if path and path.exists():
@@ -42,9 +53,11 @@ class Checkpoint:
         self.targets = targets
         if self._path:
             points = {name: values.tolist() for name, values in vars(targets).items()}
-            header = json.dumps({"format_version": _FORMAT_VERSION, "search": self._identity, "targets": points})
+            header = {"format_version": _FORMAT_VERSION, "search": self._identity.values, "targets": points}
             with writing(self._path) as draft:
-                draft.write_text(header + "\n" + "".join(map(self._line, self._outcomes)), encoding="utf-8")
+                draft.write_text(
+                    "".join([json.dumps(header), "\n", *map(self._line, self._outcomes)]), encoding="utf-8"
+                )
 
     def get(self, params: Mapping[str, Any]) -> Outcome | None:
         return self._outcomes.get(_key(params))
@@ -65,11 +78,7 @@ class Checkpoint:
             header, *trials = map(json.loads, path.read_text(encoding="utf-8").split("\n")[:-1])
             if header["format_version"] > _FORMAT_VERSION:
                 raise ChronoRegError("It was written by a newer ChronoReg.", "Upgrade ChronoReg.")
-            if changed := [name for name, value in self._identity.items() if header["search"][name] != value]:
-                raise ChronoRegError(
-                    f"It belongs to an unfinished search that differs in: {', '.join(changed)}.",
-                    f"Repeat that search's command to resume it. {_AFRESH}",
-                )
+            self._identity.require_same(header["search"], "search", f"Repeat its command to resume it. {_AFRESH}")
             self.targets = Targets(*(np.array(header["targets"][name], float) for name in ("fixed_mm", "moving_mm")))
             count = len(self.targets.fixed_mm)
             for trial in trials:
@@ -78,7 +87,7 @@ class Checkpoint:
         except ChronoRegError:
             raise
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise ChronoRegError(f"It is damaged, or is not a tuning checkpoint. {_AFRESH}") from error
+            raise OccupiedError("It is damaged, or is not a tuning checkpoint.", _AFRESH) from error
 
 
 def fingerprint(parts: Iterable[Volume | np.ndarray | None]) -> str:

@@ -1,22 +1,88 @@
-"""The trials of a search, and its winner."""
+"""The trials of a search: how far each setting misses the targets, and whether it folds."""
 
 import logging
-from dataclasses import replace
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from corelib.flow import Flow, SolverContext, dense_field
 from corelib.geometry import DisplacementField
 from corelib.geometry.arrays import Doubles
+from corelib.geometry.grid import corners_mm
+from corelib.geometry.regridding import blurring_bands, filtered
+from corelib.geometry.volume import occupied_corners_mm
 from corelib.progress import Progress
 from corelib.registration.tuning import choosing
-from corelib.registration.tuning.checkpoint import Checkpoint
-from corelib.registration.tuning.results import TuningTrial
-from corelib.registration.tuning.trying import Outcome, TrialRunner
-from corelib.settings.flow import FlowParameters, overridden
+from corelib.registration.tuning.case import Case, Targets
+from corelib.registration.tuning.checkpoint import Checkpoint, Outcome
+from corelib.settings.flow import Parameters, overridden
 from corelib.tuning.proposing import Params
 
+# The part of the memory that a flow leaves free, and the most in all, in which trials keep what they share.
+_SPARE_SHARE = 0.4
+_MOST_SPARE_BYTES = 6 * 2**30
+
 _log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuningTrial:
+    """One setting: the varied `params`, the mean error at the objective's points, and the voxels that it folds.
+
+    `allowed` is False where it folds too many to win. The error is infinite where the solver diverged.
+    """
+
+    params: Mapping[str, Any]
+    error_mm: float
+    folded: int
+    allowed: bool
+    seconds: float
+
+
+class TrialRunner:
+    def __init__(self, case: Case, targets: Targets, largest: Parameters, *, hasty: bool) -> None:
+        """`largest` is the setting that needs the most memory."""
+        self._case, self._targets, self._kernels = case, targets, case.method.kernels
+        fixed, moving = case.pair.images.fixed.grid, case.pair.images.moving.grid
+        self._region = case.region and self._kernels.upload(case.region.array[None])
+        focus_mm = targets.fixed_mm
+        # A method that unfolds its own field need not be solved where no target lies.
+        if not case.method.unfolds:
+            focus_mm = np.vstack([focus_mm, occupied_corners_mm(case.region) if case.region else corners_mm(fixed)])
+        spare = _SPARE_SHARE * (self._kernels.free_bytes() - case.method.working_bytes(fixed, moving, largest))
+        self._shortcuts = SolverContext(min(max(spare, 0), _MOST_SPARE_BYTES), focus_mm, rough=True, hasty=hasty)
+
+    def quickly(self, parameters: Parameters, progress: Progress) -> Outcome:
+        began = time.perf_counter()
+        flow = self._case.method.flow(self._kernels, self._case.pair.images, parameters, self._shortcuts, progress)
+        mapped = flow.to_moving(self._kernels, self._targets.fixed_mm, self._case.pair.images.fixed.grid)
+        errors = self._targets.errors_mm(mapped)
+        if not np.isfinite(errors).all():
+            return Outcome(np.full_like(errors, np.inf), 0, time.perf_counter() - began)
+        return Outcome(errors, self._folded(flow), time.perf_counter() - began)
+
+    def in_full(self, parameters: Parameters, progress: Progress) -> tuple[Outcome, DisplacementField]:
+        """Exactly what `register` gives."""
+        began, case = time.perf_counter(), self._case
+        flow = case.method.flow(self._kernels, case.pair.images, parameters, SolverContext(), progress)
+        field = dense_field(self._kernels, flow, case.fixed.grid)
+        mapped = self._targets.fixed_mm.copy()
+        mapped[:, : field.grid.ndim] = field.to_moving(mapped[:, : field.grid.ndim])
+        folded = field.jacobian().array.ravel() <= 0
+        count = np.count_nonzero(folded & (case.region.array.ravel() > 0) if case.region else folded)
+        return Outcome(self._targets.errors_mm(mapped), int(count), time.perf_counter() - began), field
+
+    def _folded(self, flow: Flow) -> int:
+        """Counted on the nodes, which for the paper's method are the voxels."""
+        kernels, grid = self._kernels, self._case.pair.images.fixed.grid
+        folded = kernels.jacobian(flow.vectors, np.diag(1 / flow.nodes.spacing_mm)) < 1e-30
+        if self._region is None or not folded.any():
+            return int(folded.sum().item())
+        inside = filtered(kernels, self._region, blurring_bands(grid, flow.nodes, 0))
+        return round((inside * folded).sum().item())
 
 
 class Trials:
@@ -25,7 +91,7 @@ class Trials:
     untuned_field: DisplacementField
 
     def __init__(
-        self, runner: TrialRunner, untuned: FlowParameters, checkpoint: Checkpoint, planned: int, *, strict: bool
+        self, runner: TrialRunner, untuned: Parameters, checkpoint: Checkpoint, planned: int, *, strict: bool
     ) -> None:
         self._runner, self._untuned, self._checkpoint = runner, untuned, checkpoint
         self._planned, self._strict = planned, strict

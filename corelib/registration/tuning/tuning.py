@@ -2,20 +2,22 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath, checked_path
 from corelib.geometry import Landmarks, Volume
 from corelib.progress import Progress, portion, silent
-from corelib.quality.landmark_error import LandmarkPairs, pair_landmarks
-from corelib.registration.requirements import check_grids, check_volumes
+from corelib.quality.landmark_error import pair_landmarks
+from corelib.registration.methods import method_of
+from corelib.registration.methods.flow import FlowMethod
+from corelib.registration.pair import ImagePair, check_grids
 from corelib.registration.tuning.case import Case, landmarks_in, lung_case, lung_masks, whole_case
 from corelib.registration.tuning.checkpoint import Checkpoint, fingerprint
-from corelib.registration.tuning.results import Tuning
-from corelib.registration.tuning.searching import tune_case
+from corelib.registration.tuning.search import Tuning, tune_case
+from corelib.results.resuming import Identity
 from corelib.settings.flow import parameter_values
 from corelib.settings.registration import RegistrationSettings
 from corelib.settings.tuning import TuningSettings, Vary, check_lung
@@ -43,6 +45,7 @@ def tune(
     device: str = RegistrationSettings.device,
     checkpoint: AnyPath | None = None,
     progress: Progress | None = None,
+    **options: Any,
 ) -> Tuning:
     """Find the flow parameters that suit this pair, and register with them.
 
@@ -52,9 +55,9 @@ def tune(
         result = corelib.tune(fixed, moving, evaluations=50)
         again = corelib.register(fixed, moving, params=result.params)
     """
-    settings = RegistrationSettings(preset=preset, params=params or {}, init=init, device=device)
+    settings = RegistrationSettings(preset=preset, params=params or {}, init=init, device=device, **options)
     tuning = TuningSettings(search=search, evaluations=evaluations, seed=seed, objective=objective, vary=vary)
-    check_volumes(fixed, moving, fixed_mask=fixed_mask, moving_mask=moving_mask)
+    pair = ImagePair(fixed, moving, fixed_mask, moving_mask)
     check_grids(fixed.grid, moving.grid)
     check_lung(lung)
     landmarks = None
@@ -65,13 +68,10 @@ def tune(
         if landmarks.outside and not lung:
             _log.warning("%d landmark pairs lie outside an image, and are left out.", len(landmarks.outside))
 
-    task, report = (
-        TuningProblem(settings, tuning, fixed, moving, fixed_mask, moving_mask, landmarks),
-        progress or silent,
-    )
-    stored = task.checkpoint(None if checkpoint is None else checked_path(checkpoint), lung)
-    (case,) = task.cases([lung], portion(report, 0, 0.02))
-    return tune_case(case, settings.flow, tuning, stored, portion(report, 0.02, 1))[0]
+    problem, report = TuningProblem(settings, tuning, replace(pair, landmarks=landmarks)), progress or silent
+    stored = problem.checkpoint(None if checkpoint is None else checked_path(checkpoint), lung)
+    (case,) = problem.cases([lung], portion(report, 0, 0.02))
+    return tune_case(case, tuning, stored, portion(report, 0.02, 1))[0]
 
 
 @dataclass(frozen=True)
@@ -80,49 +80,46 @@ class TuningProblem:
 
     settings: RegistrationSettings
     tuning: TuningSettings
-    fixed: Volume
-    moving: Volume
-    fixed_mask: Volume | None
-    moving_mask: Volume | None
-    landmarks: LandmarkPairs | None
+    pair: ImagePair
 
     def __post_init__(self) -> None:
-        self.tuning.space(self.settings.flow)
-        if self.tuning.objective == "landmarks" and not self.landmarks:
+        self.tuning.space(self.settings.parameters)
+        if self.tuning.objective == "landmarks" and not self.pair.landmarks:
             raise ChronoRegError("The objective 'landmarks' needs fixed and moving landmarks.")
 
     def checkpoint(self, path: Path | None, lung: str | None, *, overwrite: bool = False) -> Checkpoint:
-        """The device is not part of a search's identity: it may go on elsewhere."""
         if path is None:
-            return Checkpoint(None, {})
-        untuned, landmarks = self.settings.flow, self.landmarks
-        identity = {
-            "images": fingerprint([self.fixed, self.moving]),
-            "masks": fingerprint([self.fixed_mask, self.moving_mask]),
-            "landmarks": landmarks and fingerprint([landmarks.fixed_mm, landmarks.moving_mm]),
-            "parameters": parameter_values(untuned),
-            "init": self.settings.init,
-            "lung": lung,
-            **vars(self.tuning),
-            "vary": self.tuning.space_record(untuned),
-        }
+            return Checkpoint(None, Identity())
+        untuned, pair = self.settings.parameters, self.pair
+        identity = Identity(
+            self.settings,
+            self.tuning,
+            images=fingerprint([pair.fixed, pair.moving]),
+            masks=fingerprint([pair.fixed_mask, pair.moving_mask]),
+            landmarks=pair.landmarks and fingerprint([pair.landmarks.fixed_mm, pair.landmarks.moving_mm]),
+            parameters=parameter_values(untuned),
+            lung=lung,
+            vary=self.tuning.space_record(untuned),
+        )
         return Checkpoint(path, identity, overwrite=overwrite)
 
     def cases(self, lungs: Sequence[str | None], progress: Progress) -> list[Case]:
-        whole = whole_case(
-            self.settings, self.fixed, self.moving, self.fixed_mask, self.moving_mask, self.landmarks, progress
+        check_grids(self.pair.fixed.grid, self.pair.moving.grid)
+        whole, landmarks = (
+            whole_case(cast(FlowMethod, method_of(self.settings)), self.pair, progress),
+            self.pair.landmarks,
         )
-        masks = lung_masks(whole, self.fixed_mask, [*filter(None, lungs)]) if any(lungs) else {}
+        masks = lung_masks(whole, self.pair.fixed_mask, [*filter(None, lungs)]) if any(lungs) else {}
         cases = [lung_case(whole, masks, lung) if lung else whole for lung in lungs]
         for lung, case in zip(lungs, cases, strict=True):
-            if self.landmarks and not case.landmarks:
+            if landmarks and not case.landmarks:
                 if self.tuning.objective == "landmarks":
                     raise ChronoRegError(f"No landmark lies in the {lung} lung.", "Add some, or tune it on keypoints.")
                 _log.warning("No landmark lies in the %s lung, so it is tuned on keypoints.", lung)
-        if self.landmarks and any(lungs):
-            given = len(self.landmarks.labels) + len(self.landmarks.outside)
+        if landmarks and any(lungs):
+            given = len(landmarks.labels) + len(landmarks.outside)
             if stray := given - sum(
-                len(in_lung.labels) for side in masks if (in_lung := landmarks_in(self.landmarks, masks, side))
+                len(in_lung.labels) for side in masks if (in_lung := landmarks_in(landmarks, masks, side))
             ):
                 _log.warning(
                     "%d of %d landmark pairs lie in neither lung or outside an image, and are left out.", stray, given

@@ -9,15 +9,6 @@ from corelib.errors import ChronoRegError
 from corelib.files import AnyPath, reading, writing
 from corelib.version import __version__
 
-RESULT_FILE = "result.json"
-"""It is written last, and marks a finished folder."""
-RESULT_FORMAT_VERSION = 1
-REPORT_FILE = "report.html"
-HISTORY_FILE = "history.csv"
-TEST_FILE = "test_results.csv"
-MODEL_FILE = "model.json"
-CHECKPOINT_FILE = "checkpoint.safetensors"
-
 
 def read_text(path: Path) -> str:
     """UTF-8. Letters of another encoding are replaced: in JSON, only labels and notes can hold them."""

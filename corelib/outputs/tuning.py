@@ -1,23 +1,18 @@
 """What a search adds to a registration's folder."""
 
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from corelib.geometry import DisplacementField
 from corelib.geometry.arrays import Doubles
 from corelib.io.tables.delimited import write_rows
-from corelib.jobs.outputs import TRIALS_FILE
-from corelib.jobs.registration_files import write_registration
-from corelib.jobs.result_folder import write_summaries
+from corelib.outputs.registration import write_registration
 from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval
-from corelib.registration.qa.measuring import Assessment
+from corelib.registration.qa.assessing import Assessment
 from corelib.registration.tuning import Tuning, TuningTrial
-from corelib.registration.tuning.case import Case
-from corelib.reports.tuning import tuning_report
+from corelib.results.names import TRIALS_FILE
 
 
 def tuning_summary(result: Tuning) -> dict[str, Any]:
@@ -40,20 +35,10 @@ def tuning_summary(result: Tuning) -> dict[str, Any]:
     }
 
 
-def write_tuning(
-    folder: Path,
-    record: dict[str, Any],
-    result: Tuning,
-    untuned: DisplacementField,
-    case: Case,
-    assessment: Assessment,
-    began: float,
-) -> None:
-    write_registration(folder, result, case.moving, assessment, _more_errors(result))
+def write_tuning(folder: Path, result: Tuning, assessment: Assessment) -> None:
+    write_registration(folder, assessment.solution, assessment.measured, _more_errors(result))
     rows = [{"trial": number, **_row(trial, result)} for number, trial in enumerate(result.trials, 1)]
     write_rows(folder / TRIALS_FILE, rows)
-    report = tuning_report(record, result, untuned, case.fixed, case.moving, assessment)
-    write_summaries(folder, record, report, time.perf_counter() - began)
 
 
 def _row(trial: TuningTrial, result: Tuning) -> Mapping[str, Any]:

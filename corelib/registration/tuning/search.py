@@ -1,42 +1,72 @@
-"""The search on one case."""
+"""The search on one case, and what it returns."""
 
 import logging
 import time
+from dataclasses import dataclass
 
 import numpy as np
 
 from corelib.geometry import DisplacementField
+from corelib.geometry.arrays import Doubles
 from corelib.progress import Progress, portion
-from corelib.quality.landmark_error import LandmarkPairs, landmark_errors, mean_interval
-from corelib.registration.requirements import check_memory
+from corelib.quality.landmark_error import landmark_errors, mean_interval
+from corelib.registration.result import Registration
 from corelib.registration.tuning import choosing
-from corelib.registration.tuning.case import Case
+from corelib.registration.tuning.case import Case, keypoint_targets, landmark_targets
 from corelib.registration.tuning.checkpoint import Checkpoint
-from corelib.registration.tuning.results import TunedError, Tuning, TuningTrial
-from corelib.registration.tuning.targets import Targets, keypoint_targets, landmark_targets
-from corelib.registration.tuning.trials import Trials
-from corelib.registration.tuning.trying import TrialRunner
-from corelib.settings.flow import FlowParameters, PaperParameters, overridden, parameter_values
+from corelib.registration.tuning.trials import TrialRunner, Trials, TuningTrial
+from corelib.settings.flow import overridden, parameter_values
 from corelib.settings.tuning import TuningSettings
-from corelib.tuning.annealing import PAPER_TEMPERATURE
 from corelib.tuning.minimising import run_chains
 from corelib.tuning.proposing import Params, planned_evaluations
 
 _log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True, kw_only=True)
+class TunedError:
+    """The error at each of the user's landmarks.
+
+    `held_out_mm` is the honest figure: each landmark under a setting that was found without it. It is None with too
+    few landmarks to hold any out. `field_mm` is the returned field's, and is optimistic if it was tuned on them.
+    """
+
+    labels: tuple[str, ...]
+    held_out_mm: Doubles | None
+    untuned_mm: Doubles
+    field_mm: Doubles
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning(Registration):
+    """The registration with the best setting, and how that was found. `seconds` covers the whole search.
+
+    `trials` starts with the untuned setting. `objective` is "landmarks" or "keypoints", of which there were
+    `points`. `error` is None without landmarks.
+    """
+
+    trials: tuple[TuningTrial, ...]
+    best: TuningTrial
+    objective: str
+    points: int
+    error: TunedError | None
+
+
 def tune_case(
-    case: Case, untuned: FlowParameters, settings: TuningSettings, checkpoint: Checkpoint, progress: Progress
+    case: Case, settings: TuningSettings, checkpoint: Checkpoint, progress: Progress
 ) -> tuple[Tuning, DisplacementField]:
     """The result, and the untuned field."""
+    untuned = case.method.settings.parameters
     began, space = time.perf_counter(), settings.space(untuned)
     # The smaller each length and factor, the more memory.
     largest = overridden(untuned, {name: min(values.at(0), values.at(1)) for name, values in space.items()})
-    check_memory(case.pair.kernels, case.fixed.grid, case.moving.grid, largest)
+    case.method.check_memory(case.fixed.grid, case.moving.grid, largest)
     steering = case.landmarks if settings.objective != "keypoints" else None
     if checkpoint.targets:
         _log.info("Resuming after %d trials.", len(checkpoint))
-    targets = checkpoint.targets or _targets(case, steering, portion(progress, 0, 0.03))
+    targets = checkpoint.targets or (
+        landmark_targets(steering) if steering else keypoint_targets(case, portion(progress, 0, 0.03))
+    )
     checkpoint.begin(targets)
 
     count = len(targets.fixed_mm)
@@ -55,8 +85,7 @@ def tune_case(
         trials.add(params, portion(progress, 0.03, 0.97))
         return [trials.latest_cost(guide) for guide in guides]
 
-    temperature = PAPER_TEMPERATURE if isinstance(untuned, PaperParameters) else None
-    visited = run_chains(evaluate, space, settings, start, temperature, chains=len(guides))
+    visited = run_chains(evaluate, space, settings, start, case.method.annealing_temperature, chains=len(guides))
     best, field = trials.confirmed_winner(portion(progress, 0.97, 1), cautious=steering is None)
     rows = trials.rows(best)
     _remark(rows, best, on_keypoints=steering is None)
@@ -75,7 +104,7 @@ def tune_case(
         field=field,
         params=parameter_values(overridden(untuned, rows[best].params)),
         init=case.pair.init,
-        device=case.pair.kernels.device,
+        device=case.method.device,
         seconds=case.pair.seconds + time.perf_counter() - began,
         trials=rows,
         best=rows[best],
@@ -84,10 +113,6 @@ def tune_case(
         error=error,
     )
     return result, trials.untuned_field
-
-
-def _targets(case: Case, landmarks: LandmarkPairs | None, progress: Progress) -> Targets:
-    return landmark_targets(landmarks) if landmarks else keypoint_targets(case, progress)
 
 
 def _remark(trials: tuple[TuningTrial, ...], best: int, *, on_keypoints: bool) -> None:

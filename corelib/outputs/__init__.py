@@ -1,0 +1,1 @@
+"""Writing what several jobs make alike."""

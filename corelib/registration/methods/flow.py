@@ -1,0 +1,145 @@
+"""Horn-Schunck optical flow: on features, and as the paper has it."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from corelib.alignment import find_start
+from corelib.flow import AlignedPair, Flow, SolverContext, dense_field
+from corelib.flow.feature_flow import feature_flow
+from corelib.flow.footprint import feature_bytes, paper_bytes
+from corelib.flow.paper_flow import paper_flow
+from corelib.geometry import DisplacementField, Grid
+from corelib.geometry.grid import grid_in_3d
+from corelib.kernels import Kernels, load_for_flow, loading_cached_kernels, select_kernels
+from corelib.memory import free_host_bytes, require_memory
+from corelib.preprocessing.prepared_image import PreparedImage
+from corelib.progress import Progress, portion
+from corelib.registration.methods import Method, Reverse
+from corelib.registration.pair import ImagePair
+from corelib.registration.result import Registration
+from corelib.settings.flow import Parameters
+from corelib.tuning.annealing import PAPER_TEMPERATURE
+
+# For each voxel of either image: the prepared one. For each of the fixed one: the field and what is made of it.
+_IMAGE_BYTES = 16
+_RESULT_BYTES = 48
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PreparedPair:
+    """All that does not depend on the parameters: the images on the device, how their start was found, and its time."""
+
+    images: AlignedPair
+    init: str
+    seconds: float
+
+
+class FlowMethod(Method):
+    flow: Callable[..., Flow]
+    """Of the kernels, an aligned pair, parameters, a context and progress: the motion that remains after the start."""
+    working_bytes: Callable[..., float]
+    takes_raw_intensities = False
+    unfolds = True
+    annealing_temperature: float | None = None
+    """None follows the first trials' errors."""
+
+    @cached_property
+    def kernels(self) -> Kernels:
+        return select_kernels(self.settings.device)
+
+    @property
+    def device(self) -> str:
+        return self.kernels.device
+
+    def getting_ready(self) -> AbstractContextManager[None]:
+        if self.settings.device == "cuda":
+            # Fail before the images are read.
+            select_kernels("cuda")
+        return loading_cached_kernels(self.settings.parameters.method)
+
+    def register(self, pair: ImagePair, progress: Progress) -> Registration:
+        prepared = self.prepare(pair, portion(progress, 0, 0.1))[0]
+        init, began = prepared.init, time.perf_counter() - prepared.seconds
+        flow = self._flow(prepared, SolverContext(), portion(progress, 0.1, 0.95))
+        # The images and the dense field need not be in memory at once.
+        del prepared
+        result = self.result(dense_field(self.kernels, flow, pair.fixed.grid), init, time.perf_counter() - began)
+        progress(1, "Registered")
+        return result
+
+    def register_reversibly(self, pair: ImagePair, progress: Progress) -> tuple[Registration, Reverse]:
+        """What `register` gives in each direction, but the images are prepared once. The field is never shared."""
+        prepared, images = self.prepare(pair, portion(progress, 0, 0.1))
+        fixed, moving, began = pair.fixed.grid, pair.moving.grid, time.perf_counter() - prepared.seconds
+        # Unmoved on one grid, as the phases of a 4DCT are, both directions match the same features.
+        mirrored = prepared.init == "none" and np.array_equal(fixed.index_to_world, moving.index_to_world)
+        mirrored = mirrored and fixed.shape == moving.shape
+        kept = SolverContext(self._spare_bytes(fixed, moving) if mirrored else 0)
+
+        def reverse(progress: Progress) -> DisplacementField:
+            back, context = self._aligned([images.pop(), images.pop()], time.perf_counter()), kept.swapped()
+            if not (mirrored and back.init == "none"):
+                context = SolverContext()
+                self.check_memory(moving, fixed, self.settings.parameters)
+            flow = self._flow(back, context, progress)
+            del back, context
+            return dense_field(self.kernels, flow, moving)
+
+        field = dense_field(self.kernels, self._flow(prepared, kept, portion(progress, 0.1, 1)), fixed)
+        return self.result(field, prepared.init, time.perf_counter() - began), reverse
+
+    def prepare(self, pair: ImagePair, progress: Progress) -> tuple[PreparedPair, list[PreparedImage]]:
+        """Also the images on the host. Loading the kernels is not registration time."""
+        progress(0, "Loading the kernels")
+        self.check_memory(pair.fixed.grid, pair.moving.grid, self.settings.parameters)
+        load_for_flow(self.kernels, self.settings.parameters.method)
+        _log.info("Device: %s", self.kernels.description)
+        began = time.perf_counter()
+        progress(0.2, "Aligning")
+        images = pair.prepared(raw=self.takes_raw_intensities)
+        return self._aligned(images, began), images
+
+    def check_memory(self, fixed: Grid, moving: Grid, parameters: Parameters) -> None:
+        images, result, working = self._estimates(fixed, moving, parameters)
+        needed = images + max(result, working)
+        if self.device == "cpu":
+            require_memory(needed, self.kernels.free_bytes(), "This registration")
+        else:
+            require_memory(needed, self.kernels.free_bytes(), "This registration", "GPU memory")
+            require_memory(images + result, free_host_bytes(), "This registration")
+
+    def _aligned(self, images: Sequence[PreparedImage], began: float) -> PreparedPair:
+        fixed, moving = images
+        start = find_start(fixed, moving, self.settings.init)
+        aligned = AlignedPair(fixed.uploaded(self.kernels), moving.uploaded(self.kernels), start.matrix)
+        return PreparedPair(aligned, start.method, time.perf_counter() - began)
+
+    def _flow(self, prepared: PreparedPair, context: SolverContext, progress: Progress) -> Flow:
+        return self.flow(self.kernels, prepared.images, self.settings.parameters, context, progress)
+
+    def _spare_bytes(self, fixed: Grid, moving: Grid) -> float:
+        """What may be kept on the device only to save time."""
+        return max(self.kernels.free_bytes() - sum(self._estimates(fixed, moving, self.settings.parameters)), 0) / 2
+
+    def _estimates(self, fixed: Grid, moving: Grid, parameters: Parameters) -> tuple[float, float, float]:
+        fixed_voxels, moving_voxels = math.prod(fixed.shape), math.prod(moving.shape)
+        working = self.working_bytes(grid_in_3d(fixed), grid_in_3d(moving), parameters)
+        return _IMAGE_BYTES * (fixed_voxels + moving_voxels), _RESULT_BYTES * fixed_voxels, working
+
+
+class FeatureFlow(FlowMethod):
+    flow, working_bytes = staticmethod(feature_flow), staticmethod(feature_bytes)
+
+
+class PaperFlow(FlowMethod):
+    flow, working_bytes = staticmethod(paper_flow), staticmethod(paper_bytes)
+    takes_raw_intensities, unfolds, annealing_temperature = True, False, PAPER_TEMPERATURE

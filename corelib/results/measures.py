@@ -1,0 +1,42 @@
+"""The blocks of result.json that say how good a registration is."""
+
+from typing import Any, NotRequired, TypedDict
+
+
+class JacobianSummary(TypedDict):
+    min: float
+    max: float
+    mean: float
+    folded_voxels: int
+    voxels: int
+
+
+class Match(TypedDict):
+    after_init: float
+    after: float
+    overlap: float
+    mask_overlap: NotRequired[float]
+
+
+class Tre(TypedDict):
+    before: float
+    after_init: float
+    mean: float
+    sd: float | None
+    p95: float
+    max: float
+
+
+class Check(TypedDict):
+    before: float | None
+    after: float | None
+    tolerance: float | None
+    status: str
+    status_before: str
+    structure: NotRequired[str | None]
+
+
+class Quality(TypedDict):
+    checks: dict[str, Check]
+    structures: list[dict[str, Any]]
+    consistency_mm: dict[str, float] | None

@@ -1,0 +1,193 @@
+"""Every task, declared once. The command's options, a worker's request and the panels' controls follow from this."""
+
+from pathlib import Path
+
+from corelib.results import records
+from corelib.settings.comparison import ComparisonTraining, ComparisonUse, TumourCohort
+from corelib.settings.declaring import REQUIRED, argument, declared, like, path, switch, text
+from corelib.settings.inputs import CohortInputs, ImageFiles, PairInputs, VisitColumns
+from corelib.settings.networks import NetworkTraining
+from corelib.settings.quality import QualitySettings
+from corelib.settings.radiotherapy import PHASE_INIT, AccumulationSettings, ApplySettings, PhaseSettings
+from corelib.settings.registration import RegistrationSettings
+from corelib.settings.task import Task
+from corelib.settings.tuning import TuningSettings
+
+_FOLDER = {
+    "out": path("The folder for the result.", "DIR", REQUIRED),
+    "overwrite": switch("Replace a finished result."),
+}
+_MODEL_FOLDER = _FOLDER | {"out": path("The folder for the model.", "MODEL_DIR", REQUIRED)}
+_REGISTERING = {"settings": RegistrationSettings, "quality": QualitySettings}
+_PAIR = {
+    "fixed": {"help": "The image that stays: a file or a DICOM folder.", "metavar": "FIXED"},
+    "moving": {"help": "The image that is warped onto it.", "metavar": "MOVING"},
+}
+_RESULT = argument("The folder of one registration.", "RESULT_DIR")
+_STRUCTURES = path("An RTSTRUCT, segmentation or label map of the reference phase.")
+_COORDINATES = like(PairInputs, "landmark_coordinates")
+_RESUMES = "\n\nAfter Ctrl-C, the same command resumes."
+
+_TASKS = (
+    Task(
+        "demo",
+        "Register a generated chest whose motion is known.",
+        "demo:run_demo",
+        records.RegistrationRecord,
+        {**_FOLDER, "device": like(RegistrationSettings, "device")},
+        {"out": {"default": Path("chronoreg-demo")}},
+        hastened=True,
+    ),
+    Task(
+        "register",
+        "Deformable image registration of MOVING to FIXED.\n\nIt writes the displacement field (DVF) and a QA report.",
+        "register:register_files",
+        records.RegistrationRecord,
+        {**_FOLDER, **_REGISTERING, "inputs": PairInputs},
+        _PAIR,
+        hastened=True,
+    ),
+    Task(
+        "tune",
+        f"Find this pair's parameters, and register with them.{_RESUMES}",
+        "tune:tune_files",
+        records.TuningRecord,
+        {
+            **_FOLDER,
+            "tuning": TuningSettings,
+            "separate_lungs": switch("Tune each lung by itself, from the fixed mask or an automatic one."),
+            **_REGISTERING,
+            "inputs": PairInputs,
+        },
+        _PAIR | {f"{role}_landmarks": {"help": "Points in that image, to tune on."} for role in _PAIR},
+        without=("model", "refine"),
+        hastened=True,
+    ),
+    Task(
+        "apply",
+        "Propagate contours, or map an image, points or a dose.\n\nINPUT goes from the moving image to the fixed one.",
+        "apply:apply_file",
+        "{}",
+        {
+            "result": _RESULT,
+            "source": argument("An image, labels, a segmentation, points, an RTSTRUCT or an RTDOSE.", "INPUT"),
+            "out": path("Its ending gives the format; none, a DICOM series.", default=REQUIRED),
+            "overwrite": switch("Replace that file."),
+            "settings": ApplySettings,
+            "series": like(ImageFiles, "series"),
+            "landmark_coordinates": _COORDINATES,
+        },
+    ),
+    Task(
+        "phases",
+        "Register a 4DCT's phases: motion, ITV and ventilation.",
+        "phases:register_phases",
+        records.PhasesRecord,
+        {
+            "study": argument("A folder of DICOM or of volumes, or a 4D file.", "INPUT"),
+            **_FOLDER,
+            "options": PhaseSettings,
+            "structures": _STRUCTURES,
+            **_REGISTERING,
+        },
+        {"init": {"default": PHASE_INIT}},
+        without=("min_dice", "max_volume_percent"),
+    ),
+    Task(
+        "accumulate",
+        "Accumulate the phases' doses, with DVHs and D95.",
+        "accumulate:accumulate_files",
+        records.DoseRecord,
+        {
+            "study": argument("The folder that chronoreg phases wrote.", "PHASES_DIR"),
+            "doses": argument("A table of phase, dose and weight; or one RTDOSE or volume for all phases.", "DOSES"),
+            **_FOLDER,
+            "structures": _STRUCTURES,
+            "settings": AccumulationSettings,
+        },
+    ),
+    Task(
+        "export",
+        "Write a result's DVF for another program.",
+        "export:export_field",
+        "Field: {}",
+        {
+            "result": _RESULT,
+            "out": path("It ends in .h5, .nii, .nii.gz, .nrrd, .mha or .dcm.", default=REQUIRED),
+            "overwrite": switch("Replace that file."),
+            "inverse": switch("Write the inverse, on the moving image's grid."),
+        },
+    ),
+    Task(
+        "import",
+        "QA of another program's DVF, as a result.",
+        "importing:import_files",
+        records.ImportRecord,
+        {
+            "field": argument("An ITK transform, a vector image or a DICOM registration.", "FIELD"),
+            **_FOLDER,
+            "then": declared(list[Path], (), "A transform that follows FIELD, as ANTs' affine its warp.", "FILE"),
+            "inputs": PairInputs,
+            "quality": QualitySettings,
+        },
+        _PAIR | {"fixed_mask": {"help": "Assess where this image is positive."}},
+        without=("moving_mask", "consistency"),
+    ),
+    Task(
+        "batch",
+        "Register or tune each pair of a table.\n\n"
+        "The same command does only what is missing. The exit code is 1 if a pair is not finished.",
+        "batch:run_batch",
+        records.BatchRecord,
+        {
+            "pairs": argument("A table with the columns fixed and moving.", "PAIRS"),
+            **_FOLDER,
+            "scheduler": text(None, "Run on this Dask cluster.", "ADDRESS"),
+            "landmark_coordinates": _COORDINATES,
+            **_REGISTERING,
+            "tune": switch("Tune each pair."),
+            "tuning": TuningSettings,
+        },
+        {"overwrite": {"help": "Do every pair again."}},
+    ),
+    Task(
+        "train-registration",
+        f"Train a network to register scans like COHORT's.{_RESUMES}",
+        "train_registration:train_files",
+        records.NetworkRecord,
+        {**_MODEL_FOLDER, "settings": NetworkTraining, "inputs": CohortInputs},
+    ),
+    Task(
+        "train-comparison",
+        f"Learn what changes over time in the images of COHORT.{_RESUMES}",
+        "train_comparison:train_comparison_files",
+        records.PairnetRecord,
+        {
+            "cohort": argument("A table of subjects, times and images.", "COHORT"),
+            **_MODEL_FOLDER,
+            "columns": VisitColumns,
+            "settings": ComparisonTraining,
+        },
+    ),
+    Task(
+        "compare",
+        "Score images against the first, and map the change.",
+        "compare:compare_files",
+        records.ComparisonRecord,
+        {
+            "model": argument("The folder that train-comparison wrote.", "MODEL_DIR"),
+            "images": argument("Two or more images of one subject.", "IMAGE IMAGE..."),
+            **_FOLDER,
+            "settings": ComparisonUse,
+        },
+        {"images": {"kind": list[Path]}},
+    ),
+    Task(
+        "generate-tumours",
+        "Write a cohort of growing tumours of known size.",
+        "generate_tumours:write_tumour_cohort",
+        "Table: {}",
+        {**_FOLDER, "images": path("Images to draw on, one for each subject.", "DIR"), "settings": TumourCohort},
+    ),
+)
+TASKS = {task.name: task for task in _TASKS}
