@@ -39,6 +39,9 @@ def test_a_tuned_folder_of_format_1_opens_whole():
     field, record = corelib.read_field(result), json.loads((result / "result.json").read_text())
     fixed, moving = (corelib.read_landmarks(EXAMPLE / name).points_mm for name in ("fixed.csv", "moving.csv"))
     assert np.linalg.norm(field.to_moving(fixed) - moving, axis=1).mean() == pytest.approx(record["tre_mm"]["mean"])
+    warped = field.warp(corelib.read_volume(EXAMPLE / "moving.nrrd"))
+    assert_allclose(warped.array, corelib.read_volume(result / "warped.nrrd").array, atol=0.01)
+    assert_allclose(field.jacobian().array, corelib.read_volume(result / "jacobian.nrrd").array, atol=1e-4)
     assert read_params(result / "params.json", "default").items() >= record["tuning"]["best"]["params"].items()
 
 

@@ -1,9 +1,11 @@
 """The CPU kernels' threads, in processes of their own, because Numba fixes its pool at the start."""
 
+import importlib.util
 import os
 
 import pytest
 
+from Testing.conftest import needs
 from Testing.test_package import python
 
 
@@ -34,7 +36,7 @@ for threads in (1, 2, 3):
 @pytest.mark.parametrize(("setup", "expected"), [("pass", "1"), ("torch.set_num_threads(2)", "2")])
 def test_loading_the_kernels_leaves_torchs_threads_alone(setup, expected):
     """Numba's own pool would share its OpenMP runtime with torch."""
-    pytest.importorskip("torch")
+    needs(importlib.util.find_spec("torch"), "It needs torch, from the test extra.")
     program = (
         f"import torch; {setup}; torch.ones(10**6).sum(); from corelib.kernels import cpu_kernels;"
         "print(cpu_kernels().description, torch.get_num_threads())"
