@@ -71,7 +71,7 @@ def test_the_folder_stands_alone_and_simpleitk_reproduces_it(run):
     errors = np.linalg.norm([transform.TransformPoint(point) for point in fixed] - moving, axis=1)
     record = json.loads((run / "result.json").read_text())
     assert record["tre_mm"]["mean"] == pytest.approx(errors.mean(), abs=1e-4)
-    assert errors.mean() < 0.35
+    assert errors.mean() < 0.285
     assert (record["init"], record["device"], record["landmarks"]) == ("rigid", "cpu", {"used": 20, "outside": 1})
     assert corelib.Grid(**record["inputs"]["fixed"]["grid"]) == awkward_grid()
     assert_allclose(corelib.read_field(run).initial_matrix, record["initial_matrix"])
@@ -195,8 +195,8 @@ def test_the_demo_recovers_the_motion_that_it_generated(tmp_path):
     folder = tmp_path / "chronoreg-demo"
     found, true = (corelib.read_field(path).vectors_mm for path in (folder, folder / "inputs/true_displacement.nrrd"))
     errors = np.linalg.norm(found - true, axis=-1)
-    assert errors[corelib.read_volume(folder / "inputs/exhale_lungs.nrrd").array > 0].mean() < 0.7
-    assert errors[corelib.read_volume(folder / "inputs/exhale.nrrd").array > 300].mean() < 1
+    assert errors[corelib.read_volume(folder / "inputs/exhale_lungs.nrrd").array > 0].mean() < 0.6
+    assert errors[corelib.read_volume(folder / "inputs/exhale.nrrd").array > 300].mean() < 0.55
     assert json.loads((folder / "result.json").read_text())["warnings"] == []
 
 

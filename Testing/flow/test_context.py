@@ -35,7 +35,7 @@ def test_what_was_used_longest_ago_is_dropped_first():
 
 
 @pytest.mark.parametrize(
-    ("preset", "hasty", "limit_mm"), [("default", False, 0.01), ("default", True, 0.05), ("paper", False, 0.05)]
+    ("preset", "hasty", "limit_mm"), [("default", False, 0.01), ("default", True, 0.0115), ("paper", False, 0.043)]
 )
 def test_a_focused_flow_is_nearly_the_whole_one_at_its_points(preset, hasty, limit_mm):
     grid = corelib.Grid(shape=(50, 80, 90), spacing_mm=(2, 2, 2))

@@ -41,7 +41,7 @@ def test_dose_is_plastimatchs_and_refers_to_the_fixed_series(study):
     assert "another series or phase" in refused("apply", study.pair, "dose.dcm", "--out", "twice.dcm")
     chronoreg("apply", study.pair, "dose.dcm", "--inverse", "--out", "back.nrrd")
     back = corelib.read_volume("back.nrrd")
-    assert abs(back.array - dose_at(voxel_centres_mm(back.grid))).max() < 1.5
+    assert abs(back.array - dose_at(voxel_centres_mm(back.grid))).max() < 0.71
 
 
 def test_contours_are_plastimatchs_and_refer_to_the_fixed_slices(study):
@@ -59,7 +59,7 @@ def test_contours_are_plastimatchs_and_refer_to_the_fixed_slices(study):
             assert_allclose(contour.ContourData[2::3], heights[image.ReferencedSOPInstanceUID])
     assert dicom_errors("mapped.dcm") == []
     chronoreg("apply", study.pair, "mapped.dcm", "--inverse", "--out", "back.dcm")
-    assert dice(masks_by_plastimatch("back.dcm", study.inhale, "convert")["Ring"], study.masks["Ring"]) > 0.97
+    assert dice(masks_by_plastimatch("back.dcm", study.inhale, "convert")["Ring"], study.masks["Ring"]) > 0.99
 
 
 def test_an_object_of_another_phase_is_refused_unless_that_is_meant(study):
@@ -94,7 +94,7 @@ def test_points_and_labels_go_the_same_way_and_come_back(study, phantom):
     chronoreg("apply", study.pair, "points.fcsv", "--inverse", "--out", "back.mrk.json")
     assert_allclose(corelib.read_landmarks("back.mrk.json").points_mm[0], TUMOUR_MM, atol=0.01)
     assert "residual" in chronoreg("apply", study.pair, "labels.nrrd", "--inverse", "--out", "back.nrrd")
-    assert dice(voxels("back.nrrd"), study.masks["GTV"]) > 0.93
+    assert dice(voxels("back.nrrd"), study.masks["GTV"]) > 0.98
 
 
 def test_a_cropped_dose_volume_is_0_beyond_itself_and_is_no_structure(study):
@@ -148,7 +148,7 @@ def test_the_frames_of_a_dose_lie_where_their_offsets_say(study, frames):
     if frames == "falling":
         values, z, offsets = values[::-1], z + offsets[-1], -offsets
     elif frames == "uneven":
-        values, offsets = (np.delete(own, [3, 5], axis=0) for own in (values, offsets))
+        values, offsets = (np.delete(array, [3, 5], axis=0) for array in (values, offsets))
     dataset.update({"PixelData": values.tobytes(), "NumberOfFrames": len(values), "ImagePositionPatient": [x, y, z]})
     dataset.GridFrameOffsetVector = (offsets + z * (frames == "absolute")).tolist()
     dose = dose_in(dataset)

@@ -48,10 +48,10 @@ def test_motion_and_envelope_are_the_phantoms(study, phantom):
     places = [np.linalg.norm(points + _motion_mm(points, breath) - TUMOUR_MM, axis=-1) < 22 for breath in (15, 7, 0)]
     travel = points[places[0]].mean(axis=0) - points[places[2]].mean(axis=0)
     row = next(row for row in table(study.phases / "motion.csv") if row["name"] == "GTV")
-    assert float(row["amplitude_mm"]) == pytest.approx(np.linalg.norm(travel), abs=1)
+    assert float(row["amplitude_mm"]) == pytest.approx(np.linalg.norm(travel), abs=0.37)
     assert_allclose([float(row[f"{way}_mm"]) for way in ("left_right", "front_back", "head_foot")], abs(travel), atol=1)
     stored = read_structures(study.phases / "envelopes.seg.nrrd", record(study.phases), "the study").structures
-    envelope = next(own for own in stored if own.name == "GTV envelope")
+    envelope = next(structure for structure in stored if structure.name == "GTV envelope")
     swept, union = envelope.on(phantom.exhale.grid) > 0, np.any(places, axis=0)
     assert swept[union].mean() > 0.99
     assert not swept[~ndimage.binary_dilation(union, np.ones((3, 3, 3)))].any()
@@ -88,7 +88,7 @@ def test_ventilation_follows_the_known_change_in_volume(fine, degrees):
     chronoreg("phases", "study", "--preset", "fast", "--no-consistency", "--out", "run")
     known, found = known_ventilation(fine), voxels("run/ventilation.nrrd")[fine.exhale_lungs.array > 0]
     assert np.corrcoef(known, found)[0, 1] >= 0.9
-    assert found.mean() == pytest.approx(known.mean(), abs=0.015)
+    assert found.mean() == pytest.approx(known.mean(), abs=0.002)
 
 
 def test_a_study_without_lungs_has_fields_and_holds_one_phase_at_a_time(awkward, tmp_path, monkeypatch):

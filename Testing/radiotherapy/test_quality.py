@@ -69,7 +69,7 @@ def test_inverse_consistency_sees_two_registrations_disagree(monkeypatch):
         chronoreg("register", "fixed.nrrd", "moving.nrrd", "--out", "run", "--overwrite")
         return record(Path("run"))["quality"]["checks"]["consistency_mm"]
 
-    assert check()["after"] < 0.5
+    assert check()["after"] < 0.42
     field = corelib.DisplacementField(np.broadcast_to(SHIFT, (*GRID.shape, 3)), GRID)
     result = corelib.Registration(field=field, params={"method": "imported"}, init="none", device="cpu", seconds=0)
     monkeypatch.setattr(FlowMethod, "register_reversibly", lambda *_: (result, lambda _: field))

@@ -56,7 +56,7 @@ def test_padding_and_metal_do_not_set_the_window(phantom, spoil):
         return np.linalg.norm(moved - phantom.inhale_points.points_mm, axis=1).mean()
 
     clean = phantom.exhale, phantom.inhale
-    assert error(*(corelib.Volume(spoil(own), own.grid) for own in clean)) < error(*clean) + 0.15
+    assert error(*(corelib.Volume(spoil(scan), scan.grid) for scan in clean)) < error(*clean) + 0.08
 
 
 @pytest.mark.parametrize(("air", "padding", "offset"), [(-1000, -2000, 0), (-1000, 62512, 1024), (None, None, 0)])

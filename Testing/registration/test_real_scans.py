@@ -30,7 +30,7 @@ def error_mm(name, field):
 
 
 @pytest.mark.parametrize("preset", ["default", "accurate"])
-@pytest.mark.parametrize(("name", "limit_mm"), [("followup-pair", 1.34), ("breathing-pair", 0.60)])
+@pytest.mark.parametrize(("name", "limit_mm"), [("followup-pair", 1.34), ("breathing-pair", 0.38)])
 def test_lungs_are_registered_accurately_without_folding(name, limit_mm, preset):
     pair, field = load(name), registered(name, preset)
     assert error_mm(name, field) <= limit_mm
@@ -55,7 +55,7 @@ def test_six_millimetre_voxels_still_give_an_error_under_half_a_voxel():
         return adopt_volume(scan.intensities, scan.grid)
 
     pair = load("followup-pair")
-    assert error_mm("followup-pair", corelib.register(coarse(pair.fixed), coarse(pair.moving)).field) < 3
+    assert error_mm("followup-pair", corelib.register(coarse(pair.fixed), coarse(pair.moving)).field) < 2.1
 
 
 def test_a_mask_helps_where_the_lung_slides_and_raises_no_concern():
@@ -81,4 +81,4 @@ def test_unaligned_mr_visits_register_consistently_in_both_directions(data, pati
     points = first.grid.to_world(middle)
     there = corelib.register(first, second).field.to_moving(points)
     assert mean_distance(there, points) > 5
-    assert mean_distance(corelib.register(second, first).field.to_moving(there), points) < 1
+    assert mean_distance(corelib.register(second, first).field.to_moving(there), points) < 0.83

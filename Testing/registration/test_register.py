@@ -21,7 +21,7 @@ def phantom_error(phantom, fixed=None, moving=None, **options):
 
 
 @pytest.mark.parametrize(
-    ("preset", "limit_mm"), [("default", 0.35), ("fast", 0.35), ("accurate", 0.35), ("paper", 0.8)]
+    ("preset", "limit_mm"), [("default", 0.30), ("fast", 0.33), ("accurate", 0.34), ("paper", 0.50)]
 )
 def test_known_motion_is_found_between_grids_that_differ_in_everything(awkward, preset, limit_mm):
     """The motion averages 3 mm; the voxels are 2 to 3 mm."""
@@ -39,7 +39,7 @@ def test_2d(preset):
     grid = Grid(
         shape=(91, 120), spacing_mm=(1.1, 1.4), origin_mm=(-40, 7), direction=rotation(0, 0, 30)[:2, :2] * (1, -1)
     )
-    assert swirl_error(textured(grid, swirl), textured(grid), preset=preset) < (0.6 if preset == "paper" else 0.2)
+    assert swirl_error(textured(grid, swirl), textured(grid), preset=preset) < (0.29 if preset == "paper" else 0.19)
 
 
 @pytest.mark.parametrize("shape", [(1, 60, 70), (60, 1, 70), (60, 70, 1)])
@@ -47,14 +47,14 @@ def test_a_single_slice_moves_within_its_plane(shape):
     grid = Grid(shape=shape, spacing_mm=(1.5, 1.5, 1.5), direction=rotation(10, 20, 30))
     shift = grid.direction @ (np.array([3.0, -2, 2.5]) * (np.array(shape[::-1]) > 1))
     field = corelib.register(textured(grid, lambda points: points + shift), textured(grid)).field
-    assert mean_distance(field.to_moving(interior_points(grid)), interior_points(grid) + shift) < 0.1
+    assert mean_distance(field.to_moving(interior_points(grid)), interior_points(grid) + shift) < 0.068
 
 
 def test_a_sheared_grid():
     grid = Grid(
         shape=(30, 40, 44), spacing_mm=(2, 2, 2.5), direction=[[1, 0, 0], [0, 1, np.sin(0.35)], [0, 0, np.cos(0.35)]]
     )
-    assert swirl_error(textured(grid, swirl), textured(grid)) < 0.25
+    assert swirl_error(textured(grid, swirl), textured(grid)) < 0.2
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -85,7 +85,7 @@ def test_the_order_in_which_voxels_are_stored_does_not_matter(phantom, seed, ord
 
 
 def test_the_phantom_is_registered_to_a_quarter_of_a_voxel(phantom):
-    assert phantom_error(phantom) < 1.2
+    assert phantom_error(phantom) < 0.78
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_nan_padding_and_metal_do_not_spoil_the_rest(phantom, value):
 
 def test_self_similarity_alone_matches_inverted_contrast(awkward):
     fixed = Volume(-textured(awkward.grid, swirl).array, awkward.grid)
-    assert swirl_error(fixed, awkward, params={"contrast_weight": 0}, init="none") < 0.4
+    assert swirl_error(fixed, awkward, params={"contrast_weight": 0}, init="none") < 0.25
 
 
 @pytest.mark.parametrize("role", ["fixed_mask", "moving_mask"])

@@ -49,7 +49,7 @@ def test_each_trial_and_the_result_are_what_register_gives(pair, preset):
 @pytest.mark.parametrize("search", ["fsa-amc", "grid", "random"])
 def test_a_poor_setting_is_mended(pair, search):
     error = corelib.tune(*pair, search=search, evaluations=12, **STIFF, **landmarks(pair[0].grid)).error
-    assert error.held_out_mm.mean() < error.untuned_mm.mean() / 2
+    assert error.held_out_mm.mean() < error.untuned_mm.mean() / 5.4
 
 
 def test_a_landmark_has_no_say_in_the_setting_that_scores_it(pair):
@@ -73,13 +73,13 @@ def test_keypoints_mend_it_without_seeing_the_landmarks(pair):
     assert without_times(blind) == without_times(scored)
     assert blind.error is None
     assert scored.error.held_out_mm.mean() == pytest.approx(error_of(blind.field, marks))
-    assert scored.error.held_out_mm.mean() < scored.error.untuned_mm.mean() / 2
+    assert scored.error.held_out_mm.mean() < scored.error.untuned_mm.mean() / 4.35
 
 
 def test_keypoints_follow_a_turned_and_shifted_scan(pair):
     turn, shift = rotation(8, -5, 10), np.array([150, 0, -60])
     result = corelib.tune(pair[0], moved(pair[1], turn, shift), evaluations=12, **STIFF)
-    assert error_of(result.field, landmarks(pair[0].grid, motion=lambda points: swirl(points) @ turn.T + shift)) < 0.3
+    assert error_of(result.field, landmarks(pair[0].grid, motion=lambda points: swirl(points) @ turn.T + shift)) < 0.235
 
 
 @pytest.mark.parametrize("objective", ["landmarks", "keypoints"])
@@ -87,7 +87,7 @@ def test_slices_can_be_tuned(objective):
     grid = corelib.Grid(shape=(110, 120), spacing_mm=(1.3, 1.6))
     images = textured(grid, swirl), textured(grid)
     error = corelib.tune(*images, evaluations=12, objective=objective, **STIFF, **landmarks(grid)).error
-    assert error.held_out_mm.mean() < error.untuned_mm.mean() / 2
+    assert error.held_out_mm.mean() < error.untuned_mm.mean() / 8.1
 
 
 @pytest.mark.parametrize("preset", ["fast", "paper"])
@@ -122,14 +122,14 @@ def test_a_setting_that_folds_in_the_mask_does_not_win(phantom):
 def test_one_lung_is_cropped_and_scored_on_its_own_landmarks(phantom, lung, side):
     marks = {"fixed_landmarks": phantom.exhale_points, "moving_landmarks": phantom.inhale_points}
     result = corelib.tune(phantom.exhale, phantom.inhale, lung=lung, evaluations=4, **marks)
-    own = side * (phantom.exhale_points.points_mm - phantom.exhale.grid.centre_mm)[:, 0] > 0
-    assert result.error.labels == tuple(np.array(phantom.exhale_points.labels)[own])
+    inside = side * (phantom.exhale_points.points_mm - phantom.exhale.grid.centre_mm)[:, 0] > 0
+    assert result.error.labels == tuple(np.array(phantom.exhale_points.labels)[inside])
     assert np.prod(result.field.grid.shape) < phantom.exhale.array.size / 2
     assert (
         mean_distance(
-            result.field.to_moving(phantom.exhale_points.points_mm[own]), phantom.inhale_points.points_mm[own]
+            result.field.to_moving(phantom.exhale_points.points_mm[inside]), phantom.inhale_points.points_mm[inside]
         )
-        < 1.5
+        < 0.5
     )
 
 
