@@ -38,9 +38,11 @@ class CurriculumRegLogic(PairLogic, TrainingLogic):
         **settings: Any,
     ) -> Job[TrainingResult]:
         """`settings` are those of `curriculum.train` and `read_cohort`. After a cancel, the same call resumes."""
-        settings["atlas"] = given_path(atlas, "atlas") if atlas else None
-        settings["atlas_label"] = given_path(atlasLabel, "atlas's labels") if atlasLabel else None
-        return self._startTraining("train-registration", cohort, modelFolder, overwrite=overwrite, **settings)
+        paths = {
+            "atlas": given_path(atlas, "atlas") if atlas else None,
+            "atlas_label": given_path(atlasLabel, "atlas's labels") if atlasLabel else None,
+        }
+        return self._startTraining("train-registration", cohort, modelFolder, overwrite=overwrite, **paths, **settings)
 
     def startRegister(self, fixed: Any, moving: Any, *, model: AnyPath, **options: Any) -> Job[PairResult]:
         """The options are those of OptFlowTuner's `startRegister`, without a preset or parameters."""

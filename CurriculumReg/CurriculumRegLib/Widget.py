@@ -13,7 +13,7 @@ from CurriculumRegLib.Logic import CurriculumRegLogic
 class CurriculumRegWidget(TrainingPanel):
     LOGIC = CurriculumRegLogic
     TASKS = ("train-registration", "register")
-    LEFT_OUT = ("curriculum", "model", "preset", "params")
+    LEFT_OUT = ("curriculum", "model", "preset", "params", "min_dice", "max_volume_percent")
 
     def prepare(self) -> None:
         super().prepare()

@@ -56,6 +56,7 @@ class OptFlowTunerWidget(JobPanel):
         self.ui.summaryLabel.text = result.summary if result else "There is no result yet."
         absent = "" if result else "Register or tune first."
         self.offer_report("report", result, absent)
+        absent = absent or ("" if result and result.record["settings"]["preset"] else "Only optical flow has any.")
         self.offer(self.ui.reuseButton, "Copy this result's parameters to Advanced, for the next run.", absent)
 
     def _refreshSequence(self, obstacle: str) -> None:

@@ -13,6 +13,7 @@ from corelib.settings.inputs import ImageFiles, PairInputs
 from corelib.settings.registration import RegistrationSettings
 from corelib.slicer_host import workers
 from corelib.slicer_host.process import JobProcess, crash_cause
+from corelib.tasks import TASKS
 from Testing.scenes import moved
 
 TBB = [
@@ -82,6 +83,14 @@ def test_a_worker_outlives_a_users_mistake_but_not_a_fault_or_another_environmen
     assert again["result"]["match"] == first["result"]["match"]
     other = workers.Interpreter(python.python, {**python.environment, "CUDA_VISIBLE_DEVICES": ""}, python.temporary)
     assert (workers.warm_worker(other), worker.exit_code() is None) == (None, False)
+
+
+def test_a_worker_also_does_a_task_that_writes_no_result_folder(python, tmp_path):
+    request = TASKS["generate-tumours"].bind(out=tmp_path / "cohort", subjects=1)
+    job, events = JobProcess(python, tmp_path, "generate-tumours", request), {}
+    wait_for(lambda: events.update(job.new_events()) or events.keys() & {"result", "error"})
+    job.end()
+    assert events["result"] == str(tmp_path / "cohort/cohort.csv")
 
 
 def test_an_idle_worker_gives_back_its_memory_and_then_ends(run, python, tmp_path):

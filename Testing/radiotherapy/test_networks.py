@@ -25,7 +25,7 @@ def organs(_in_its_own_folder):
 
 def test_a_batch_gives_the_networks_field_and_notices_another_model(organs, trained_organs):
     shutil.copytree(trained_organs, "model")
-    command = "batch", "pairs.csv", "--out", "run", "--model", "model"
+    command = "batch", "pairs.csv", "--out", "run", "--model", "model/model.json"
     chronoreg(*command)
     assert_array_equal(
         corelib.read_field("run/one").vectors_mm, corelib.register(*organs, model="model").field.vectors_mm

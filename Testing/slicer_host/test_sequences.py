@@ -122,3 +122,18 @@ def test_settings_that_the_layout_lacks_get_controls_that_are_used_and_saved(app
     finish(app, ui)
     settings = panel.logic.lastSequenceResult().record["settings"]
     assert (app.errors, settings["ventilation_blur_mm"], settings["params"]["method"]) == ([], 8, "network")
+
+
+def test_a_networks_result_has_no_parameters_to_reuse(app, nodes, trained_organs):
+    ui = app.open("OptFlowTuner").ui
+    for role in ("fixed", "moving"):
+        getattr(ui, role).setCurrentNode(nodes[role])
+    ui.model.currentPath, ui.consistency.checked = str(trained_organs), False
+    ui.registerButton.click()
+    finish(app, ui)
+    assert (app.errors, ui.reportButton.enabled, ui.reuseButton.enabled, ui.tuneButton.enabled) == (
+        [],
+        True,
+        False,
+        False,
+    )

@@ -40,3 +40,7 @@ __getattr__ = lazy_names(
         "learned.warping": "warp",
     },
 )
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -91,7 +91,7 @@ def _run(folder: Path) -> bool:
             # The user may have installed a package since the last job.
             importlib.invalidate_caches()
             record = _function_of(request["task"])(**request["arguments"], progress=events.progress)
-            ending: tuple[str, Any] = "result", record.content()
+            ending: tuple[str, Any] = "result", str(record) if isinstance(record, str | Path) else record.content()
             # A training leaves its settings in torch.
             is_fit = not isinstance(record, TrainingRecord)
         except OccupiedError as error:

@@ -102,7 +102,7 @@ def read_registration(folder: Path, *, inverse: bool = False) -> StoredRegistrat
         _log.warning(
             "The registration in %r failed these checks: %s. See its report.", folder.resolve().name, ", ".join(failed)
         )
-    for text in record.warnings:
+    for text in record.warnings or ():
         _log.warning("The registration in %r warned: %s", folder.resolve().name, text)
     if isinstance(record, TuningRecord) and record.lung:
         _log.warning("This field is valid only in the %s lung.", record.lung)

@@ -59,7 +59,8 @@ def run_batch(
     if settings.model:
         # A bad model fails here, not once for each pair. A worker has another working folder.
         method_of(replace(settings, device="cpu"))
-        settings = replace(settings, model=Path(settings.model).absolute())
+        model = Path(settings.model).absolute()
+        settings = replace(settings, model=model.parent if model.is_file() else model)
     with folder.claimed([pairs]):
         with collecting_warnings() as warnings:
             listed = read_pairs(pairs, landmark_coordinates)

@@ -103,7 +103,9 @@ class ResultFolder:
         with suppress(ChronoRegError):
             record = read_result(self.path)
             phases = record.names if isinstance(record, PhasesRecord) else []
-            earlier = _with_phases(type(record), [name for name in phases if re.fullmatch(PHASE_NAME, name)])
+            # A batch's table belongs with its pairs, which stay.
+            kind = Record if record.PROGRESS_FILE else type(record)
+            earlier = _with_phases(kind, [name for name in phases if re.fullmatch(PHASE_NAME, name)])
         return _present(self.path, (*self._files, *earlier))
 
 

@@ -23,7 +23,7 @@ class Identity:
     def require_same(self, earlier: Mapping[str, Any], job: str, remedy: str = "Choose another folder.") -> None:
         """A setting that is newer than the earlier run had its default there."""
         changes = [
-            f"the {name}" if name in _DIGESTS else f"{name} was {value}"
+            f"the {name}" if name in _DIGESTS or isinstance(value, dict) else f"{name} was {value}"
             for name, value in {**self._defaults, **earlier}.items()
             if self.values.get(name) != value
         ]

@@ -225,14 +225,14 @@ class Run:
             self._folder.publish(self._best, self._recipe.description(best_row(self._history)))
 
     def _save(self) -> None:
-        lessons = self._processes.gathered(copied(self._recipe.state_dict()))
+        of_recipe = self._processes.gathered(copied(self._recipe.state_dict()))
         if not self._processes.is_main:
             return
         tensors = prefixed("last", self._recipe.network.state_dict()) | prefixed("best", self._best)
         tensors |= prefixed("average", self._average)
         for name, parameter in self._recipe.network.named_parameters():
             tensors |= prefixed(f"adam/{name}", self._optimiser.state[parameter])
-        for rank, state in enumerate(lessons):
+        for rank, state in enumerate(of_recipe):
             tensors |= prefixed(f"process/{rank}", state)
         self._folder.save(Checkpoint(tensors, self._history))
 

@@ -38,7 +38,7 @@ def read_field(path: AnyPath, *, grid: Grid | None = None) -> DisplacementField:
         if isinstance(record, RegistrationRecord) and record.different_patients:
             _log.warning(OTHER_PATIENT_WARNING)
         if isinstance(record, LungsRecord):
-            raise ChronoRegError(f"{source}: Each lung has a field of its own. Read the folder left or right in it.")
+            raise ChronoRegError(f"{source}: Each lung has a field of its own.", "Read the folder left or right in it.")
         source /= FIELD_FILE
     with reading(source):
         if source.name.lower().endswith(itk_transforms.SUFFIXES):

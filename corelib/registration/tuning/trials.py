@@ -53,11 +53,11 @@ class TrialRunner:
         if not case.method.unfolds:
             focus_mm = np.vstack([focus_mm, occupied_corners_mm(case.region) if case.region else corners_mm(fixed)])
         spare = _SPARE_SHARE * (self._kernels.free_bytes() - case.method.working_bytes(fixed, moving, largest))
-        self._shortcuts = SolverContext(min(max(spare, 0), _MOST_SPARE_BYTES), focus_mm, rough=True, hasty=hasty)
+        self._context = SolverContext(min(max(spare, 0), _MOST_SPARE_BYTES), focus_mm, rough=True, hasty=hasty)
 
     def quickly(self, parameters: Parameters, progress: Progress) -> Outcome:
         began = time.perf_counter()
-        flow = self._case.method.flow(self._kernels, self._case.pair.images, parameters, self._shortcuts, progress)
+        flow = self._case.method.flow(self._kernels, self._case.pair.images, parameters, self._context, progress)
         mapped = flow.to_moving(self._kernels, self._targets.fixed_mm, self._case.pair.images.fixed.grid)
         errors = self._targets.errors_mm(mapped)
         if not np.isfinite(errors).all():
