@@ -5,7 +5,9 @@ from scipy import ndimage
 import corelib
 from corelib import Volume
 from corelib.geometry.grid import voxel_centres_mm
+from corelib.preprocessing.cone_beam import within_field_of_view
 from corelib.preprocessing.field_of_view import field_of_view
+from corelib.preprocessing.intensities import prepared
 from Testing.cbct import simulated_cbct
 from Testing.scenes import stored_otherwise
 
@@ -78,3 +80,13 @@ def test_the_real_cbct_keeps_its_air_and_loses_its_empty_ends(data):
 )
 def test_other_real_scans_have_none(data, name):
     assert field_of_view(corelib.read_volume(data / name)) is None
+
+
+@pytest.mark.parametrize(("diameter_mm", "is_cone_beam"), [(250, True), (300, False)])
+def test_a_plain_cylinder_is_a_cbcts_only_if_it_is_narrow(diameter_mm, is_cone_beam):
+    grid = corelib.Grid(shape=(12, 160, 160), spacing_mm=(2, 2, 3))
+    radii = np.linalg.norm((voxel_centres_mm(grid) - grid.centre_mm)[..., :2], axis=-1)
+    volume = Volume(np.where(radii < diameter_mm / 2, radii, -1024), grid)
+    image = within_field_of_view(prepared(volume, None, "fixed", raw=False), volume)
+    assert field_of_view(volume) is not None
+    assert (image.is_cone_beam, image.known is not None) == (is_cone_beam, is_cone_beam)

@@ -1,11 +1,14 @@
 """Horn-Schunck on features, with the field as a spline on a coarser grid than the images."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from corelib.flow.chebyshev import chebyshev_steps
 from corelib.flow.context import SolverContext
+from corelib.flow.cross_contrast import ANCHOR_MM, cross_contrast_parameters, cross_contrast_terms
+from corelib.flow.evidence import chosen_data_term, support_level, supports_deformation
 from corelib.flow.folding import stiffening, unfolded
 from corelib.flow.pyramid import AlignedPair, Level, build_pyramid, level_scales, shared_resolution
 from corelib.flow.result import Flow
@@ -17,8 +20,8 @@ from corelib.geometry.regridding import bands_between, coarsened, long_axes, reg
 from corelib.kernels import Kernels, Stack
 from corelib.kernels.bands import pooling_band, spline_band
 from corelib.kernels.interface import TENSOR_CHANNELS
-from corelib.progress import Progress, portion
-from corelib.settings.flow import FeatureParameters
+from corelib.progress import Progress, portion, silent
+from corelib.settings.flow import CROSS_CONTRAST, SAME_CONTRAST, FeatureParameters
 
 _FEWEST_VOXELS = 12
 # Smaller images, such as a brain or a mouse, get a finest scale in proportion.
@@ -36,9 +39,39 @@ def feature_flow(
     finest, finest_mm = finest_level(pair.fixed.grid, pair.moving.grid, pair.start, parameters)
     scales = level_scales(pair.fixed.grid, finest_mm, parameters.pyramid_factor, _FEWEST_VOXELS)
     levels = build_pyramid(kernels, pair, finest, scales, context)
+    solve = partial(_coarse_to_fine, kernels, finest, finest_mm, parameters, context)
+    data_term, is_chosen = parameters.data_term, parameters.data_term == "auto"
+    if is_chosen and (pair.fixed.is_cone_beam or pair.moving.is_cone_beam):
+        data_term = CROSS_CONTRAST
+    elif is_chosen and not parameters.contrast_weight:
+        # Self-similarity alone was asked for, and it suits any contrast.
+        data_term = SAME_CONTRAST
+    elif is_chosen:
+        data_term = chosen_data_term(kernels, levels, partial(solve, CROSS_CONTRAST, silent))
+    # Only what is needed later is kept, because the solve frees each level when it is done with it.
+    judged = support_level(kernels, levels) if is_chosen and data_term == CROSS_CONTRAST else None
+    vectors, nodes = solve(data_term, progress, levels)
+    if judged and not supports_deformation(kernels, judged, vectors, nodes):
+        return Flow(kernels.zeros(*vectors.shape), nodes, 2, pair.start, data_term, supported=False)
+    return Flow(unfolded(kernels, vectors, nodes, None if context.rough else finest), nodes, 2, pair.start, data_term)
 
+
+def _coarse_to_fine(
+    kernels: Kernels,
+    finest: Grid,
+    finest_mm: float,
+    parameters: FeatureParameters,
+    context: SolverContext,
+    data_term: str,
+    progress: Progress,
+    levels: list[Level],
+) -> tuple[Stack, Grid]:
+    """The field and its nodes. This empties `levels`."""
+    make_terms, anchor_mm = feature_terms, None
+    if data_term == CROSS_CONTRAST:
+        make_terms, anchor_mm, parameters = cross_contrast_terms, ANCHOR_MM, cross_contrast_parameters(parameters)
     # Coarse levels are cheap and carry the large motion, so they are warped more often.
-    warps = [round(parameters.warps * min((scale / finest_mm) ** 0.75, _MOST_EXTRA_WARPS)) for scale in scales]
+    warps = [round(parameters.warps * min((level.scale_mm / finest_mm) ** 0.75, _MOST_EXTRA_WARPS)) for level in levels]
     work = np.array([count * math.prod(level.fixed.grid.shape) for count, level in zip(warps, levels, strict=True)])
     nodes = levels[-1].fixed.grid
     vectors = kernels.zeros(3, *nodes.shape)
@@ -47,16 +80,15 @@ def feature_flow(
         index = len(levels)
         # A wide descriptor and sparse nodes would let the lungs drag the ribs along, onto the next rib.
         coarse = level.scale_mm > _COARSE_BEYOND * finest_mm
-        terms = feature_terms(kernels, level, parameters, context, coarse=coarse)
+        terms = make_terms(kernels, level, parameters, context, coarse=coarse)
         finer = _nodes(finest, level, parameters.node_spacing * max(finest_mm, level.scale_mm / 2))
         vectors, nodes = regridded(kernels, vectors, nodes, finer), finer
         share = portion(progress, work[index + 1 :].sum() / work.sum(), work[index:].sum() / work.sum())
         hasty = context.hasty and not coarse and warps[index] > 2
         linearises = [not (hasty and warp % 2) for warp in range(warps[index])]
-        vectors = _refined(kernels, terms, level.scale_mm, vectors, nodes, linearises, parameters, share)
+        vectors = _refined(kernels, terms, level.scale_mm, vectors, nodes, linearises, parameters, anchor_mm, share)
         del terms
-    vectors = unfolded(kernels, vectors, nodes, None if context.rough else finest)
-    return Flow(vectors, nodes, degree=2, start=pair.start)
+    return vectors, nodes
 
 
 def finest_level(fixed: Grid, moving: Grid, start: Doubles, parameters: FeatureParameters) -> tuple[Grid, float]:
@@ -81,6 +113,7 @@ def _refined(
     nodes: Grid,
     linearises: list[bool],
     parameters: FeatureParameters,
+    anchor_mm: float | None,
     progress: Progress,
 ) -> Stack:
     activity = f"Optical flow at {scale_mm:.1f} mm"
@@ -94,10 +127,14 @@ def _refined(
         if afresh:
             tensor = kernels.zeros(TENSOR_CHANNELS, *nodes.shape)
             for term, up, down in transfers:
-                warped = term.warped(kernels, vectors, up)
+                fixed, warped = term.compared(kernels, vectors, up)
                 spacing = term.fixed.grid.spacing_mm
-                tensor += kernels.motion_tensor(term.fixed.values, warped, spacing, down, term.weight, term.outlier)
-                del warped
+                tensor += kernels.motion_tensor(fixed, warped, spacing, down, term.weight, term.outlier)
+                del fixed, warped
+            if anchor_mm:
+                pull = (parameters.smoothness / anchor_mm) ** 2
+                tensor[:3] += pull
+                tensor[6:] += pull * vectors
             stiffness += stiffening(kernels, vectors, nodes)
             system = kernels.assemble(tensor, vectors, stiffness, coupling, _DAMPING / scale_mm**2)
         vectors = kernels.relax(system, vectors, steps)

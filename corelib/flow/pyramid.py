@@ -70,8 +70,7 @@ def build_pyramid(
             if source is None:
                 moving = brought_over(kernels, pair.moving, pair.start, finest)
                 return Level(lineage, pair.fixed.on(kernels, finest), moving)
-            spacing = coarsened(finest, scale_mm, tolerance=1.0).spacing_mm
-            return Level(lineage, *(scan.on(kernels, respaced(scan.grid, spacing)) for scan in source.scans))
+            return coarser_level(kernels, source, finest, scale_mm)
 
         return context.shared(lineage, make, lambda made: (*made.fixed.layers, *made.moving.layers))
 
@@ -81,6 +80,12 @@ def build_pyramid(
         source = next((finer for finer in reversed(levels) if 2 * finer.scale_mm <= 1.001 * scale_mm), levels[0])
         levels.append(level(source, scale_mm))
     return levels
+
+
+def coarser_level(kernels: Kernels, source: Level, finest: Grid, scale_mm: float) -> Level:
+    spacing = coarsened(finest, scale_mm, tolerance=1.0).spacing_mm
+    scans = (scan.on(kernels, respaced(scan.grid, spacing)) for scan in source.scans)
+    return Level((*source.lineage, scale_mm), *scans)
 
 
 def shared_resolution(fixed: Grid, moving: Grid, start: Doubles) -> Doubles:

@@ -12,19 +12,23 @@ from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import bands_between, filtered, samples_between
 from corelib.kernels import Kernels, Stack
 from corelib.kernels.bands import Samples, linear_band, spline_band
+from corelib.settings.flow import SAME_CONTRAST
 
 
 @dataclass(frozen=True)
 class Flow:
     """`moving_point = start(p + u(p))`. `vectors` holds u on `nodes`, in millimetres along the grid's axes.
 
-    Between the nodes, u is a B-spline of `degree` 1 or 2.
+    Between the nodes, u is a B-spline of `degree` 1 or 2. `data_term` is what was matched, and never "auto".
+    Unless `supported`, the images share too little detail for a deformation, and u is 0.
     """
 
     vectors: Stack
     nodes: Grid
     degree: int
     start: Doubles
+    data_term: str = SAME_CONTRAST
+    supported: bool = True
 
     def to_moving(self, kernels: Kernels, points_mm: Doubles, grid: Grid) -> Doubles:
         """Where the dense field on `grid` would take the points. Only their own vectors leave the device."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import scipy
@@ -24,7 +25,7 @@ _BOX_MARGIN = 12.0
 # The errors of good settings then move by a few thousandths of a millimetre.
 _FOCUS_REACH = 20.0
 # Puts the descriptor's gradients on about the scale of local contrast's.
-_DESCRIPTOR_WEIGHT = 4.0
+DESCRIPTOR_WEIGHT = 4.0
 # Residuals beyond these weigh less. The descriptor is bounded, so it needs no such limit.
 _CONTRAST_OUTLIER = 1.0
 _NO_OUTLIERS = 1e6
@@ -78,10 +79,14 @@ class Term:
             marks=self.fixed.values,
         )
 
+    def compared(self, kernels: Kernels, vectors: Stack, bands: tuple[Band, ...]) -> tuple[Stack, Stack]:
+        """The two stacks whose difference the flow reduces."""
+        return self.fixed.values, self.warped(kernels, vectors, bands)
+
 
 def intensity_term(kernels: Kernels, level: Level, context: SolverContext) -> Term:
     def make() -> Term:
-        fixed, moving = (_marked(kernels, scan, scan.grid, scan.intensities.copy()) for scan in level.scans)
+        fixed, moving = (marked(kernels, scan, scan.grid, scan.intensities.copy()) for scan in level.scans)
         if level.is_finest and context.focus_mm is not None:
             fixed = fixed.round(kernels, context.focus_mm, _BOX_MARGIN * level.scale_mm)
         return Term(fixed, moving)
@@ -96,39 +101,49 @@ def feature_terms(
 
     A `coarse` level is matched everywhere, and by self-similarity only if local contrast is switched off.
     """
-
-    def term(feature: Callable[..., Channels], *arguments: float) -> Term:
-        def make() -> Term:
-            fixed, moving = (feature(kernels, scan, level.scale_mm, *arguments) for scan in level.scans)
-            if not coarse and context.focus_mm is not None:
-                reach_mm = _FOCUS_REACH * max(level.scale_mm, level.fixed.grid.spacing_mm.min())
-                fixed = fixed.near(kernels, context.focus_mm, reach_mm)
-            return Term(fixed, moving)
-
-        return context.shared((level.lineage, feature, *arguments), make, _stacks)
-
+    term = partial(shared_term, kernels, level, context, everywhere=coarse)
     terms, floor = [], parameters.noise_floor
     if parameters.contrast_weight:
         weight = parameters.contrast_weight**2
         terms.append(replace(term(_local_contrast, floor), weight=weight, outlier=_CONTRAST_OUTLIER))
     if not (terms and coarse):
-        descriptor = term(_self_similarity, floor, parameters.descriptor_reach, parameters.descriptor_spacing)
-        terms.append(replace(descriptor, weight=_DESCRIPTOR_WEIGHT))
+        descriptor = term(self_similarity, floor, parameters.descriptor_reach, parameters.descriptor_spacing)
+        terms.append(replace(descriptor, weight=DESCRIPTOR_WEIGHT))
     return terms
+
+
+def shared_term(
+    kernels: Kernels,
+    level: Level,
+    context: SolverContext,
+    feature: Callable[..., Channels],
+    *arguments: float,
+    everywhere: bool,
+) -> Term:
+    """A feature of both images, which the context may keep. Unless `everywhere`, only round the context's focus."""
+
+    def make() -> Term:
+        fixed, moving = (feature(kernels, scan, level.scale_mm, *arguments) for scan in level.scans)
+        if not everywhere and context.focus_mm is not None:
+            reach_mm = _FOCUS_REACH * max(level.scale_mm, level.fixed.grid.spacing_mm.min())
+            fixed = fixed.near(kernels, context.focus_mm, reach_mm)
+        return Term(fixed, moving)
+
+    return context.shared((level.lineage, feature, *arguments), make, _stacks)
 
 
 def _stacks(term: Term) -> tuple[Stack, Stack]:
     return term.fixed.values, term.moving.values
 
 
-def _self_similarity(
+def self_similarity(
     kernels: Kernels, scan: PreparedImage, scale_mm: float, floor: float, reach: float, spacing: float
 ) -> Channels:
     grid = scan.grid
     pooled = coarsened(grid, spacing * scale_mm)
     steps = np.maximum(np.floor(reach * scale_mm / grid.spacing_mm + 0.51), 1)
     patch = blurring_bands(grid, pooled, _PATCH_SIGMA * scale_mm)
-    return _marked(kernels, scan, pooled, kernels.self_similarity(scan.intensities, steps, patch, floor))
+    return marked(kernels, scan, pooled, kernels.self_similarity(scan.intensities, steps, patch, floor))
 
 
 def _local_contrast(kernels: Kernels, scan: PreparedImage, scale_mm: float, floor: float) -> Channels:
@@ -142,10 +157,10 @@ def _local_contrast(kernels: Kernels, scan: PreparedImage, scale_mm: float, floo
     contrast = scan.intensities - filtered(kernels, filtered(kernels, scan.intensities, down), up)
     deviation = kernels.xp.sqrt(filtered(kernels, contrast * contrast, down) + floor**2)
     contrast /= filtered(kernels, deviation, up)
-    return _marked(kernels, scan, grid, contrast)
+    return marked(kernels, scan, grid, contrast)
 
 
-def _marked(kernels: Kernels, scan: PreparedImage, grid: Grid, values: Stack) -> Channels:
+def marked(kernels: Kernels, scan: PreparedImage, grid: Grid, values: Stack) -> Channels:
     excluded = scan.excluded(kernels, grid)
     if excluded is not None:
         kernels.xp.copyto(values[:1], np.float32(np.nan), where=excluded)

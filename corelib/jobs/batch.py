@@ -23,7 +23,7 @@ from corelib.results.names import BATCH_FILE, RESULT_FILE, SUMMARY_FILE, WEIGHTS
 from corelib.results.records import BatchRecord, Record, RegistrationRecord, TuningRecord, read_result
 from corelib.results.resuming import Identity
 from corelib.results.warning_log import collecting_warnings
-from corelib.settings.flow import parameter_values
+from corelib.settings.flow import given_values
 from corelib.settings.quality import QualitySettings
 from corelib.settings.registration import RegistrationSettings
 from corelib.settings.tuning import TuningSettings
@@ -55,7 +55,7 @@ def run_batch(
         raise ChronoRegError("The options of a search need --tune.")
     parameters, folder = settings.parameters, ResultFolder(out, BatchRecord, overwrite=overwrite)
     search = vars(tuning) | {"vary": tuning.space_record(parameters)} if tune else None
-    identity = Identity(settings, quality, params=parameter_values(parameters), tuning=search)
+    identity = Identity(settings, quality, params=given_values(parameters), tuning=search)
     if settings.model:
         # A bad model fails here, not once for each pair. A worker has another working folder.
         method_of(replace(settings, device="cpu"))

@@ -1,6 +1,6 @@
 """An image prepared for matching."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,20 +16,22 @@ class PreparedImage:
     """Finite intensities on a 3D grid and on some device, with the parts that may be trusted.
 
     `known` is 1 where the scanner measured a value, and `region` is 1 inside the user's mask.
-    None stands for 1 everywhere.
+    None stands for 1 everywhere. With `is_cone_beam`, `known` ends at a CBCT's field of view.
     """
 
     grid: Grid
     intensities: Stack
     known: Stack | None = None
     region: Stack | None = None
+    is_cone_beam: bool = field(default=False, kw_only=True)
 
     @property
     def layers(self) -> tuple[Stack | None, ...]:
         return self.intensities, self.known, self.region
 
     def uploaded(self, kernels: Kernels) -> "PreparedImage":
-        return PreparedImage(self.grid, *(None if layer is None else kernels.upload(layer) for layer in self.layers))
+        intensities, known, region = (None if layer is None else kernels.upload(layer) for layer in self.layers)
+        return replace(self, intensities=intensities, known=known, region=region)
 
     def on(self, kernels: Kernels, grid: Grid) -> "PreparedImage":
         """The scan on a coarser, parallel grid."""

@@ -3,11 +3,19 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from corelib.geometry import Grid
+from corelib.geometry.regridding import coarsened, long_axes, regridded
 from corelib.kernels import cpu_kernels
 from corelib.kernels.bands import mirrored_band
+from corelib.quality.local_correlation import local_correlation
 
 # In voxels of the images that are compared.
 _DETAIL_SIGMA = 1.5
+# Detail of this size is what places a deformation. Small images get a scale in proportion.
+_MATCH_MM, _FEWEST_MATCH_VOXELS = 3.0, 36
+_MATCH_FLOOR = 0.005
+LEAST_CROSS_CONTRAST_MATCH = 0.46
+"""Registered MR, CT and CBCT score from 0.55 up, and CT with PET under 0.4."""
 
 
 def correlation(first: NDArray[np.float32], second: NDArray[np.float32]) -> float:
@@ -35,3 +43,19 @@ def detail(image: NDArray[np.float32]) -> NDArray[np.float32]:
     difference = image - blurred(np.where(known, image, 0)) / share
     energy = blurred(np.where(known, difference, 0) ** 2) / share
     return np.asarray(difference / np.sqrt(energy + 0.03**2), np.float32)
+
+
+def cross_contrast_match(first: NDArray[np.float32], second: NDArray[np.float32], grid: Grid) -> float:
+    """The root mean square of the local correlation of two 3D images in [0, 1], whatever their contrasts."""
+    kernels, scale_mm = cpu_kernels(), match_scale_mm(grid)
+    coarse, shared = coarsened(grid, scale_mm), np.isfinite(first + second)
+    sums = regridded(kernels, kernels.upload(np.where(shared, [first, second, shared], 0)), grid, coarse)
+    means = sums[:2] / np.where(sums[2] > 0.5, sums[2], np.float32(np.nan))
+    return local_correlation(kernels, means[:1], means[1:], coarse, 2 * scale_mm, _MATCH_FLOOR).strength
+
+
+def match_scale_mm(grid: Grid) -> float:
+    """The scale on which images of differing contrast are judged. It is never finer than the voxels."""
+    axes = long_axes(grid)
+    scale_mm = min(_MATCH_MM, grid.extent_mm[axes].max() / _FEWEST_MATCH_VOXELS)
+    return float(max(scale_mm, grid.spacing_mm[axes].min()))

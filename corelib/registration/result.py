@@ -12,7 +12,8 @@ class Registration:
     """The field, and how it was found.
 
     `params` holds every flow parameter, as `register` accepts them, or describes the model. `init` and `device` are
-    what was used, never "auto". `seconds` covers the alignment and the solve.
+    what was used, never "auto". `seconds` covers the alignment and the solve. Optical flow names its `data_term`.
+    Unless `supported`, the images share too little detail for a deformation, and the field is the start alone.
     """
 
     field: DisplacementField
@@ -20,3 +21,5 @@ class Registration:
     init: str
     device: str
     seconds: float
+    data_term: str | None = None
+    supported: bool = True

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from corelib.errors import ChronoRegError
-from corelib.settings.declaring import Settings, number
+from corelib.settings.declaring import Settings, choice, number
+
+SAME_CONTRAST, CROSS_CONTRAST = "same-contrast", "cross-contrast"
 
 _PYRAMID_FACTOR_HELP = "Ratio of the voxel sizes of consecutive levels."
 
@@ -48,6 +50,11 @@ class FeatureParameters(Parameters):
     pyramid_factor: float = number(2.0, 1.1, 4, _PYRAMID_FACTOR_HELP)
     warps: int = number(3, 1, 100, "Linearisations on the last level. Coarser levels take more.")
     sweeps: int = number(12, 1, 1000, "Solver sweeps for each linearisation.")
+    data_term: str = choice(
+        "auto",
+        ["auto", SAME_CONTRAST, CROSS_CONTRAST],
+        "What is matched. auto chooses from the images, and keeps the start where they cannot support a deformation.",
+    )
 
 
 class NetworkParameters(Parameters):
@@ -71,6 +78,12 @@ PRESETS: Mapping[str, Parameters] = {
 }
 
 _DEFAULTS_OF_METHODS = {preset.method: type(preset)() for preset in PRESETS.values()}
+# Values that name every parameter of the first release were complete, so what came later stays off for them.
+_FIRST_FEATURE_NAMES = {
+    *("smoothness", "contrast_weight", "noise_floor", "finest_scale_mm", "node_spacing"),
+    *("descriptor_reach", "descriptor_spacing", "pyramid_factor", "warps", "sweeps"),
+}
+_LATER_FEATURES_OFF = {"data_term": SAME_CONTRAST}
 
 
 def overridden(parameters: Parameters, overrides: Mapping[str, Any]) -> Parameters:
@@ -85,12 +98,19 @@ def overridden(parameters: Parameters, overrides: Mapping[str, Any]) -> Paramete
     for name in values:
         if name not in names:
             raise ChronoRegError(f"The method '{method}' has no parameter {name!r}. It has {', '.join(names)}.")
+    if values.keys() >= _FIRST_FEATURE_NAMES:
+        values = _LATER_FEATURES_OFF | values
     return dataclasses.replace(parameters, **values)
 
 
 def parameter_values(parameters: Parameters) -> dict[str, Any]:
     """Every value, resolved, in the form that `overridden` takes."""
     return {"method": parameters.method, **dataclasses.asdict(parameters)}
+
+
+def given_values(parameters: Parameters) -> dict[str, Any]:
+    """Less those that are left to the images, so that a job that began before there was a choice can be resumed."""
+    return {name: value for name, value in parameter_values(parameters).items() if value != "auto"}
 
 
 def format_params(values: Mapping[str, Any]) -> str:
@@ -103,7 +123,7 @@ def parse_params(text: str) -> dict[str, Any]:
     for entry in filter(str.strip, text.lower().replace(";", ",").split(",")):
         name, _, value = (part.strip() for part in entry.partition("="))
         try:
-            values[name] = value if name == "method" else float(value)
+            values[name] = value if name in ("method", "data_term") else float(value)
         except ValueError as error:
             raise ChronoRegError(f"A parameter is NAME=NUMBER, with a decimal point, not {entry.strip()!r}.") from error
     return values

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,12 +19,13 @@ from corelib.geometry import DisplacementField, Grid
 from corelib.geometry.grid import grid_in_3d
 from corelib.kernels import Kernels, load_for_flow, loading_cached_kernels, select_kernels
 from corelib.memory import free_host_bytes, require_memory
+from corelib.preprocessing.cone_beam import within_field_of_view
 from corelib.preprocessing.prepared_image import PreparedImage
 from corelib.progress import Progress, portion
 from corelib.registration.methods import Method, Reverse
 from corelib.registration.pair import ImagePair
 from corelib.registration.result import Registration
-from corelib.settings.flow import Parameters
+from corelib.settings.flow import SAME_CONTRAST, Parameters
 from corelib.tuning.annealing import PAPER_TEMPERATURE
 
 # For each voxel of either image: the prepared one. For each of the fixed one: the field and what is made of it.
@@ -72,7 +73,7 @@ class FlowMethod(Method):
         flow = self._flow(prepared, SolverContext(), portion(progress, 0.1, 0.95))
         # The images and the dense field need not be in memory at once.
         del prepared
-        result = self.result(dense_field(self.kernels, flow, pair.fixed.grid), init, time.perf_counter() - began)
+        result = self._result_of(flow, pair.fixed.grid, init, began)
         progress(1, "Registered")
         return result
 
@@ -94,8 +95,17 @@ class FlowMethod(Method):
             del back, context
             return dense_field(self.kernels, flow, moving)
 
-        field = dense_field(self.kernels, self._flow(prepared, kept, portion(progress, 0.1, 1)), fixed)
-        return self.result(field, prepared.init, time.perf_counter() - began), reverse
+        flow = self._flow(prepared, kept, portion(progress, 0.1, 1))
+        return self._result_of(flow, fixed, prepared.init, began), reverse
+
+    def _result_of(self, flow: Flow, grid: Grid, init: str, began: float) -> Registration:
+        if not flow.supported:
+            _log.warning(
+                "The images share too little detail to support a deformation, so the result is their initial "
+                "alignment. Check the overlays. To deform them anyway, set the parameter data_term=cross-contrast."
+            )
+        result = self.result(dense_field(self.kernels, flow, grid), init, time.perf_counter() - began)
+        return replace(result, data_term=flow.data_term, supported=flow.supported)
 
     def prepare(self, pair: ImagePair, progress: Progress) -> tuple[PreparedPair, list[PreparedImage]]:
         """Also the images on the host. Loading the kernels is not registration time."""
@@ -106,6 +116,8 @@ class FlowMethod(Method):
         began = time.perf_counter()
         progress(0.2, "Aligning")
         images = pair.prepared(raw=self.takes_raw_intensities)
+        if self.params.get("data_term", SAME_CONTRAST) != SAME_CONTRAST:
+            images = list(map(within_field_of_view, images, (pair.fixed, pair.moving)))
         return self._aligned(images, began), images
 
     def check_memory(self, fixed: Grid, moving: Grid, parameters: Parameters) -> None:

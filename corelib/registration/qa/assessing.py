@@ -58,7 +58,8 @@ def assess(
     pair = solution.pair
 
     def measured_and_used() -> Measurements:
-        meanwhile(found := measure(solution.result.field, pair, one_patient=solution.method.is_for_one_patient))
+        result, one_patient = solution.result, solution.method.is_for_one_patient
+        meanwhile(found := measure(result.field, pair, one_patient=one_patient, data_term=result.data_term))
         return found
 
     progress(0, "Assessing")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -13,12 +14,14 @@ from corelib.geometry.regridding import blurring_bands, coarsened, filtered, lon
 from corelib.geometry.sampling import values_at_points
 from corelib.geometry.volume import adopt_volume, resampled
 from corelib.kernels import cpu_kernels
+from corelib.preprocessing.cone_beam import within_field_of_view
 from corelib.preprocessing.intensities import mask_on, prepared
 from corelib.quality.deformation import jacobian_summary
 from corelib.quality.landmark_error import LandmarkErrors, landmark_errors
-from corelib.quality.similarity import correlation, detail
+from corelib.quality.similarity import LEAST_CROSS_CONTRAST_MATCH, correlation, cross_contrast_match, detail
 from corelib.registration.pair import ImagePair
 from corelib.results.measures import JacobianSummary, Match
+from corelib.settings.flow import CROSS_CONTRAST
 
 _PREVIEW_SIDE = 128
 # Scans of one patient that are rightly registered score from 0.85 up; of two patients, about 0.7.
@@ -56,15 +59,19 @@ class Measurements:
         return list(_concerns(self))
 
 
-def measure(field: DisplacementField, pair: ImagePair, *, one_patient: bool = True) -> Measurements:
-    previews, jacobian = _previews(field, pair.fixed, pair.moving, pair.fixed_mask), field.jacobian()
-    match, in_mask = _match(previews), None
+def measure(
+    field: DisplacementField, pair: ImagePair, *, one_patient: bool = True, data_term: str | None = None
+) -> Measurements:
+    across_contrasts = data_term == CROSS_CONTRAST
+    previews, jacobian = _previews(field, pair, across_contrasts), field.jacobian()
+    match, in_mask = _match(previews, across_contrasts), None
     if pair.fixed_mask:
         in_mask = jacobian_summary(jacobian, mask_on(pair.fixed.grid, pair.fixed_mask, "fixed") > 0)
     if pair.fixed_mask or pair.moving_mask:
         match["mask_overlap"] = _mask_overlap(field, previews, pair.moving, pair.moving_mask)
     errors = landmark_errors(field, pair.landmarks) if pair.landmarks else None
     least_match = _POOR_DETAIL if one_patient else _POOR_DETAIL_BETWEEN_PATIENTS
+    least_match = LEAST_CROSS_CONTRAST_MATCH if across_contrasts else least_match
     return Measurements(jacobian, previews, errors, jacobian_summary(jacobian), in_mask, match, least_match)
 
 
@@ -82,17 +89,18 @@ def _mask_overlap(field: DisplacementField, previews: Previews, moving: Volume, 
     return min(float(shared / min(len(points), moving_size)), 1.0) if len(points) else 1.0
 
 
-def _previews(field: DisplacementField, fixed: Volume, moving: Volume, fixed_mask: Volume | None) -> Previews:
-    kernels, full = cpu_kernels(), grid_in_3d(fixed.grid)
+def _previews(field: DisplacementField, pair: ImagePair, across_contrasts: bool) -> Previews:
+    kernels, full = cpu_kernels(), grid_in_3d(pair.fixed.grid)
     spacing_mm = full.extent_mm[long_axes(full)].max() / _PREVIEW_SIDE
 
     def shrunk(volume: Volume, mask: Volume | None, role: str) -> tuple[Volume, np.typing.NDArray[np.bool_]]:
         scan = prepared(volume, mask, role, raw=False)
+        scan = within_field_of_view(scan, volume) if across_contrasts else scan
         scan = scan.on(kernels, coarsened(scan.grid, spacing_mm))
         inside = np.ones(scan.grid.shape, bool) if scan.region is None else scan.region[0] > 0.5
         return adopt_volume(scan.known_intensities(), scan.grid), inside
 
-    (target, inside), (source, _) = shrunk(fixed, fixed_mask, "fixed"), shrunk(moving, None, "moving")
+    (target, inside), (source, _) = shrunk(pair.fixed, pair.fixed_mask, "fixed"), shrunk(pair.moving, None, "moving")
     grid, start = target.grid, affine_in_3d(field.initial_matrix)
     aligned = resampled(source, grid, start, outside=np.nan).array
     small_field = adopt_field(filtered(kernels, components_of(field), blurring_bands(full, grid, 0)), grid, start)
@@ -100,14 +108,14 @@ def _previews(field: DisplacementField, fixed: Volume, moving: Volume, fixed_mas
     return Previews(grid, target.array, aligned, after, inside)
 
 
-def _match(previews: Previews) -> Match:
-    fixed, aligned, after = (
-        detail(np.where(previews.inside, image, np.nan)) for image in (previews.fixed, previews.aligned, previews.after)
-    )
+def _match(previews: Previews, across_contrasts: bool) -> Match:
+    images = (np.where(previews.inside, image, np.nan) for image in (previews.fixed, previews.aligned, previews.after))
+    fixed, aligned, after = images if across_contrasts else map(detail, images)
+    score = partial(cross_contrast_match, grid=previews.grid) if across_contrasts else correlation
     wanted = np.isfinite(fixed)
     return {
-        "after_init": correlation(fixed, aligned),
-        "after": correlation(fixed, after),
+        "after_init": score(fixed, aligned),
+        "after": score(fixed, after),
         "overlap": float((wanted & np.isfinite(previews.after)).sum() / max(wanted.sum(), 1)),
     }
 
@@ -119,7 +127,7 @@ def _concerns(measured: Measurements) -> Iterator[str]:
     if (match := measured.match)["after"] < measured.least_match:
         yield (
             f"The images match poorly after registration (detail correlation {match['after']:.2f}). The field may "
-            "be wrong: check the overlays, and that both images show the same anatomy with the same contrast."
+            "be wrong: check the overlays, and that both images show the same anatomy."
         )
     if match["overlap"] < _LITTLE_OVERLAP:
         yield f"Only {match['overlap']:.0%} of the fixed image lies in the moving one. Elsewhere the field is a guess."

@@ -91,7 +91,9 @@ def lung_case(whole: Case, masks: dict[str, Volume], side: str) -> Case:
 
     def cropped(pair: AlignedPair) -> AlignedPair:
         intensities, known, _ = (None if layer is None else layer[(..., *box)].copy() for layer in pair.fixed.layers)
-        return replace(pair, fixed=PreparedImage(grid, intensities, known, matched))
+        return replace(
+            pair, fixed=PreparedImage(grid, intensities, known, matched, is_cone_beam=pair.fixed.is_cone_beam)
+        )
 
     return replace(
         whole,

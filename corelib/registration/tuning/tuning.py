@@ -18,7 +18,7 @@ from corelib.registration.tuning.case import Case, landmarks_in, lung_case, lung
 from corelib.registration.tuning.checkpoint import Checkpoint, fingerprint
 from corelib.registration.tuning.search import Tuning, tune_case
 from corelib.results.resuming import Identity
-from corelib.settings.flow import parameter_values
+from corelib.settings.flow import given_values
 from corelib.settings.registration import RegistrationSettings
 from corelib.settings.tuning import TuningSettings, Vary, check_lung
 
@@ -97,7 +97,7 @@ class TuningProblem:
             images=fingerprint([pair.fixed, pair.moving]),
             masks=fingerprint([pair.fixed_mask, pair.moving_mask]),
             landmarks=pair.landmarks and fingerprint([pair.landmarks.fixed_mm, pair.landmarks.moving_mm]),
-            parameters=parameter_values(untuned),
+            parameters=given_values(untuned),
             lung=lung,
             vary=self.tuning.space_record(untuned),
         )

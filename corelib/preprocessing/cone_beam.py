@@ -1,0 +1,30 @@
+"""Leaving out what lies beyond a CBCT's field of view."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from corelib.geometry import Volume
+from corelib.preprocessing.field_of_view import field_of_view
+from corelib.preprocessing.prepared_image import PreparedImage
+
+# A CT's field of view is a plain cylinder that is chosen to hold the anatomy. A CBCT's detector allows about this.
+_WIDEST_PLAIN_MM = 280.0
+
+
+def within_field_of_view(image: PreparedImage, volume: Volume) -> PreparedImage:
+    """`image`, prepared from `volume` and still on the host. Unless that is a CBCT, it comes back as it is."""
+    inside = field_of_view(volume)
+    if inside is None or _is_wide_cylinder(inside, volume):
+        return image
+    known = inside[None].astype(np.float32) if image.known is None else image.known * inside
+    return replace(image, intensities=image.intensities * known, known=known, is_cone_beam=True)
+
+
+def _is_wide_cylinder(inside: np.typing.NDArray[np.bool_], volume: Volume) -> bool:
+    for axis in range(3):
+        slices = np.moveaxis(inside, axis, 0)
+        if all(np.array_equal(slices[len(slices) // 2], end) for end in (slices[0], slices[-1])) and slices[0].any():
+            spacing_mm = np.delete(volume.grid.spacing_mm[::-1], axis)
+            return bool(max(slices[0].sum(axis=a).max() * spacing_mm[a] for a in (0, 1)) > _WIDEST_PLAIN_MM)
+    return False
