@@ -59,7 +59,9 @@ def dice(first: Structure, second: Structure) -> float:
 
 def surface_distance_mm(first: Structure, second: Structure) -> float | None:
     """The mean distance from each surface to the other, by area. None where one has no surface."""
-    surfaces = [_faces(side.coverage) for side in (first, second) if side.coverage and side.coverage.array.max() >= 0.5]
+    surfaces = [
+        surface_faces(side.coverage) for side in (first, second) if side.coverage and side.coverage.array.max() >= 0.5
+    ]
     if len(surfaces) < 2:
         return None
     means = []
@@ -70,7 +72,7 @@ def surface_distance_mm(first: Structure, second: Structure) -> float | None:
     return float(np.average(means, weights=[areas.sum() for _, areas in surfaces]))
 
 
-def _faces(coverage: Volume) -> tuple[Doubles, Doubles]:
+def surface_faces(coverage: Volume) -> tuple[Doubles, Doubles]:
     """Where the coverage passes a half between two voxels, and the area of each such face."""
     grid, points, areas = coverage.grid, [], []
     # A single slice has no top or bottom.
