@@ -18,6 +18,7 @@ from corelib.io.dicom import write_series
 from corelib.samples.breathing_lung import _motion_mm
 from Testing.conftest import needs
 
+KINDS = ("CTImage", "RTDose", "RTStructureSet", "SpatialRegistration")
 STUDY = {"StudyInstanceUID": "1.2.3", "FrameOfReferenceUID": "1.2.4", "PatientID": "007", "PatientName": "Phantom^Ü"}
 
 
@@ -54,7 +55,7 @@ def known_ventilation(pair):
 def dicom_errors(path):
     needs(shutil.which("dciodvfy"), "It needs dciodvfy, from dicom3tools.")
     lines = subprocess.run(["dciodvfy", path], capture_output=True, text=True, errors="replace").stderr.splitlines()
-    assert any(line in ("CTImage", "RTDose", "RTStructureSet", "DeformableSpatialRegistration") for line in lines)
+    assert any(line.removeprefix("Deformable") in KINDS for line in lines)
     return [line for line in lines if line.startswith("Error")]
 
 

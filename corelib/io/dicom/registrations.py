@@ -17,7 +17,7 @@ from corelib.io.dicom.objects import ImageRecord, References, item
 from corelib.io.dicom.rigid import rigid_mapping
 from corelib.io.integrity import check_size, damaged
 
-_DEFORMABLE = "1.2.840.10008.5.1.4.1.1.66.3"
+_RIGID, _DEFORMABLE = "1.2.840.10008.5.1.4.1.1.66.1", "1.2.840.10008.5.1.4.1.1.66.3"
 
 _log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ def _defined(vectors: np.ndarray) -> np.ndarray:
 
 def write_registration(field: DisplacementField, fixed: ImageRecord, moving: ImageRecord, path: Path) -> None:
     """The vectors hold the whole mapping, so there are no matrices."""
-    grid, vectors, (date, time) = field.grid, field.vectors_mm, objects.now()
+    grid, vectors = field.grid, field.vectors_mm
     objects.require_square(grid)
     if np.linalg.det(grid.direction) < 0:
         grid = centred_grid(grid.centre_mm, grid.extent_mm, grid.spacing_mm, grid.direction * (1, 1, -1))
@@ -103,14 +103,45 @@ def write_registration(field: DisplacementField, fixed: ImageRecord, moving: Ima
         SourceFrameOfReferenceUID=moving["frame_uid"],
         ReferencedImageSequence=objects.image_items(moving),
         DeformableRegistrationGridSequence=[lattice],
-        RegistrationTypeCodeSequence=[
-            item(CodeValue="125024", CodingSchemeDesignator="DCM", CodeMeaning="Image Content-based Alignment")
-        ],
+        RegistrationTypeCodeSequence=[_content_based()],
     )
+    _save(path, fixed, moving, SOPClassUID=uid.UID(_DEFORMABLE), DeformableRegistrationSequence=[entry])
+
+
+def write_rigid_registration(matrix: Doubles, fixed: ImageRecord, moving: ImageRecord, path: Path) -> None:
+    """`matrix` leads from fixed to moving points, and may be affine. The object holds its inverse."""
+    if fixed["frame_uid"] == moving["frame_uid"]:
+        _log.warning(
+            "Both series have one frame of reference, so only its lists of images tell them apart in the DICOM "
+            "registration. Check that the receiving system applies it."
+        )
+    identity = item(CodeValue="125021", CodingSchemeDesignator="DCM", CodeMeaning="Frame of Reference Identity")
+    entries = [_rigid_entry(fixed, np.eye(4), identity), _rigid_entry(moving, np.linalg.inv(matrix), _content_based())]
+    _save(path, fixed, moving, SOPClassUID=uid.UID(_RIGID), RegistrationSequence=entries)
+
+
+def _rigid_entry(series: ImageRecord, matrix: Doubles, code: Dataset) -> Dataset:
+    is_rigid = np.allclose(matrix[:3, :3].T @ matrix[:3, :3], np.eye(3), atol=1e-6) and np.linalg.det(matrix) > 0
+    step = item(
+        FrameOfReferenceTransformationMatrix=objects.decimals(matrix.round(12)),
+        FrameOfReferenceTransformationMatrixType="RIGID" if is_rigid else "AFFINE",
+    )
+    return item(
+        FrameOfReferenceUID=series["frame_uid"],
+        ReferencedImageSequence=objects.image_items(series),
+        MatrixRegistrationSequence=[item(MatrixSequence=[step], RegistrationTypeCodeSequence=[code])],
+    )
+
+
+def _content_based() -> Dataset:
+    return item(CodeValue="125024", CodingSchemeDesignator="DCM", CodeMeaning="Image Content-based Alignment")
+
+
+def _save(path: Path, fixed: ImageRecord, moving: ImageRecord, **content: Any) -> None:
+    date, time = objects.now()
     values = {
         **objects.identity(fixed, None),
         **_referenced(fixed, moving),
-        "SOPClassUID": uid.UID(_DEFORMABLE),
         "Modality": "REG",
         "Laterality": None,
         "SeriesDescription": "ChronoReg registration, for research",
@@ -121,9 +152,8 @@ def write_registration(field: DisplacementField, fixed: ImageRecord, moving: Ima
         "ContentLabel": "CHRONOREG",
         "ContentDescription": None,
         "ContentCreatorName": None,
-        "DeformableRegistrationSequence": [entry],
     }
-    objects.save(path, values)
+    objects.save(path, values | content)
 
 
 def _referenced(fixed: ImageRecord, moving: ImageRecord) -> dict[str, list[Dataset]]:

@@ -10,6 +10,7 @@ import SimpleITK as sitk
 
 from corelib.errors import ChronoRegError
 from corelib.geometry import DisplacementField, Grid
+from corelib.geometry.arrays import Doubles, affine
 from corelib.io.images import itk_images
 from corelib.io.integrity import check_size, damaged
 
@@ -37,6 +38,16 @@ def read_transform(path: Path, grid: Grid | None) -> DisplacementField:
             for step in (transform, *bulk)
         )
         return _field(sum(others, first))
+
+
+def read_matrix(path: Path) -> Doubles | None:
+    """None unless the whole transform is linear."""
+    transform, *bulk = _read(path)
+    if bulk or not transform.IsLinear():
+        return None
+    ndim = transform.GetDimension()
+    origin, *units = np.array([transform.TransformPoint(point) for point in np.eye(ndim + 1, ndim, -1).tolist()])
+    return affine((units - origin).T, origin)
 
 
 def _read(path: Path) -> list[sitk.Transform]:
@@ -99,6 +110,12 @@ def write_transform(field: DisplacementField, path: Path) -> None:
     path.unlink()
     with itk_images.itk_writing(path) as name:
         sitk.WriteTransform(sitk.DisplacementFieldTransform(image), name)
+
+
+def write_matrix(matrix: Doubles, path: Path) -> None:
+    """As an affine transform about the origin, which every reader of these files knows."""
+    with itk_images.itk_writing(path) as name:
+        sitk.WriteTransform(sitk.AffineTransform(matrix[:-1, :-1].ravel().tolist(), matrix[:-1, -1].tolist()), name)
 
 
 def _field(image: sitk.Image) -> DisplacementField:
