@@ -33,7 +33,7 @@ def compile_with_nvrtc(source, architecture):
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 def test_nvrtc_compiles_every_kernel_without_a_warning(architecture):
-    on_both = set(KERNELS) - {"invert"}
+    on_both = set(KERNELS) - {"invert", "match_patches", "vote"}
     code, log = compile_with_nvrtc(cuda_source(), architecture)
     assert log == ""
     assert set(kernel_names(cuda_source())) == on_both

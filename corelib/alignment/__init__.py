@@ -1,5 +1,7 @@
-"""The rigid or affine start of a registration."""
+"""Rigid and affine alignment: the start of a registration, and its refinement."""
 
+from corelib.alignment.couch import CONVENTION, RigidParameters, rigid_parameters
+from corelib.alignment.full_resolution import refine_alignment
 from corelib.alignment.start import Start, find_start
 
-__all__ = ["Start", "find_start"]
+__all__ = ["CONVENTION", "RigidParameters", "Start", "find_start", "refine_alignment", "rigid_parameters"]

@@ -1,11 +1,12 @@
 """Gauss-Newton refinement of a rigid or affine transform."""
 
-import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
+from corelib.alignment.motions import cayley, frame_of, generators_for
 from corelib.alignment.thumbnails import Thumbnail
-from corelib.geometry.arrays import Doubles, affine
+from corelib.geometry.arrays import Doubles
 from corelib.geometry.regridding import long_axes
 
 _MOST_STEPS = 30
@@ -14,10 +15,12 @@ _CONVERGED = 0.01
 
 
 def refined(fixed: Thumbnail, moving: Thumbnail, matrix: Doubles, *, rigid: bool) -> Doubles:
-    """The nearby transform that matches the thumbnails best, up to a gain and an offset in intensity.
+    """The nearby transform that matches the thumbnails best, up to a gain and an offset in intensity."""
+    return [matrix, *refining(fixed, moving, matrix, rigid=rigid)][-1]
 
-    Steps are composed on the fixed side, so that their effect on the image is computed only once.
-    """
+
+def refining(fixed: Thumbnail, moving: Thumbnail, matrix: Doubles, *, rigid: bool) -> Iterator[Doubles]:
+    """After each step. Steps are composed on the fixed side, so that their effect is computed only once."""
     grid, image = fixed.grid, fixed.values[0]
     axes = np.flatnonzero(long_axes(grid))
     slopes = np.zeros((3, *grid.shape), np.float32)
@@ -25,11 +28,9 @@ def refined(fixed: Thumbnail, moving: Thumbnail, matrix: Doubles, *, rigid: bool
         slopes[axis] = np.gradient(image, axis=2 - axis)
     usable = np.isfinite(slopes.sum(axis=0) + image) & fixed.inside & slopes.any(axis=0)
 
-    # An orthonormal frame at the image's centre, in which a single slice stays in its plane.
-    left, _, right = np.linalg.svd(grid.direction)
-    frame = affine(left @ right, grid.centre_mm)
+    frame = frame_of(grid, grid.centre_mm)
     to_frame = np.linalg.inv(frame) @ grid.index_to_world
-    generators = _generators(axes.tolist(), rigid=rigid)
+    generators = generators_for(grid, rigid=rigid)
     # Large products use einsum: BLAS would wake threads that then spin against the kernels' own.
     index_steps = (np.linalg.inv(to_frame) @ generators @ to_frame)[:, :3].astype(np.float32)
     indices = np.array([*np.nonzero(usable)[::-1], np.ones(usable.sum())], np.float32)
@@ -42,13 +43,11 @@ def refined(fixed: Thumbnail, moving: Thumbnail, matrix: Doubles, *, rigid: bool
         if shared.sum() < 4 * len(generators) or not values[shared].std() or not target[shared].std():
             break
         step = np.tensordot(_step(effects, target, values, shared), generators, 1)
-        # The Cayley transform keeps a rotation exactly rigid.
-        undone = np.linalg.solve(np.eye(4) + step / 2, np.eye(4) - step / 2)
-        matrix = matrix @ frame @ undone @ np.linalg.inv(frame)
+        matrix = matrix @ frame @ cayley(-step) @ np.linalg.inv(frame)
+        yield matrix
         moved_mm = np.linalg.norm(step[:3, :3]) * radius_mm + np.linalg.norm(step[:3, 3])
         if moved_mm < _CONVERGED * grid.spacing_mm[axes].max():
             break
-    return matrix
 
 
 def _step(effects: Doubles, target: Doubles, values: Doubles, shared: np.typing.NDArray[np.bool_]) -> Doubles:
@@ -61,15 +60,3 @@ def _step(effects: Doubles, target: Doubles, values: Doubles, shared: np.typing.
     normal = np.einsum("gn,hn->gh", weighted, effects).astype(np.float64)
     damped = normal + np.diag(1e-3 * normal.diagonal() + 1e-9 * normal.trace() + 1e-30)
     return np.linalg.solve(damped, np.einsum("gn,n->g", weighted, residual))
-
-
-def _generators(axes: list[int], *, rigid: bool) -> Doubles:
-    """The small motions that may be combined, as 4 x 4 matrices."""
-
-    def unit(row: int, column: int) -> Doubles:
-        return np.outer(np.eye(4)[row], np.eye(4)[column])
-
-    shifts = [unit(axis, 3) for axis in axes]
-    if rigid:
-        return np.array(shifts + [unit(a, b) - unit(b, a) for a, b in itertools.combinations(axes, 2)])
-    return np.array(shifts + [unit(a, b) for a, b in itertools.product(axes, axes)])

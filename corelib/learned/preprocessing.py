@@ -70,7 +70,7 @@ def standardised(scan: PreparedImage, spacing_mm: Doubles) -> PreparedImage:
 
 def network_start(fixed: PreparedImage, moving: PreparedImage, init: str) -> Start:
     """Patients differ in size, so where auto moves the image at all, it does so affinely."""
-    return find_start(fixed, moving, init, auto_affine=True)
+    return find_start(fixed, moving, init, auto_affine=True, search=False)
 
 
 def usual_spacing(grids: list[Grid], most_voxels: int) -> Doubles:

@@ -88,7 +88,7 @@ def rigid_motion(view: Floats, other_view: Floats) -> Motion:
     axes = [*reversed(range(fixed.ndim)), 3]
     # Views that do not overlap stay as they are, and their correlation tells the user.
     with suppress(ChronoRegError):
-        matrix = find_start(scans[0], scans[1], "rigid").matrix
+        matrix = find_start(scans[0], scans[1], "rigid", search=False).matrix
     matrix = matrix[np.ix_(axes, axes)]
     return Motion(matrix, correlation(fixed, ndimage.affine_transform(moving, matrix, order=1, mode="nearest")))
 

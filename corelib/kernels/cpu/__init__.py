@@ -7,7 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from corelib.kernels.bands import Band
-from corelib.kernels.cpu import descriptor, filtering, inverting, jacobian, motion_tensor, paper, relaxation, warping
+from corelib.kernels.cpu import (
+    aligning,
+    descriptor,
+    filtering,
+    inverting,
+    jacobian,
+    motion_tensor,
+    paper,
+    relaxation,
+    warping,
+)
 from corelib.kernels.cpu.loading import load
 from corelib.kernels.cpu.threads import run_on_threads, thread_count
 from corelib.kernels.interface import Kernels, Stack
@@ -21,12 +31,14 @@ KERNELS = {
         descriptor.patch_distances,
         filtering.filter_axis,
         inverting.invert,
+        aligning.match_patches,
         jacobian.jacobian,
         paper.jacobi,
         relaxation.relax,
         relaxation.assemble,
         descriptor.normalise_distances,
         paper.brightness_constraint,
+        aligning.vote,
     )
 }
 """The slowest to compile come first."""
