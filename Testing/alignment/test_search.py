@@ -88,7 +88,9 @@ def test_an_aligned_cbct_stays_either_way_round(data):
     assert [find_start(*images[::way], "auto").method for way in (1, -1)] == ["none", "none"]
 
 
-@pytest.mark.parametrize(("name", "most_mm"), [("brain", 0.62), ("thigh", 1.7), ("sarcoma-1", 4.17), ("sarcoma-2", 3)])
+@pytest.mark.parametrize(
+    ("name", "most_mm"), [("brain", 0.62), ("thigh", 1.7), ("sarcoma-1", 4.17), ("sarcoma-2", 2.6)]
+)
 def test_real_pairs_are_aligned_from_far_away(data, name, most_mm):
     fixed, moving, points, targets = multimodal.load(name)
     turn = motion(moving.grid, (40, -65, 150), (60, -70, 30))

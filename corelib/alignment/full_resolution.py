@@ -17,6 +17,8 @@ from corelib.preprocessing.prepared_image import PreparedImage
 
 _PATCHES, _FEWEST_PATCHES, _SIDE = 3000, 300, 4
 _COARSEST_VOXELS = 14
+# A level that scores under this part of a coarser one shows mostly noise, to which the matrix would be fitted.
+_LEAST_SHARED = 1 / 3
 _STEPS, _TOLERANCE = 20, 0.005
 
 
@@ -37,14 +39,17 @@ def refine_alignment(
         Patches(template, target, finest_mm * 2**level, count=max(_PATCHES >> level, _FEWEST_PATCHES), side=_SIDE)
         for level in range(halvings + 1)
     ]
-    best, has_matched = matrix, False
+    best, highest, has_matched = matrix, 0.0, False
     for patches in reversed(levels):
         # A coarse level may lead astray, so the given matrix stays in the running.
         is_apart = distances_mm(patches.grid, best, matrix) > patches.spacing_mm
         matrices = np.array([best, matrix] if is_apart else [best])
         patches.calibrate(matrices)
         matrices, scores = patches.fitted(matrices, rigid=rigid, steps=_STEPS, tolerance=_TOLERANCE)
-        best, has_matched = matrices[scores.argmax()], has_matched or scores.any()
+        if scores.max() < _LEAST_SHARED * highest and highest > 0:
+            break
+        best, highest = matrices[scores.argmax()], max(highest, scores.max())
+        has_matched |= bool(scores.any())
     if not has_matched:
         raise ChronoRegError(
             f"The images share nothing that can be matched{'' if box_mm is None else ' within the box'}.",
