@@ -15,7 +15,9 @@ from corelib.lazy import lazy_names
 from corelib.version import __version__
 
 if TYPE_CHECKING:
+    from corelib.alignment import RigidParameters, rigid_parameters
     from corelib.geometry import DisplacementField, Grid, Landmarks, Volume
+    from corelib.geometry.composing import compose
     from corelib.io import (
         read_cohort,
         read_field,
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
         write_landmarks,
         write_volume,
     )
+    from corelib.io.transforms.matrices import write_matrix
     from corelib.preprocessing.cohort import CohortRow
     from corelib.registration import Registration, register
     from corelib.registration.tuning import TunedError, Tuning, TuningTrial, tune
@@ -38,11 +41,13 @@ __all__ = [
     "Grid",
     "Landmarks",
     "Registration",
+    "RigidParameters",
     "TunedError",
     "Tuning",
     "TuningTrial",
     "Volume",
     "__version__",
+    "compose",
     "read_cohort",
     "read_field",
     "read_image",
@@ -50,9 +55,11 @@ __all__ = [
     "read_visits",
     "read_volume",
     "register",
+    "rigid_parameters",
     "tune",
     "write_field",
     "write_landmarks",
+    "write_matrix",
     "write_volume",
 ]
 
@@ -60,6 +67,9 @@ __all__ = [
 __getattr__ = lazy_names(
     __name__,
     {
+        "alignment": "RigidParameters rigid_parameters",
+        "geometry.composing": "compose",
+        "io.transforms.matrices": "write_matrix",
         "geometry": "DisplacementField Grid Landmarks Volume",
         "io": " ".join(name for name in __all__ if name.startswith(("read_", "write_"))),
         "preprocessing.cohort": "CohortRow",

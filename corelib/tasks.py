@@ -9,7 +9,7 @@ from corelib.settings.inputs import CohortInputs, ImageFiles, PairInputs, VisitC
 from corelib.settings.networks import NetworkTraining
 from corelib.settings.quality import QualitySettings
 from corelib.settings.radiotherapy import PHASE_INIT, AccumulationSettings, ApplySettings, PhaseSettings
-from corelib.settings.registration import RegistrationSettings
+from corelib.settings.registration import GUIDING_OPTIONS, INITS, LINEAR_OPTIONS, RegistrationSettings
 from corelib.settings.task import Task
 from corelib.settings.tuning import TuningSettings
 
@@ -23,6 +23,7 @@ _PAIR = {
     "fixed": {"help": "The image that stays: a file or a DICOM folder.", "metavar": "FIXED"},
     "moving": {"help": "The image that is warped onto it.", "metavar": "MOVING"},
 }
+_GUIDES = tuple(f"{role}_{kind}" for role in _PAIR for kind in ("guides", "guide_structures"))
 _RESULT = argument("The folder of one registration.", "RESULT_DIR")
 _STRUCTURES = path("An RTSTRUCT, segmentation or label map of the reference phase.")
 _COORDINATES = like(PairInputs, "landmark_coordinates")
@@ -40,7 +41,7 @@ _TASKS = (
     ),
     Task(
         "register",
-        "Deformable image registration of MOVING to FIXED.\n\nIt writes the displacement field (DVF) and a QA report.",
+        "Register MOVING to FIXED: deformable, rigid or affine.\n\nIt writes the DVF and a QA report.",
         "register:register_files",
         records.RegistrationRecord,
         {**_FOLDER, **_REGISTERING, "inputs": PairInputs},
@@ -60,7 +61,7 @@ _TASKS = (
             "inputs": PairInputs,
         },
         _PAIR | {f"{role}_landmarks": {"help": "Points in that image, to tune on."} for role in _PAIR},
-        without=("model", "refine"),
+        without=("model", "refine", *LINEAR_OPTIONS, *GUIDING_OPTIONS, *_GUIDES),
         hastened=True,
     ),
     Task(
@@ -90,8 +91,8 @@ _TASKS = (
             "structures": _STRUCTURES,
             **_REGISTERING,
         },
-        {"init": {"default": PHASE_INIT}},
-        without=("min_dice", "max_volume_percent"),
+        {"init": {"default": PHASE_INIT, "metavar": "|".join(INITS), "help": "The initial alignment of each phase."}},
+        without=("min_dice", "max_volume_percent", *LINEAR_OPTIONS, *GUIDING_OPTIONS),
     ),
     Task(
         "accumulate",
@@ -108,12 +109,12 @@ _TASKS = (
     ),
     Task(
         "export",
-        "Write a result's DVF for another program.",
+        "Write a result's DVF or matrix for another program.",
         "export:export_field",
         "Field: {}",
         {
             "result": _RESULT,
-            "out": path("It ends in .h5, .nii, .nii.gz, .nrrd, .mha or .dcm.", default=REQUIRED),
+            "out": path("It ends in .h5, .nii, .nii.gz, .nrrd, .mha or .dcm; a matrix also in .tfm.", default=REQUIRED),
             "overwrite": switch("Replace that file."),
             "inverse": switch("Write the inverse, on the moving image's grid."),
         },
@@ -131,7 +132,18 @@ _TASKS = (
             "quality": QualitySettings,
         },
         _PAIR | {"fixed_mask": {"help": "Assess where this image is positive."}},
-        without=("moving_mask", "consistency"),
+        without=("moving_mask", "consistency", *_GUIDES),
+    ),
+    Task(
+        "compose",
+        "Chain two results: A with B, and B with C.\n\nThe new result registers A, fixed, with C.",
+        "compose:compose_results",
+        records.CompositionRecord,
+        {
+            "first": argument("The result whose fixed image stays.", "FIRST_DIR"),
+            "second": argument("The result whose fixed image is the moving one of the first.", "SECOND_DIR"),
+            **_FOLDER,
+        },
     ),
     Task(
         "batch",

@@ -13,7 +13,18 @@ from CurriculumRegLib.Logic import CurriculumRegLogic
 class CurriculumRegWidget(TrainingPanel):
     LOGIC = CurriculumRegLogic
     TASKS = ("train-registration", "register")
-    LEFT_OUT = ("curriculum", "model", "preset", "params", "min_dice", "max_volume_percent")
+    LEFT_OUT = (
+        "curriculum",
+        "model",
+        "preset",
+        "params",
+        "min_dice",
+        "max_volume_percent",
+        "transform",
+        "data_term",
+        "keep_rigid",
+        "guide_reach_mm",
+    )
 
     def prepare(self) -> None:
         super().prepare()

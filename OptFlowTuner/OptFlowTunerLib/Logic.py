@@ -10,7 +10,6 @@ from corelib.settings.tuning import check_lung
 from corelib.slicer_host.job import Job
 from corelib.slicer_host.pair_logic import PairLogic
 from corelib.slicer_host.results import PairResult, SequenceResult
-from corelib.tasks import TASKS
 
 
 class OptFlowTunerLogic(PairLogic):
@@ -32,6 +31,10 @@ class OptFlowTunerLogic(PairLogic):
         """Takes the options of `startTune`, and waits."""
         return self.startTune(fixed, moving, **options).wait()
 
+    def refine(self, fixed: Any, moving: Any, **options: Any) -> PairResult:
+        """Takes the options of `startRefine`, and waits."""
+        return self.startRefine(fixed, moving, **options).wait()
+
     def registerSequence(self, volumes: Any, **options: Any) -> SequenceResult:
         """Takes the options of `startRegisterSequence`, and waits."""
         return self.startRegisterSequence(volumes, **options).wait()
@@ -42,9 +45,20 @@ class OptFlowTunerLogic(PairLogic):
 
     def startRegister(self, fixed: Any, moving: Any, **options: Any) -> Job[PairResult]:
         """The options are fixedLandmarks, movingLandmarks, fixedMask, movingMask, fixedStructures, movingStructures,
-        outputFolder, and the settings of `chronoreg register`, such as preset or min_dice.
+        fixedGuides, movingGuides, fixedGuideStructures, movingGuideStructures, outputFolder, and the settings of
+        `chronoreg register`, such as preset. `init`, `box` and `isocentre` may be nodes.
         """
         return self._startPair("register", {}, fixed=fixed, moving=moving, **options)
+
+    def startRefine(self, fixed: Any, moving: Any, **options: Any) -> Job[PairResult]:
+        """Mend the latest result's transform with guides. It takes the options of `startRegister`, but for `init`."""
+        if not ((latest := self.lastResult()) and latest.transform):
+            raise ChronoRegError("There is no transform to refine.", "Register first.")
+        if not (options.get("fixedGuides") or options.get("fixedGuideStructures")):
+            raise ChronoRegError("Refining needs guides.", "Place a pair of points where the result is off.")
+        # With the moving volume already under it, the start is the identity.
+        is_deformable = not latest.transform.IsLinear()
+        return self.startRegister(fixed, moving, init=latest.transform, _keeps_start=is_deformable, **options)
 
     def startTune(self, fixed: Any, moving: Any, *, lung: str | None = None, **options: Any) -> Job[PairResult]:
         """It takes those nodes, and the settings of `chronoreg tune`. After a cancel, the same call resumes."""
@@ -65,7 +79,7 @@ class OptFlowTunerLogic(PairLogic):
     ) -> Job[SequenceResult]:
         """`volumes` is a sequence node or a list. `reference` is an index value, "inhale" or, by default, "exhale"."""
         # The command does not offer them, since a study's structures are not scored.
-        unused = {name: options.pop(name) for name in TASKS["phases"].without if name in options}
+        unused = {name: options.pop(name) for name in ("min_dice", "max_volume_percent") if name in options}
         request = self._request("phases", options)
         request["quality"] = replace(request["quality"], **unused)
         from corelib.io.phases import safe_names

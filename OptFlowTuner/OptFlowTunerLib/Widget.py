@@ -26,6 +26,7 @@ class OptFlowTunerWidget(JobPanel):
         self.ui.outputFolder.filters = ctk.ctkPathLineEdit.Dirs
         self.ui.registerButton.connect("clicked()", lambda: self.start(self._register))
         self.ui.tuneButton.connect("clicked()", lambda: self.start(self._tune))
+        self.ui.refineButton.connect("clicked()", lambda: self.start(self._refine))
         self.connect_report("report", self.logic.lastResult)
         self.ui.sequenceButton.connect("clicked()", lambda: self.start(self._registerSequence))
         self.connect_report("sequenceReport", self.logic.lastSequenceResult)
@@ -48,16 +49,27 @@ class OptFlowTunerWidget(JobPanel):
         unguided = self.value("objective") == "landmarks" and not self.state.GetNodeReference("fixedLandmarks")
         tuning = obstacle or ("Choose landmarks to tune on, or another objective." if unguided else "")
         tuning = tuning or ("Only optical flow can be tuned. Clear the model." if self.value("model").strip() else "")
+        is_linear = self.value("transform") != "deformable"
+        tuning = tuning or ("Only a deformable transform can be tuned." if is_linear else "")
+        self.ui.box.enabled, self.ui.isocentre.enabled = is_linear, self.value("transform") == "rigid"
+        self._refreshGuidance(obstacle or ("Guides mend a deformable transform." if is_linear else ""))
         self.offer(self.ui.registerButton, "Register with the preset.", obstacle)
         self.offer(self.ui.tuneButton, "Find the parameters that suit this pair, and register with them.", tuning)
         self.ui.obstacleLabel.text = tuning
-        self.ui.obstacleLabel.visible = bool(tuning) and not self.job
+        self.ui.obstacleLabel.visible = bool(obstacle if is_linear else tuning) and not self.job
         result = PairResult.stored(self.state)
         self.ui.summaryLabel.text = result.summary if result else "There is no result yet."
         absent = "" if result else "Register or tune first."
         self.offer_report("report", result, absent)
         absent = absent or ("" if result and result.record["settings"]["preset"] else "Only optical flow has any.")
         self.offer(self.ui.reuseButton, "Copy this result's parameters to Advanced, for the next run.", absent)
+
+    def _refreshGuidance(self, obstacle: str) -> None:
+        node, result = self.state.GetNodeReference, PairResult.stored(self.state)
+        obstacle = obstacle or ("" if result and result.transform else "Register first.")
+        has_guides = (node("fixedGuides") and node("movingGuides")) or node("fixedGuideStructures")
+        obstacle = obstacle or ("" if has_guides else "Place a pair of points where the result is off.")
+        self.offer(self.ui.refineButton, "Mend the latest result round the guides, and leave the rest.", obstacle)
 
     def _refreshSequence(self, obstacle: str) -> None:
         obstacle = obstacle or ("" if self.state.GetNodeReference("sequence") else "Choose a sequence of volumes.")
@@ -75,7 +87,17 @@ class OptFlowTunerWidget(JobPanel):
         self.show_chart(result.convergence)
 
     def _options(self, task: str) -> dict[str, Any]:
-        return self.arguments(task) | {"outputFolder": self.value("outputFolder")}
+        options = self.arguments(task) | {"outputFolder": self.value("outputFolder")}
+        if task != "phases" and (start := self.state.GetNodeReference("startTransform")):
+            options["init"] = start
+        # What does not suit the transform is greyed out, and stays chosen.
+        unused = {"deformable": ("box", "isocentre"), "affine": ("isocentre",)}.get(self.value("transform"), ())
+        return {name: value for name, value in options.items() if name not in unused}
+
+    def _refine(self) -> Job[PairResult]:
+        options = self._options("register")
+        del options["init"]
+        return self.logic.startRefine(**options)
 
     def _register(self) -> Job[PairResult]:
         return self.logic.startRegister(**self._options("register"))

@@ -1,4 +1,4 @@
-"""Rigid alignment across contrasts, beside mutual information: python -m Testing.benchmarks.multimodal.
+"""Registration across contrasts, beside mutual information: python -m Testing.benchmarks.multimodal.
 
 Times are CPU seconds, with each method's own preparation. Set NUMBA_NUM_THREADS, OPENBLAS_NUM_THREADS and
 ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS to 1, or waiting threads count too.
@@ -14,7 +14,6 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 import corelib
-from corelib.alignment import find_start, refine_alignment
 from corelib.geometry.arrays import affine, apply_affine
 from corelib.preprocessing.field_of_view import field_of_view
 from corelib.preprocessing.intensities import prepared
@@ -45,8 +44,11 @@ def prepared_pair(*volumes):
 
 
 def chronoreg(fixed, moving):
-    images = prepared_pair(fixed, moving)
-    return refine_alignment(*images, find_start(*images, "auto").matrix, rigid=True)
+    return corelib.register(fixed, moving, transform="rigid", device="cpu").field.initial_matrix
+
+
+def deformable(fixed, moving):
+    return corelib.register(fixed, moving, device="cpu").field
 
 
 def mattes(fixed, moving, seed=1):
@@ -93,14 +95,15 @@ def elastix(fixed, moving):
 
 
 def beside_peers(names):
-    solvers = {"ChronoReg": chronoreg, "Mattes": mattes} | (
-        {"elastix": elastix} if methods.is_installed("elastix") else {}
-    )
+    solvers = {"Rigid": chronoreg, "Mattes": mattes} | ({"elastix": elastix} if methods.is_installed("elastix") else {})
     # A small pair first loads the libraries and kernels.
     small = textured(awkward_grid())
     for solve in solvers.values():
         solve(small, corelib.Volume(abs(small.array), small.grid))
-    print_header(("Pair", "Before, mm", *(f"{name}: mm, s" for name in solvers), "Mattes' time / ours"))
+    deformable(small, corelib.Volume(abs(small.array), small.grid))
+    print_header(
+        ("Pair", "Before, mm", *(f"{name}: mm, s" for name in solvers), "Mattes' time / ours", "Deformable: mm, s")
+    )
     for name in names:
         fixed, moving, points, targets = load(name)
         errors, seconds = [], []
@@ -109,7 +112,10 @@ def beside_peers(names):
             errors.append(mean_distance(apply_affine(solve(fixed, moving), points), targets))
             seconds.append(time.process_time() - began)
         cells = (f"{error:.2f}, {spent:.2f}" for error, spent in zip(errors, seconds, strict=True))
-        print_row((name, f"{mean_distance(points, targets):.1f}", *cells, f"{seconds[1] / seconds[0]:.1f}"))
+        began = time.process_time()
+        field = deformable(fixed, moving)
+        bent = f"{mean_distance(field.to_moving(points), targets):.2f}, {time.process_time() - began:.2f}"
+        print_row((name, f"{mean_distance(points, targets):.1f}", *cells, f"{seconds[1] / seconds[0]:.1f}", bent))
 
 
 def random_motion(random, centre_mm, degrees, shift_mm):
@@ -124,38 +130,44 @@ def header_motions(names, count, degrees):
         (fixed, moving, points, targets), random = load(name), np.random.default_rng(0)
         errors = []
         for motion in [np.eye(4), *(random_motion(random, moving.grid.centre_mm, degrees, 100) for _ in range(count))]:
-            matrix = chronoreg(fixed, moved(moving, motion[:3, :3], motion[:3, 3]))
-            errors.append(mean_distance(apply_affine(matrix, points), apply_affine(motion, targets)))
+            field = deformable(fixed, moved(moving, motion[:3, :3], motion[:3, 3]))
+            errors.append(mean_distance(field.to_moving(points), apply_affine(motion, targets)))
         print_row((name, f"{errors[0]:.2f}", (abs(np.array(errors[1:]) - errors[0]) <= 1).sum(), f"{max(errors):.2f}"))
 
 
 def couch_shifts(count):
     ct, random = corelib.read_volume(data_folder() / "lung/chest-ct-dicom"), np.random.default_rng(0)
-    print_header(("Simulated CBCT", "Before, mm", "Worst point, mm", "Degrees", "Seconds"))
+    print_header(
+        ("Simulated CBCT", "Before, mm", "Rigid: worst mm, degrees", "Deformable: worst mm, CBCT and CT fixed")
+    )
     for seed in range(count):
         shift, degrees, offset = (random.uniform(-most, most, 3) for most in (15, 3, 40))
         cbct = simulated_cbct(ct, shift_mm=shift, degrees=degrees, isocentre_mm=ct.grid.centre_mm + offset, seed=seed)
-        points, began = cbct.points_mm(), time.process_time()
-        matrix, targets = chronoreg(cbct.volume, ct), apply_affine(cbct.to_ct, points)
-        seconds, worst = (
-            time.process_time() - began,
-            np.linalg.norm(apply_affine(matrix, points) - targets, axis=1).max(),
+        points, matrix = cbct.points_mm(20_000), chronoreg(cbct.volume, ct)
+        targets = apply_affine(cbct.to_ct, points)
+        misses = (
+            apply_affine(matrix, points) - targets,
+            deformable(cbct.volume, ct).to_moving(points) - targets,
+            deformable(ct, cbct.volume).to_moving(targets) - points,
         )
+        rigid, there, back = (np.linalg.norm(miss, axis=1).max() for miss in misses)
         angle = np.degrees(Rotation.from_matrix(matrix[:3, :3] @ cbct.to_ct[:3, :3].T).magnitude())
-        print_row((seed, f"{mean_distance(points, targets):.1f}", f"{worst:.3f}", f"{angle:.3f}", f"{seconds:.2f}"))
+        print_row(
+            (seed, f"{mean_distance(points, targets):.1f}", f"{rigid:.3f}, {angle:.3f}", f"{there:.2f}, {back:.2f}")
+        )
 
 
 def real_cbct():
     folder = data_folder() / "multimodal/pancreas"
     cbct = [corelib.read_volume(folder / f"{name}.nii.gz") for name in ("cbct02", "cbct02_labels")]
     ct = [corelib.read_volume(folder / f"{name}.nii.gz") for name in ("planning_ct", "planning_labels")]
-    print_header(("pancreas, fixed", "Start", "Dice as stored", "Dice, rigid"))
+    print_header(("pancreas, fixed", "Dice as stored", "Rigid", "Deformable"))
     for name, (fixed, labels), (moving, others) in (("CBCT", cbct, ct), ("CT", ct, cbct)):
-        start, cells = find_start(*prepared_pair(fixed, moving), "auto"), []
-        for matrix in (np.eye(4), chronoreg(fixed, moving)):
-            dice = dice_by_label(labels.array, resampled_labels(others, labels.grid, matrix), [1, 2])
-            cells.append("{:.2f}, {:.2f}".format(*dice.values()))
-        print_row((name, start.method, *cells))
+        cells = []
+        for through in (np.eye(4), chronoreg(fixed, moving), deformable(fixed, moving)):
+            dice = dice_by_label(labels.array, resampled_labels(others, labels.grid, through), [1, 2])
+            cells.append("{:.3f}, {:.3f}".format(*dice.values()))
+        print_row((name, *cells))
 
 
 def main():
@@ -168,11 +180,11 @@ def main():
     print(f"ChronoReg {corelib.__version__}\n")
     beside_peers(options.pairs)
     print()
-    header_motions(options.pairs, options.motions, options.degrees)
-    print()
     couch_shifts(options.cbcts)
     print()
     real_cbct()
+    print()
+    header_motions(options.pairs, options.motions, options.degrees)
 
 
 if __name__ == "__main__":

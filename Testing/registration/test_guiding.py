@@ -7,7 +7,8 @@ from corelib.geometry.grid import centred_grid, voxel_centres_mm
 from corelib.geometry.structures import Structure, boxed
 from corelib.geometry.volume import volume_in_3d
 from corelib.quality.landmark_error import LandmarkPairs
-from corelib.registration.guiding import Guides, mend, without_guides
+from corelib.registration.guiding.guides import Guides, without_guides
+from corelib.registration.guiding.mending import mend
 from Testing.registration.test_given_start import solve
 from Testing.scenes import mean_distance, rotation, textured
 

@@ -1,6 +1,7 @@
 """Choosing the start."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -32,10 +33,11 @@ _LEAST_EDGE_AGREEMENT, _RIVALS_WORSE_BY = 0.52, 1.8
 
 @dataclass(frozen=True)
 class Start:
-    """`matrix` maps fixed to moving points. `method` is none, centre, translation, rigid or affine."""
+    """`matrix` maps fixed to moving points. `method` is none, centre, translation, rigid, affine or given."""
 
     method: str
     matrix: Doubles
+    was_searched: bool = False
 
 
 def find_start(
@@ -58,7 +60,7 @@ def find_start(
         best, is_trusted = _rough_fit(coarse, pair, spacing_for(smaller, _SEARCH_VOXELS), centred.matrix, doubt=search)
         if not is_trusted:
             found = searched(fixed, moving, best)
-            start = Start("rigid", found.matrix)
+            start = Start("rigid", found.matrix, was_searched=True)
             may_stay = init == "auto" and agreement(*pair, stored.matrix)[1] >= _LEAST_OVERLAP
             if may_stay and (not found.beats_stored or _is_slight(pair, found.matrix, fit_mm)):
                 start = stored
@@ -73,6 +75,16 @@ def find_start(
             elif init == "auto":
                 start = _simplest(start, coarse[0].grid)
     _check_overlap(pair, start)
+    return start
+
+
+def start_of_flow(fixed: PreparedImage, moving: PreparedImage, init: str) -> Start:
+    """Across contrasts the flow leans on its start, and may be no more than that. So there it is refined."""
+    start = find_start(fixed, moving, init)
+    if start.was_searched or (init in ("auto", "rigid") and (fixed.is_cone_beam or moving.is_cone_beam)):
+        # Where nothing is matched at full resolution, the flow's own checks say so.
+        with suppress(ChronoRegError):
+            return Start("rigid", refine_alignment(fixed, moving, start.matrix, rigid=True))
     return start
 
 

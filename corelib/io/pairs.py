@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from corelib.errors import ChronoRegError
 from corelib.files import naming
-from corelib.geometry import Grid, Volume
+from corelib.geometry import DisplacementField, Grid, Landmarks, Volume
+from corelib.geometry.arrays import Doubles
 from corelib.geometry.grid import grid_record
 from corelib.geometry.structures import Structure
 from corelib.io import read_landmarks, read_volume
@@ -16,8 +18,10 @@ from corelib.io.transforms.fields import OTHER_PATIENT_WARNING
 from corelib.preprocessing.intensities import intensity_window, mask_on
 from corelib.quality.landmark_error import LandmarkPairs, pair_landmarks
 from corelib.quality.structures import paired
+from corelib.registration.guiding.guides import Guides, guides_of
 from corelib.registration.pair import ImagePair
 from corelib.settings.inputs import ImageFiles, PairInputs
+from corelib.settings.registration import RegistrationSettings
 
 _log = logging.getLogger(__name__)
 
@@ -40,11 +44,14 @@ class LoadedPair:
     landmarks: LandmarkPairs | None = None
     landmark_coordinates: str | None = None
     structures: Sequence[tuple[Structure | None, Structure | None]] = ()
+    start: Doubles | DisplacementField | None = None
+    guides: Guides | None = None
 
     @property
     def images(self) -> ImagePair:
         fixed, moving = self.fixed, self.moving
-        return ImagePair(fixed.volume, moving.volume, fixed.mask, moving.mask, self.landmarks, self.structures)
+        given = self.landmarks, self.structures, self.start, self.guides
+        return ImagePair(fixed.volume, moving.volume, fixed.mask, moving.mask, *given)
 
 
 def joins_patients(fixed: LoadedImage, moving: LoadedImage, *, known: bool = False) -> bool:
@@ -58,33 +65,47 @@ def joins_patients(fixed: LoadedImage, moving: LoadedImage, *, known: bool = Fal
     return known
 
 
-def load_pair(inputs: PairInputs) -> LoadedPair:
-    raw_grid = None
+def load_pair(inputs: PairInputs, settings: RegistrationSettings) -> LoadedPair:
+    """With the start and the guides that the settings name."""
+    raw_grid, coordinates = None, inputs.landmark_coordinates
     if inputs.raw_size and inputs.raw_spacing:
         raw_grid = Grid(shape=inputs.raw_size[::-1], spacing_mm=inputs.raw_spacing)
     fixed, moving = (_load_image(inputs.fixed, "fixed", raw_grid), _load_image(inputs.moving, "moving", raw_grid))
-    structures = paired(_structures(inputs.fixed, fixed, "fixed"), _structures(inputs.moving, moving, "moving"))
-    different = joins_patients(fixed, moving, known=inputs.different_patients)
-    if not (inputs.fixed.landmarks and inputs.moving.landmarks):
-        return LoadedPair(fixed, moving, different, None, inputs.landmark_coordinates, structures)
-    fixed_points, moving_points = (
-        read_landmarks(path, grid=image.volume.grid, coordinates=inputs.landmark_coordinates)
-        for path, image in ((inputs.fixed.landmarks, fixed), (inputs.moving.landmarks, moving))
+    sides = (inputs.fixed, fixed, "fixed"), (inputs.moving, moving, "moving")
+
+    def points(kind: str) -> list[Landmarks | None]:
+        paths = [(getattr(files, kind), image.volume.grid) for files, image, _ in sides]
+        return [path and read_landmarks(path, grid=grid, coordinates=coordinates) for path, grid in paths]
+
+    def structures(kind: str) -> list[list[Structure]]:
+        return [_structures(getattr(files, kind), image, role) for files, image, role in sides]
+
+    scoring, different = (
+        paired(*structures("structures")),
+        joins_patients(fixed, moving, known=inputs.different_patients),
     )
-    try:
-        landmarks = pair_landmarks(fixed_points, moving_points, fixed.volume.grid, moving.volume.grid)
-    except ChronoRegError as error:
-        raise error.about(f"{inputs.fixed.landmarks} and {inputs.moving.landmarks}") from error
-    return LoadedPair(fixed, moving, different, landmarks, inputs.landmark_coordinates, structures)
+    (first, second), landmarks, start = points("landmarks"), None, None
+    if first is not None and second is not None:
+        try:
+            landmarks = pair_landmarks(first, second, fixed.volume.grid, moving.volume.grid)
+        except ChronoRegError as error:
+            raise error.about(f"{inputs.fixed.landmarks} and {inputs.moving.landmarks}") from error
+    if isinstance(settings.init, Path):
+        # It imports pydicom, which is slow.
+        from corelib.io.transforms.starts import read_start
+
+        start = read_start(settings.init, fixed.record, moving.record)
+    guides = guides_of(points("guides"), structures("guide_structures"), settings)
+    return LoadedPair(fixed, moving, different, landmarks, coordinates, scoring, start, guides)
 
 
-def _structures(files: ImageFiles, image: LoadedImage, role: str) -> list[Structure]:
-    if not files.structures:
+def _structures(path: Path | None, image: LoadedImage, role: str) -> list[Structure]:
+    if not path:
         return []
-    # It imports pydicom, which is slow.
+    # So does this.
     from corelib.io.structures import read_structures
 
-    return read_structures(files.structures, image.record, f"the {role} image").structures
+    return read_structures(path, image.record, f"the {role} image").structures
 
 
 def _load_image(files: ImageFiles, role: str, raw_grid: Grid | None) -> LoadedImage:
@@ -99,6 +120,6 @@ def _load_image(files: ImageFiles, role: str, raw_grid: Grid | None) -> LoadedIm
             mask = Volume(mask_on(volume.grid, stored, role).reshape(volume.grid.shape) > 0, volume.grid)
     paths = {
         name: getattr(files, name) and str(getattr(files, name).absolute())
-        for name in ("image", "mask", "landmarks", "structures")
+        for name in ("image", "mask", "landmarks", "structures", "guides", "guide_structures")
     }
     return LoadedImage(volume, mask, stored, {**paths, "grid": grid_record(volume.grid), **uids})

@@ -61,11 +61,16 @@ def run_batch(
         method_of(replace(settings, device="cpu"))
         model = Path(settings.model).absolute()
         settings = replace(settings, model=model.parent if model.is_file() else model)
+    if isinstance(settings.init, Path):
+        settings = replace(settings, init=settings.init.absolute())
     with folder.claimed([pairs]):
         with collecting_warnings() as warnings:
             listed = read_pairs(pairs, landmark_coordinates)
         run = _begin_run(folder, identity)
-        jobs = [PairJob(pair, settings, quality, tuning if tune else None, out.absolute(), run) for pair in listed]
+        jobs = [
+            PairJob(pair, replace(settings, **pair.settings), quality, tuning if tune else None, out.absolute(), run)
+            for pair in listed
+        ]
         rows = _rows(jobs, out, scheduler, progress)
         record = BatchRecord(
             inputs={"pairs": str(pairs.absolute())},
@@ -151,6 +156,7 @@ class PairJob:
     def _stamp(self) -> dict[str, Any]:
         assert self.pair.inputs
         paths = [file for path in self.pair.inputs.paths for file in files_of(path)]
+        paths += self.settings.paths
         paths += sorted(Path(self.settings.model).glob(WEIGHTS_FILE)) if self.settings.model else []
         states = [(path.stat().st_size, int(path.stat().st_mtime)) for path in paths if path.is_file()]
         files = hashlib.sha256(repr(states).encode()).hexdigest()

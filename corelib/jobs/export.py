@@ -2,11 +2,17 @@
 
 from pathlib import Path
 
+import numpy as np
+
+from corelib.errors import ChronoRegError
 from corelib.files import writing
 from corelib.io import write_field
 from corelib.io.dicom import objects, registrations
 from corelib.io.stored_registration import check_output, read_registration
+from corelib.io.transforms.matrices import write_matrix
 from corelib.progress import Progress, silent
+
+_OF_A_MATRIX_ALONE = (".tfm", ".txt", ".mat")
 
 
 def export_field(
@@ -15,6 +21,12 @@ def export_field(
     check_output(out, result, result, overwrite=overwrite)
     progress(0, "Exporting")
     registration = read_registration(result, inverse=inverse)
+    if (record := registration.record).is_linear and out.suffix.lower() in (*_OF_A_MATRIX_ALONE, ".h5", ".dcm"):
+        matrix = np.linalg.inv(record.initial_matrix) if inverse else np.array(record.initial_matrix)
+        write_matrix(matrix, out, (registration.target, registration.source))
+        return out
+    if out.suffix.lower() in _OF_A_MATRIX_ALONE:
+        raise ChronoRegError(f"{out}: That format is for a rigid or affine result.", "Write a DVF as .h5 or .nrrd.")
     if out.suffix.lower() != ".dcm":
         write_field(registration.resampling, out)
         return out

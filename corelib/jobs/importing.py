@@ -25,6 +25,7 @@ from corelib.results.records import ImportRecord
 from corelib.results.warning_log import collecting_warnings
 from corelib.settings.inputs import PairInputs
 from corelib.settings.quality import QualitySettings
+from corelib.settings.registration import RegistrationSettings
 
 _LEAST_COVERED = 0.9
 
@@ -45,7 +46,7 @@ def import_files(
     folder = ResultFolder(out, ImportRecord, overwrite=overwrite)
     with folder.claimed([field, *then, *inputs.paths]), collecting_warnings() as warnings:
         progress(0, "Reading")
-        pair = load_pair(inputs)
+        pair = load_pair(inputs, RegistrationSettings())
         first = _on_fixed_grid(_read(field, pair), pair, field)
         solution = ImportedField(_chained(first, then) if then else first).solve(pair.images, silent)
         _warn_of_lone_warp(field, then)

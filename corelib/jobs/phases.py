@@ -54,6 +54,8 @@ def register_phases(
 ) -> PhasesRecord:
     """`study` is a folder or a 4D file, or files with their `labels`."""
     folder, given = ResultFolder(out, PhasesRecord, overwrite=overwrite), [study] if isinstance(study, Path) else study
+    if settings.paths:
+        raise ChronoRegError("One start cannot suit every phase.", "Choose an initial alignment by its name.")
     with folder.claimed(None):
         with collecting_warnings() as warnings:
             progress(0, "Sorting the phases")

@@ -25,13 +25,14 @@ def register_files(
     progress: Progress = silent,
 ) -> RegistrationRecord:
     folder = ResultFolder(out, RegistrationRecord, overwrite=overwrite)
-    with folder.claimed(inputs.paths), collecting_warnings() as warnings:
+    with folder.claimed([*inputs.paths, *settings.paths]), collecting_warnings() as warnings:
         progress(0, "Reading")
         method = method_of(settings)
         with method.getting_ready():
-            pair = load_pair(inputs)
+            pair = load_pair(inputs, settings)
         solution = method.solve(pair.images, portion(progress, 0.1, 0.5), both_ways=quality.consistency)
-        announce(solution.result.field)
+        if settings.transform == "deformable":
+            announce(solution.result.field)
         with folder.drafting() as draft:
             files, asked = RegistrationFiles(draft, solution), settings.record() | vars(quality)
             assessment = assess(solution, quality, portion(progress, 0.5, 0.9), meanwhile=files.write)

@@ -49,11 +49,11 @@ def tune_files(
     folder = ResultFolder(out, LungsRecord if separate_lungs else TuningRecord, overwrite=overwrite)
     asked = settings.record() | vars(tuning) | vars(quality) | {"vary": tuning.space_record(settings.parameters)}
     paths = [out / (f"checkpoint-{lung}.jsonl" if lung else "checkpoint.jsonl") for lung in lungs]
-    with folder.claimed(inputs.paths):
+    with folder.claimed([*inputs.paths, *settings.paths]):
         with collecting_warnings() as common:
             progress(0, "Reading")
             with method_of(settings).getting_ready():
-                pair = load_pair(inputs)
+                pair = load_pair(inputs, settings)
             problem = TuningProblem(settings, tuning, replace(pair.images, fixed_mask=pair.fixed.stored_mask))
             checkpoints = [problem.checkpoint(*one, overwrite=overwrite) for one in zip(paths, lungs, strict=True)]
             cases = problem.cases(lungs, portion(progress, 0.01, 0.03))
@@ -91,7 +91,7 @@ def _solution(pair: LoadedPair, case: Case, lung: str | None, result: Tuning, qu
     """One lung's field says nothing of structures."""
     structures = pair.structures if case.fixed.grid == pair.fixed.volume.grid else ()
     mask = case.region if lung else pair.fixed.mask
-    images = ImagePair(case.fixed, case.moving, mask, pair.moving.mask, case.landmarks, structures)
+    images = ImagePair(case.fixed, case.moving, mask, pair.moving.mask, case.landmarks, structures, pair.start)
     method = method_of(replace(case.method.settings, params=result.params))
     reverse = method.reverse(images) if quality.consistency else None
     held_out_mm = result.error.held_out_mm if result.error else None

@@ -5,8 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
+from corelib.alignment import CONVENTION, rigid_parameters
 from corelib.geometry import DisplacementField
-from corelib.geometry.arrays import Doubles
+from corelib.geometry.arrays import Doubles, affine_in_3d
+from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.volume import lowest_value
 from corelib.io import write_field, write_volume
 from corelib.io.pairs import LoadedPair
@@ -15,6 +19,7 @@ from corelib.io.tables.delimited import write_table
 from corelib.registration.methods import Solution
 from corelib.registration.qa.assessing import Assessment
 from corelib.registration.qa.measuring import Measurements
+from corelib.results.measures import Rigid
 from corelib.results.names import ERRORS_FILE, FIELD_FILE, JACOBIAN_FILE, PARAMS_FILE, WARPED_FILE
 from corelib.results.records import RegistrationRecord
 
@@ -48,7 +53,24 @@ def registration_record(
         tre_mm=errors.summary() if errors else None,
         landmarks={"used": len(errors.after_mm), "outside": len(errors.pairs.outside), **seen} if errors else None,
         quality=assessment.quality,
+        transform=result.transform,
+        data_term=result.data_term,
+        deformation_supported=result.supported,
+        rigid=_rigid(result.field, settings) if result.transform == "rigid" else None,
+        guides=guides.counts if (guides := assessment.solution.pair.guides) else None,
         **more,
+    )
+
+
+def _rigid(field: DisplacementField, settings: Mapping[str, Any]) -> Rigid:
+    box = settings.get("box")
+    middle = grid_in_3d(field.grid).centre_mm if box is None else np.reshape(box, (2, 3)).mean(axis=0)
+    found = rigid_parameters(affine_in_3d(field.initial_matrix), settings.get("isocentre") or middle)
+    return Rigid(
+        isocentre_mm=found.isocentre_mm,
+        shifts_mm=found.shifts_mm,
+        rotations_degrees=found.rotations_degrees,
+        convention=CONVENTION,
     )
 
 

@@ -3,17 +3,22 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from corelib.errors import ChronoRegError
-from corelib.geometry import Grid, Volume
+from corelib.geometry import DisplacementField, Grid, Volume
+from corelib.geometry.arrays import Doubles
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import long_axes
 from corelib.geometry.structures import Structure
 from corelib.preprocessing.intensities import prepared
 from corelib.preprocessing.prepared_image import PreparedImage
 from corelib.quality.landmark_error import LandmarkPairs
+
+if TYPE_CHECKING:
+    from corelib.registration.guiding.guides import Guides
 
 _MOST_EXTENT_RATIO = 30
 
@@ -22,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ImagePair:
-    """The landmarks and structures only score."""
+    """The landmarks and structures only score. `start` is the user's matrix or field, from fixed to moving points."""
 
     fixed: Volume
     moving: Volume
@@ -30,6 +35,8 @@ class ImagePair:
     moving_mask: Volume | None = None
     landmarks: LandmarkPairs | None = None
     structures: Sequence[tuple[Structure | None, Structure | None]] = ()
+    start: Doubles | DisplacementField | None = None
+    guides: "Guides | None" = None
 
     def __post_init__(self) -> None:
         for name in ("fixed", "moving", "fixed_mask", "moving_mask"):
@@ -39,7 +46,10 @@ class ImagePair:
                 )
 
     def swapped(self) -> "ImagePair":
-        return ImagePair(self.moving, self.fixed, self.moving_mask, self.fixed_mask)
+        """Of a field it takes only the matrix: a reverse registration that set out from its inverse would agree."""
+        matrix = self.start.initial_matrix if isinstance(self.start, DisplacementField) else self.start
+        start, guides = None if matrix is None else np.linalg.inv(matrix), self.guides and self.guides.swapped()
+        return ImagePair(self.moving, self.fixed, self.moving_mask, self.fixed_mask, start=start, guides=guides)
 
     def prepared(self, *, raw: bool) -> list[PreparedImage]:
         images = []

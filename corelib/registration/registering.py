@@ -1,15 +1,21 @@
 """`register`, by any method."""
 
 from collections.abc import Mapping
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from numpy.typing import ArrayLike
+
+from corelib.errors import ChronoRegError
 from corelib.files import AnyPath
-from corelib.geometry import Volume
+from corelib.geometry import DisplacementField, Landmarks, Volume
+from corelib.geometry.structures import from_labels
 from corelib.progress import Progress, silent
+from corelib.registration.guiding.guides import guides_of
 from corelib.registration.methods import method_of
 from corelib.registration.pair import ImagePair
 from corelib.registration.result import Registration
-from corelib.settings.registration import RegistrationSettings
+from corelib.settings.registration import INITS, RegistrationSettings
 
 if TYPE_CHECKING:
     from corelib.learned.model import Model
@@ -25,7 +31,11 @@ def register(
     refine: bool = False,
     fixed_mask: Volume | None = None,
     moving_mask: Volume | None = None,
-    init: str = RegistrationSettings.init,
+    init: str | ArrayLike | DisplacementField = RegistrationSettings.init,
+    fixed_guides: Landmarks | None = None,
+    moving_guides: Landmarks | None = None,
+    fixed_guide_structures: Volume | None = None,
+    moving_guide_structures: Volume | None = None,
     device: str = RegistrationSettings.device,
     progress: Progress | None = None,
     **options: Any,
@@ -34,10 +44,32 @@ def register(
 
     `params` replaces single values of the preset. Only voxels where a mask is positive are matched.
     A `model`, or its folder, takes the place of optical flow, and `refine` optimises its field for this pair.
+    `init` may be a matrix or a field. Guides are points or label maps that pull the field to their partners.
+    `options` are the command's others, such as `transform="rigid"`.
     `progress(fraction, activity)` is called along the way, and cancels by raising.
 
         result = corelib.register(fixed, moving, params={"smoothness": 1.0})
         warped = result.field.warp(moving)
     """
-    settings = RegistrationSettings(preset, init, device, params or {}, model, refine, **options)
-    return method_of(settings).solve(ImagePair(fixed, moving, fixed_mask, moving_mask), progress or silent).result
+    name, start = named_or_given(init)
+    settings = RegistrationSettings(preset, name, device, params or {}, model, refine, **options)
+    points, labels = (fixed_guides, moving_guides), (fixed_guide_structures, moving_guide_structures)
+    if not all(
+        side is None or isinstance(side, kind)
+        for kind, sides in ((Landmarks, points), (Volume, labels))
+        for side in sides
+    ):
+        raise ChronoRegError("Guides must be corelib.Landmarks, and guide structures label maps as corelib.Volume.")
+    guides = guides_of(points, [list(from_labels(side)) if side else [] for side in labels], settings)
+    pair = ImagePair(fixed, moving, fixed_mask, moving_mask, start=start, guides=guides)
+    return method_of(settings).solve(pair, progress or silent).result
+
+
+def named_or_given(init: Any) -> tuple[str, Any]:
+    """The setting, and the user's matrix or field."""
+    if init is None or isinstance(init, PathLike) or (isinstance(init, str) and init not in INITS):
+        raise ChronoRegError(
+            f"init must be one of {', '.join(INITS)}, a matrix or a field, not {init!r}.",
+            "For a file or a result folder, pass what corelib.read_field returns.",
+        )
+    return (init, None) if isinstance(init, str) else ("none", init)

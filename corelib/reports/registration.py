@@ -19,8 +19,15 @@ from corelib.reports.canvas import picture_uri
 from corelib.reports.landmark_chart import landmark_chart
 from corelib.reports.pages import compile_templates, page
 from corelib.reports.planes import Plane, planes_through
-from corelib.reports.registration_pictures import field_picture, jacobian_picture, overlay_picture, telling_point
+from corelib.reports.registration_pictures import (
+    edge_picture,
+    field_picture,
+    jacobian_picture,
+    overlay_picture,
+    telling_point,
+)
 from corelib.results.records import Record
+from corelib.settings.flow import CROSS_CONTRAST
 
 _WORST_LANDMARKS = 5
 
@@ -54,7 +61,8 @@ def registration_pictures(
     field, fixed, moving = solution.result.field, solution.pair.fixed, solution.pair.moving
     grid, start = grid_in_3d(field.grid), affine_in_3d(field.initial_matrix)
     planes = planes_through(grid, telling_point(measured.previews))
-    with_start = solution.result.init != "none"
+    with_start = solution.result.init != "none" and solution.result.transform == "deformable"
+    overlay = edge_picture if solution.result.data_term == CROSS_CONTRAST else overlay_picture
 
     stored = [plane.points_mm for plane in planes]
     stages = {"before": stored}
@@ -65,10 +73,12 @@ def registration_pictures(
             stages[stage] = [displaced(through, points) for points in stored]
     fixed_slices = _slices(fixed, "fixed", [stored])[0]
     pictures = {
-        stage: overlay_picture(planes, fixed_slices, slices)
+        stage: overlay(planes, fixed_slices, slices)
         for stage, slices in zip(stages, _slices(moving, "moving", list(stages.values())), strict=True)
     }
-    pictures["field"] = field_picture(planes, stages["after"], start)
+    pictures["field"] = field_picture(
+        planes, stages["after"], start if solution.result.transform == "deformable" else np.eye(4)
+    )
     if untuned:
         moved: list[Doubles] = [
             points + new - old for points, new, old in zip(stored, stages["after"], stages["untuned"], strict=True)

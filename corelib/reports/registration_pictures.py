@@ -13,6 +13,7 @@ from corelib.reports.planes import Plane, sample
 _ARROW_STEP = 14
 # Pillow's lines have hard edges, so arrows are drawn this much larger and then shrunk.
 _FINER = 2
+_EDGE_COLOUR, _LEAST_EDGE = (1.0, 0.55, 0.0), 0.3
 _UNCOVERED_TINT = (0.25, 0.35, 0.6)
 _BODY = 0.3
 
@@ -53,6 +54,31 @@ def overlay_picture(planes: list[Plane], fixed: list[np.ndarray], moving: list[n
         overlay[uncovered] = magenta[uncovered, None] * _UNCOVERED_TINT
         pictures.append(picture_of(overlay))
     return plane_row(planes, pictures)
+
+
+def edge_picture(planes: list[Plane], fixed: list[np.ndarray], moving: list[np.ndarray]) -> Image.Image:
+    """For contrasts whose colours would never add up to grey: the moving image's strongest edges on the fixed one."""
+    pictures = []
+    for under, over in zip(fixed, moving, strict=True):
+        grey, uncovered = np.fmax(under, 0).clip(0, 1) ** 0.7, np.isnan(over)
+        overlay = np.dstack([grey] * 3)
+        overlay[uncovered] *= _UNCOVERED_TINT
+        overlay[_ridges(over.clip(0, 1))] = _EDGE_COLOUR
+        pictures.append(picture_of(overlay))
+    return plane_row(planes, pictures)
+
+
+def _ridges(image: np.ndarray) -> np.ndarray:
+    """Where the slope is steep, and steeper than on both sides. Where there is no data, there are none."""
+    for axis in (0, 1, 0, 1):
+        image = (np.roll(image, 1, axis) + 2 * image + np.roll(image, -1, axis)) / 4
+    slopes = [np.roll(image, -1, axis) - np.roll(image, 1, axis) for axis in (0, 1)]
+    steepness = np.pad(np.nan_to_num(np.hypot(*slopes))[3:-3, 3:-3], 3)
+    if steepness.shape != image.shape or not steepness.any():
+        return np.zeros(image.shape, bool)
+    peaks = [(steepness >= np.roll(steepness, 1, axis)) & (steepness > np.roll(steepness, -1, axis)) for axis in (0, 1)]
+    least = _LEAST_EDGE * np.percentile(steepness[steepness > 0], 99)
+    return np.where(abs(slopes[0]) > abs(slopes[1]), *peaks) & (steepness > least)
 
 
 def field_picture(planes: list[Plane], moved_mm: list[Doubles], start: Doubles) -> Image.Image:

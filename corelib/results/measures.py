@@ -40,3 +40,10 @@ class Quality(TypedDict):
     checks: dict[str, Check]
     structures: list[dict[str, Any]]
     consistency_mm: dict[str, float] | None
+
+
+class Rigid(TypedDict):
+    isocentre_mm: tuple[float, ...]
+    shifts_mm: tuple[float, ...]
+    rotations_degrees: tuple[float, ...]
+    convention: str

@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 
 from corelib.json_files import read_record
 from corelib.results import names
-from corelib.results.measures import JacobianSummary, Match, Quality, Tre
+from corelib.results.measures import JacobianSummary, Match, Quality, Rigid, Tre
+from corelib.settings.flow import CROSS_CONTRAST
 from corelib.settings.tuning import LUNGS
 
 FORMAT_VERSION = 1
@@ -16,6 +17,7 @@ Block = dict[str, Any]
 
 _ENDING = names.REPORT_FILE, names.RESULT_FILE
 _MADE_OF_A_FIELD = names.WARPED_FILE, names.JACOBIAN_FILE, names.PARAMS_FILE, names.ERRORS_FILE, *_ENDING
+_RIGID_COLUMNS = [name.format(axis) for name in ("shift_{}_mm", "rotation_{}_degrees") for axis in "xyz"]
 _KINDS: dict[str, type["Record"]] = {}
 
 
@@ -72,12 +74,30 @@ class RegistrationRecord(Record):
     jacobian: JacobianSummary
     match: Match
     quality: Quality
+    transform: str
+    data_term: str | None
+    deformation_supported: bool
+    rigid: Rigid | None = None
+    guides: dict[str, int] | None = None
     jacobian_in_mask: JacobianSummary | None = None
     tre_mm: Tre | None = None
     landmarks: dict[str, int] | None = None
 
+    @property
+    def is_linear(self) -> bool:
+        """Then `initial_matrix` is the whole transform."""
+        return self.transform in ("rigid", "affine")
+
     def summary(self) -> Iterator[str]:
         yield from self._opening()
+        if self.data_term == CROSS_CONTRAST and not self.is_linear:
+            yield "The images were matched across contrasts."
+        if rigid := self.rigid:
+            where, shifts, turns = (
+                ", ".join(f"{value:z.2f}" for value in values)
+                for values in (rigid["isocentre_mm"], rigid["shifts_mm"], rigid["rotations_degrees"])
+            )
+            yield f"From fixed to moving, in LPS about ({where}): shifts {shifts} mm; rotations {turns} degrees."
         yield f"Folded voxels: {self.jacobian['folded_voxels']:,}."
         if self.quality:
             row = self.row()
@@ -88,7 +108,7 @@ class RegistrationRecord(Record):
 
     def row(self) -> Block:
         """In a table of many registrations."""
-        checks = self.quality["checks"]
+        checks, rigid = self.quality["checks"], self.rigid
         statuses = [check["status"] for check in checks.values()]
         return {
             "match_before": self.match["after_init"],
@@ -100,6 +120,11 @@ class RegistrationRecord(Record):
             "passed_checks": statuses.count("passed"),
             "unmeasured_checks": statuses.count("not measured"),
             "failed_checks": ", ".join(name for name, check in checks.items() if check["status"] == "failed"),
+            **(
+                dict(zip(_RIGID_COLUMNS, (*rigid["shifts_mm"], *rigid["rotations_degrees"]), strict=True))
+                if rigid
+                else {}
+            ),
         }
 
     def _opening(self) -> Iterator[str]:
@@ -114,6 +139,10 @@ class RegistrationRecord(Record):
 
 class ImportRecord(RegistrationRecord):
     task = "import"
+
+
+class CompositionRecord(RegistrationRecord):
+    task = "compose"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from typing import Any
 from corelib.errors import OccupiedError
 from corelib.settings.declaring import options_of
 
-_DIGESTS = ("cohort", "images", "masks", "landmarks")
+_DIGESTS = ("cohort", "images", "masks", "landmarks", "start")
 
 
 class Identity:

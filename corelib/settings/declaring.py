@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Callable, Sequence
 from numbers import Real
 from pathlib import Path
@@ -26,6 +27,8 @@ class Option:
     """For a value that is written as a line of text."""
     name: str | None = None
     """Where the option's differs from the field's."""
+    takes_path: bool = False
+    """Beside its choices."""
     positional: bool = False
     negatable: bool = True
     in_panel: bool = True
@@ -97,7 +100,10 @@ class Settings:
             elif option.range and not (value is None and option.default is None):
                 vars(self)[name] = _checked_number(name, value, *option.range, whole=option.kind is int)
             elif option.choices and value not in (*option.choices, option.default):
-                raise ChronoRegError(f"{name} must be one of {', '.join(option.choices)}, not {value!r}.")
+                if not (option.takes_path and isinstance(value, str | Path) and value and os.path.exists(value)):  # noqa: PTH110
+                    choices = ", ".join(option.choices) + ", or a path that exists" * option.takes_path
+                    raise ChronoRegError(f"{name} must be one of {choices}, not {value!r}.")
+                vars(self)[name] = Path(value)
 
 
 def _checked_number(name: str, value: Any, low: float, high: float, *, whole: bool) -> float:

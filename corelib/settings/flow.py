@@ -62,6 +62,11 @@ class NetworkParameters(Parameters):
     implementation = "corelib.registration.methods.network:Network"
 
 
+class LinearParameters(Parameters):
+    method = "linear"
+    implementation = "corelib.registration.methods.linear:Linear"
+
+
 PRESETS: Mapping[str, Parameters] = {
     "default": FeatureParameters(),
     "fast": FeatureParameters(finest_scale_mm=2.0, descriptor_reach=2.0, node_spacing=3.0, warps=2),

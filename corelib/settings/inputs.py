@@ -26,6 +26,8 @@ class ImageFiles:
     mask: Path | None = path("Match only where this image is positive.")
     landmarks: Path | None = path("Points in that image. They only score the result, as its TRE.")
     structures: Path | None = path("That image's RTSTRUCT, segmentation or label map. They only score.")
+    guides: Path | None = path("Points in that image that pull the field to their partners. They never score.")
+    guide_structures: Path | None = path("Structures in that image that pull the field to those of the same name.")
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class PairInputs(Settings):
         super().__post_init__()
         if (self.fixed.landmarks is None) != (self.moving.landmarks is None):
             raise ChronoRegError("Landmarks come in pairs.", "Give both --fixed-landmarks and --moving-landmarks.")
+        if (self.fixed.guides is None) != (self.moving.guides is None):
+            raise ChronoRegError("Guiding points come in pairs.", "Give both the fixed and the moving ones.")
         if (self.raw_size is None) != (self.raw_spacing is None):
             raise ChronoRegError("A raw volume needs both --raw-size and --raw-spacing.")
 

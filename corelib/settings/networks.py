@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from corelib.errors import ChronoRegError
 from corelib.settings.declaring import Settings, choice, flag, like, number, optional_number, text
-from corelib.settings.registration import RegistrationSettings
+from corelib.settings.registration import INITS, RegistrationSettings
 
 CURRICULUM_PARTS = ("voxel", "blur", "tolerance")
 
@@ -46,10 +46,8 @@ class NetworkTraining(Settings):
     spacing_mm: float | None = optional_number(
         0.001, 1000, "The voxel size that the network sees. By default the cohort's median, coarser for large scans."
     )
-    init: str = like(
-        RegistrationSettings,
-        "init",
-        "The alignment. auto keeps the stored positions if they agree, and is otherwise affine.",
+    init: str = choice(
+        "auto", INITS, "The alignment. auto keeps the stored positions if they agree, and is otherwise affine."
     )
     device: str = like(RegistrationSettings, "device")
     mixed_precision: bool = flag(True, "Compute in bfloat16 on a GPU that has it.", incidental=True)

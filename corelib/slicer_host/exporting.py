@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import slicer
 
-from corelib.geometry import Grid
-from corelib.io import write_landmarks, write_volume
+from corelib.errors import ChronoRegError
+from corelib.geometry import DisplacementField, Grid
+from corelib.io import write_field, write_landmarks, write_volume
 from corelib.io.structures import SEGMENTATION_SUFFIX, StoredStructures, write_structures
+from corelib.slicer_host.transforms import FLIP, start_from_node
 from corelib.slicer_host.volumes import landmarks_from_node, structures_from_node, volume_from_node, voxels_and_grid
 
 
@@ -45,9 +47,37 @@ class Exports:
         write_landmarks(landmarks, path := self._path(node, f"{role}.mrk.json"))
         return path
 
+    def start(self, node: Any, fixed: Any, moving: Any) -> Path:
+        start = start_from_node(node, volume_from_node(fixed).grid, moving)
+        if isinstance(start, DisplacementField):
+            write_field(start, path := self._path(node, "start.nrrd"))
+        else:
+            from corelib.io.transforms.matrices import write_matrix
+
+            write_matrix(start, path := self._path(node, "start.tfm"))
+        return path
+
     def _path(self, node: Any, name: str) -> Path:
         self.names[str(self._folder / name)] = f"'{node.GetName()}'"
         return self._folder / name
+
+
+def box_of(given: Any) -> list[float]:
+    """Two corners in LPS, from numbers or from the bounds of a ROI."""
+    if not isinstance(given, slicer.vtkMRMLNode):
+        return np.ravel(given).tolist()
+    if not (given.IsA("vtkMRMLMarkupsROINode") and given.GetNumberOfControlPoints()):
+        raise ChronoRegError(f"'{given.GetName()}' is not a placed ROI.", "Place one round the target.")
+    given.GetRASBounds(bounds := [0.0] * 6)
+    return np.sort(FLIP * np.reshape(bounds, (3, 2)).T, axis=0).ravel().tolist()
+
+
+def isocentre_of(given: Any) -> list[float]:
+    if not isinstance(given, slicer.vtkMRMLNode):
+        return np.ravel(given).tolist()
+    if given.IsA("vtkMRMLMarkupsNode") and given.GetNumberOfControlPoints() != 1:
+        raise ChronoRegError(f"The isocentre '{given.GetName()}' must hold one point.", "Place just that one.")
+    return landmarks_from_node(given).points_mm[0].tolist()
 
 
 def patient_of(node: Any) -> str:

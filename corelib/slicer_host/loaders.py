@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import slicer
 
 from corelib.files import remove_staging, staging_folders
@@ -15,7 +16,7 @@ from corelib.results.names import REPORT_FILE, TEST_FILE
 from corelib.slicer_host.additions import Additions
 from corelib.slicer_host.results import PairResult, TrainingResult
 from corelib.slicer_host.tables import LivePlot, fill_table_node
-from corelib.slicer_host.transforms import fill_transform_node, to_world
+from corelib.slicer_host.transforms import fill_linear_node, fill_transform_node, linear_matrix, to_world
 from corelib.slicer_host.volumes import fill_volume_node
 
 DIVERGING = "vtkMRMLColorTableNodeFileDivergingBlueRed.txt"
@@ -91,7 +92,10 @@ class PairLoader(FolderLoader):
         fill_transform_node(self._transform, field, self._to_world)
 
     def load(self, record: dict[str, Any]) -> PairResult:
-        if not (self._transform and slicer.mrmlScene.IsNodePresent(self._transform)):
+        if record["transform"] != "deformable" and (placed := linear_matrix(self._to_world)) is not None:
+            self._transform = self._add("vtkMRMLLinearTransformNode", "transform")
+            fill_linear_node(self._transform, np.linalg.inv(placed) @ record["initial_matrix"])
+        elif not (self._transform and slicer.mrmlScene.IsNodePresent(self._transform)):
             self.add_field(read_field(self._folder))
         result = PairResult(
             record=record,

@@ -1,6 +1,8 @@
 """What the logic classes that register share."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +11,11 @@ from corelib.files import AnyPath
 from corelib.settings.inputs import ImageFiles, PairInputs
 from corelib.slicer_host.installing import ensure_packages
 from corelib.slicer_host.job import Job, temporary_folder
-from corelib.slicer_host.logic import JobLogic, given_path
+from corelib.slicer_host.logic import JobLogic, camel_case, given_path
 from corelib.slicer_host.results import PairResult
 from corelib.tasks import TASKS
 
-_ROLES, _PARTS = ("fixed", "moving"), ("", "Mask", "Landmarks", "Structures")
+_ROLES, _PARTS = ("fixed", "moving"), ("", "Mask", "Landmarks", "Structures", "Guides", "GuideStructures")
 _NODES = [role + part for role in _ROLES for part in _PARTS]
 
 
@@ -36,32 +38,48 @@ class PairLogic(JobLogic):
         self, task: str, more: Mapping[str, Any], outputFolder: AnyPath | None = None, **options: Any
     ) -> Job[PairResult]:
         """`options` has the nodes too. `more` are further arguments of the job."""
-        nodes = {name: options.pop(name, None) for name in _NODES}
+        offered = set(map(camel_case, TASKS[task].options))
+        nodes = {name: options.pop(name, None) if name in offered else None for name in _NODES}
         if nodes["fixedStructures"] is not None and nodes["fixedStructures"] is nodes["movingStructures"]:
             raise ChronoRegError("The fixed and the moving structures are the same node.", "Choose each scan's own.")
         if (nodes["fixedLandmarks"] is None) != (nodes["movingLandmarks"] is None):
             raise ChronoRegError("Landmarks come in pairs.", "Give both the fixed and the moving ones.")
         if nodes["fixedLandmarks"] is not None and nodes["fixedLandmarks"] is nodes["movingLandmarks"]:
             raise ChronoRegError("The fixed and the moving landmarks are the same list.", "Choose each scan's own.")
-        request = self._request(task, options)
-        from corelib.slicer_host.exporting import Exports, patient_of
+        if nodes["fixedGuides"] is not None and nodes["fixedGuides"] is nodes["movingGuides"]:
+            raise ChronoRegError("The fixed and the moving guides are the same list.", "Choose each scan's own.")
+        start = None if isinstance(options.get("init", ""), str | PathLike) else options.pop("init")
+        places = {name: options.pop(name, None) for name in ("box", "isocentre")}
+        keeps_start, request = options.pop("_keeps_start", False), self._request(task, options)
+        from corelib.slicer_host.exporting import Exports, box_of, isocentre_of, patient_of
         from corelib.slicer_host.loaders import PairLoader
 
         with self._newFolder() as folder:
             exports = Exports(folder)
 
             def files(role: str) -> ImageFiles:
-                image, mask, landmarks, structures = (nodes[role + part] for part in _PARTS)
+                image, mask, landmarks, structures, guides, guiding = (nodes[role + part] for part in _PARTS)
                 return ImageFiles(
                     exports.volume(image, role),
                     mask=None if mask is None else exports.volume(mask, f"{role}_mask"),
                     landmarks=None if landmarks is None else exports.landmarks(landmarks, role),
                     structures=None if structures is None else exports.structures(structures, f"{role}_parts", image),
+                    guides=None if guides is None else exports.landmarks(guides, f"{role}_guides"),
+                    guide_structures=None if guiding is None else exports.structures(guiding, f"{role}_guiding", image),
                 )
 
             # A search's checkpoint outlives its job, so that it can be resumed.
             out = Path(outputFolder or (temporary_folder() if task == "tune" else folder) / "result").expanduser()
             images = [files(role) for role in _ROLES]
+            request["settings"] = replace(
+                request["settings"],
+                init=request["settings"].init
+                if start is None
+                else exports.start(start, nodes["fixed"], nodes["moving"]),
+                _keeps_start=keeps_start,
+                box=None if places["box"] is None else box_of(places["box"]),
+                isocentre=None if places["isocentre"] is None else isocentre_of(places["isocentre"]),
+            )
             patients = {patient_of(nodes[role]) for role in _ROLES} - {""}
             request |= {"inputs": PairInputs(images[0], images[1], different_patients=len(patients) > 1), **more}
             self._loader = PairLoader(nodes["moving"], out, self.getParameterNode, temporary=not outputFolder)

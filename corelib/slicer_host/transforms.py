@@ -1,4 +1,4 @@
-"""Displacement fields as grid transforms. A field's direction is what Slicer calls FromParent."""
+"""Fields and matrices as transform nodes. A field's direction is what Slicer calls FromParent."""
 
 import math
 from typing import Any
@@ -8,13 +8,16 @@ import slicer
 import vtk
 from vtk.util import numpy_support
 
-from corelib.geometry import DisplacementField
+from corelib.errors import ChronoRegError
+from corelib.geometry import DisplacementField, Grid
+from corelib.geometry.arrays import Doubles
 from corelib.geometry.field import components_of
 from corelib.geometry.grid import voxel_centres_mm
 from corelib.slicer_host.interpolation import keep_linear
 
 FLIP = np.array([-1.0, -1.0, 1.0])
 """Turns LPS into RAS, and back."""
+_SIGNS = np.outer([*FLIP, 1], [*FLIP, 1])
 
 
 def to_world(node: Any) -> Any:
@@ -52,3 +55,35 @@ def fill_transform_node(node: Any, field: DisplacementField, moving_to_world: An
     transform.SetDisplacementGridData(image)
     node.SetAndObserveTransformFromParent(transform)
     keep_linear(node)
+
+
+def linear_matrix(transform: Any) -> Doubles | None:
+    """In LPS. None if it warps."""
+    linear = vtk.vtkTransform()
+    if transform and not slicer.vtkMRMLTransformNode.IsGeneralTransformLinear(transform, linear):
+        return None
+    return _SIGNS * slicer.util.arrayFromVTKMatrix(linear.GetMatrix())
+
+
+def fill_linear_node(node: Any, matrix: Doubles) -> None:
+    """`matrix` leads from fixed to moving points, in LPS."""
+    node.SetMatrixTransformToParent(slicer.util.vtkMatrixFromArray(_SIGNS * np.linalg.inv(matrix)))
+
+
+def start_from_node(node: Any, fixed: Grid, moving: Any) -> Doubles | DisplacementField:
+    """`node` is one to put the volume `moving` under. A job sees that volume under the transforms that it has now."""
+    if not (isinstance(node, slicer.vtkMRMLNode) and node.IsA("vtkMRMLTransformNode")):
+        raise ChronoRegError(f"init must be a name, a path or a transform node, not {type(node).__name__}.")
+    start = vtk.vtkGeneralTransform()
+    start.PostMultiply()
+    if node is not moving.GetParentTransformNode():
+        node.GetTransformFromWorld(from_world := vtk.vtkGeneralTransform())
+        for step in filter(None, (from_world, to_world(moving))):
+            start.Concatenate(step)
+    if (matrix := linear_matrix(start)) is not None:
+        return matrix
+    points, before, after = FLIP * voxel_centres_mm(fixed), vtk.vtkPoints(), vtk.vtkPoints()
+    before.SetData(numpy_support.numpy_to_vtk(points.reshape(-1, 3), deep=True))
+    after.SetDataTypeToDouble()
+    start.TransformPoints(before, after)
+    return DisplacementField(FLIP * (numpy_support.vtk_to_numpy(after.GetData()).reshape(points.shape) - points), fixed)

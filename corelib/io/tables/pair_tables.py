@@ -4,19 +4,21 @@ import hashlib
 import logging
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from corelib.errors import ChronoRegError
 from corelib.files import reading
 from corelib.io.tables.delimited import Row
 from corelib.io.tables.listings import find_column, listed_path, read_listing, require_width
 from corelib.settings.inputs import ImageFiles, PairInputs
+from corelib.settings.registration import INITS, RegistrationSettings
 
-_FILES = ("mask", "landmarks", "structures")
+_FILES = ("mask", "landmarks", "structures", "guides", "guide_structures")
 _ROLES = ("fixed", "moving")
 _NAMES = ("name", "pair", "case", "id", "subject", "patient")
-_OPTIONAL = (*(f"{role}_{part}" for role in _ROLES for part in (*_FILES, "series")), "landmark_coordinates")
+_OPTIONAL = (*(f"{role}_{part}" for role in _ROLES for part in (*_FILES, "series")), "landmark_coordinates", "init")
 _PLAIN_NAME = re.compile(r"(?!(?i:con|prn|aux|nul|com\d|lpt\d)$)\w[\w-]{0,59}", re.ASCII)
 
 _log = logging.getLogger(__name__)
@@ -32,6 +34,8 @@ class ListedPair:
     cells: dict[str, str]
     inputs: PairInputs | None
     problem: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """Those of this row alone."""
 
 
 def read_pairs(path: Path, landmark_coordinates: str | None) -> list[ListedPair]:
@@ -54,10 +58,22 @@ def read_pairs(path: Path, landmark_coordinates: str | None) -> list[ListedPair]
             inputs = _inputs(
                 row, header, {"landmark_coordinates": landmark_coordinates or ""} | cells, source.absolute().parent
             )
-            pairs.append(ListedPair(row.line, name or folder, folder, cells, inputs))
+            pairs.append(
+                ListedPair(
+                    row.line, name or folder, folder, cells, inputs, settings=_settings(cells, source.absolute().parent)
+                )
+            )
         except ChronoRegError as error:
             pairs.append(ListedPair(row.line, name or folder, folder, cells, None, str(error)))
     return pairs
+
+
+def _settings(cells: dict[str, str], folder: Path) -> dict[str, Any]:
+    if not (init := cells.get("init")):
+        return {}
+    return {
+        "init": RegistrationSettings(init=init.lower() if init.lower() in INITS else listed_path(init, folder)).init
+    }
 
 
 def _coded(name: str, cells: dict[str, str]) -> str:

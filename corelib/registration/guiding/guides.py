@@ -12,6 +12,8 @@ from corelib.geometry.arrays import Doubles, apply_affine
 from corelib.geometry.field import field_on
 from corelib.geometry.structures import Structure
 from corelib.quality.landmark_error import LandmarkPairs, pair_landmarks
+from corelib.quality.structures import paired
+from corelib.settings.registration import RegistrationSettings
 
 _MOST_PAIRS = 2000
 _SAME_POINT_MM = 1.0
@@ -47,6 +49,43 @@ class Guides:
             raise ChronoRegError("There are no guides.", "Give pairs of points or structures, or a rigid structure.")
         if self.reach_mm is not None and not 0 < self.reach_mm < np.inf:
             raise ChronoRegError(f"The reach of the guides must be a positive length, not {self.reach_mm}.")
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {"points": len(self.fixed_points or ()), "structures": len(self.structures), "rigid": len(self.rigid)}
+
+    def swapped(self) -> "Guides | None":
+        """A rigid structure is known only in the fixed image."""
+        if not (self.fixed_points or self.structures):
+            return None
+        structures = [(moving, fixed) for fixed, moving in self.structures]
+        return replace(
+            self, fixed_points=self.moving_points, moving_points=self.fixed_points, structures=structures, rigid=()
+        )
+
+
+def guides_of(
+    points: Sequence[Landmarks | None], structures: Sequence[Sequence[Structure]], settings: RegistrationSettings
+) -> Guides | None:
+    """From the fixed and the moving image's points and structures. None if nothing guides."""
+    if not (any(side is not None for side in points) or any(structures) or settings.keep_rigid):
+        return None
+    pairs, rigid = paired(*structures), []
+    by_name = {fixed.name.strip().casefold(): fixed for fixed, _ in pairs if fixed}
+    for name in settings.keep_rigid:
+        if not (found := by_name.get(name.strip().casefold())):
+            there = ", ".join(structure.name for structure in by_name.values()) or "none"
+            raise ChronoRegError(
+                f"There is no structure {name!r} to keep rigid. The fixed image's guiding structures are: {there}.",
+                "Name one of those.",
+            )
+        rigid.append(found)
+    alone = [one for pair in pairs if not all(pair) for one in pair if one]
+    if idle := [one.name for one in alone if all(one is not other for other in rigid)]:
+        _log.warning("These structures have no partner of the same name, and do not guide: %s.", ", ".join(idle))
+    both = [(fixed, moving) for fixed, moving in pairs if fixed and moving]
+    reach_mm = settings.guide_reach_mm
+    return Guides(fixed_points=points[0], moving_points=points[1], structures=both, rigid=rigid, reach_mm=reach_mm)
 
 
 def guiding_pairs(guides: Guides, field: DisplacementField, moving: Grid, tolerance_mm: float) -> LandmarkPairs:

@@ -36,6 +36,8 @@ class Method(ABC):
 
     has_parameter_file = True
     is_for_one_patient = True
+    takes_start_matrix = False
+    """Otherwise the moving image is moved by the user's matrix first."""
 
     def __init__(self, settings: RegistrationSettings) -> None:
         self.settings = settings
@@ -45,6 +47,10 @@ class Method(ABC):
 
     def solve(self, pair: ImagePair, progress: Progress, *, both_ways: bool = False) -> Solution:
         check_grids(pair.fixed.grid, pair.moving.grid)
+        if pair.start is not None or pair.guides:
+            from corelib.registration.steering import steered
+
+            return steered(self, pair, progress, both_ways=both_ways)
         if both_ways:
             return Solution(self, pair, *self.register_reversibly(pair, progress))
         return Solution(self, pair, self.register(pair, progress))

@@ -7,15 +7,17 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from corelib.alignment import find_start
+from corelib.alignment import Start, start_of_flow
 from corelib.flow import AlignedPair, Flow, SolverContext, dense_field
 from corelib.flow.feature_flow import feature_flow
 from corelib.flow.footprint import feature_bytes, paper_bytes
 from corelib.flow.paper_flow import paper_flow
 from corelib.geometry import DisplacementField, Grid
+from corelib.geometry.arrays import affine_in_3d
 from corelib.geometry.grid import grid_in_3d
 from corelib.kernels import Kernels, load_for_flow, loading_cached_kernels, select_kernels
 from corelib.memory import free_host_bytes, require_memory
@@ -48,6 +50,7 @@ class FlowMethod(Method):
     flow: Callable[..., Flow]
     """Of the kernels, an aligned pair, parameters, a context and progress: the motion that remains after the start."""
     working_bytes: Callable[..., float]
+    takes_start_matrix = True
     takes_raw_intensities = False
     unfolds = True
     annealing_temperature: float | None = None
@@ -102,7 +105,7 @@ class FlowMethod(Method):
         if not flow.supported:
             _log.warning(
                 "The images share too little detail to support a deformation, so the result is their initial "
-                "alignment. Check the overlays. To deform them anyway, set the parameter data_term=cross-contrast."
+                "alignment. Check the overlays. To deform them anyway, choose the data term cross-contrast."
             )
         result = self.result(dense_field(self.kernels, flow, grid), init, time.perf_counter() - began)
         return replace(result, data_term=flow.data_term, supported=flow.supported)
@@ -118,7 +121,7 @@ class FlowMethod(Method):
         images = pair.prepared(raw=self.takes_raw_intensities)
         if self.params.get("data_term", SAME_CONTRAST) != SAME_CONTRAST:
             images = list(map(within_field_of_view, images, (pair.fixed, pair.moving)))
-        return self._aligned(images, began), images
+        return self._aligned(images, began, pair.start), images
 
     def check_memory(self, fixed: Grid, moving: Grid, parameters: Parameters) -> None:
         images, result, working = self._estimates(fixed, moving, parameters)
@@ -129,9 +132,11 @@ class FlowMethod(Method):
             require_memory(needed, self.kernels.free_bytes(), "This registration", "GPU memory")
             require_memory(images + result, free_host_bytes(), "This registration")
 
-    def _aligned(self, images: Sequence[PreparedImage], began: float) -> PreparedPair:
+    def _aligned(self, images: Sequence[PreparedImage], began: float, given: Any = None) -> PreparedPair:
         fixed, moving = images
-        start = find_start(fixed, moving, self.settings.init)
+        start = (
+            start_of_flow(fixed, moving, self.settings.init) if given is None else Start("given", affine_in_3d(given))
+        )
         aligned = AlignedPair(fixed.uploaded(self.kernels), moving.uploaded(self.kernels), start.matrix)
         return PreparedPair(aligned, start.method, time.perf_counter() - began)
 

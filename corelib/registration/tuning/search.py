@@ -106,6 +106,8 @@ def tune_case(
         init=case.pair.init,
         device=case.method.device,
         seconds=case.pair.seconds + time.perf_counter() - began,
+        data_term=runner.data_term,
+        supported=runner.supported,
         trials=rows,
         best=rows[best],
         objective="landmarks" if steering else "keypoints",

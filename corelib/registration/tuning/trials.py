@@ -69,6 +69,7 @@ class TrialRunner:
         began, case = time.perf_counter(), self._case
         flow = case.method.flow(self._kernels, case.pair.images, parameters, SolverContext(), progress)
         field = dense_field(self._kernels, flow, case.fixed.grid)
+        self.data_term, self.supported = flow.data_term, flow.supported
         mapped = self._targets.fixed_mm.copy()
         mapped[:, : field.grid.ndim] = field.to_moving(mapped[:, : field.grid.ndim])
         folded = field.jacobian().array.ravel() <= 0

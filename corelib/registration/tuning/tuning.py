@@ -6,14 +6,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath, checked_path
-from corelib.geometry import Landmarks, Volume
+from corelib.geometry import DisplacementField, Landmarks, Volume
 from corelib.progress import Progress, portion, silent
 from corelib.quality.landmark_error import pair_landmarks
 from corelib.registration.methods import method_of
 from corelib.registration.methods.flow import FlowMethod
 from corelib.registration.pair import ImagePair, check_grids
+from corelib.registration.registering import named_or_given
+from corelib.registration.start_checks import checked_start
 from corelib.registration.tuning.case import Case, landmarks_in, lung_case, lung_masks, whole_case
 from corelib.registration.tuning.checkpoint import Checkpoint, fingerprint
 from corelib.registration.tuning.search import Tuning, tune_case
@@ -41,7 +46,7 @@ def tune(
     lung: str | None = None,
     fixed_mask: Volume | None = None,
     moving_mask: Volume | None = None,
-    init: str = RegistrationSettings.init,
+    init: str | ArrayLike = RegistrationSettings.init,
     device: str = RegistrationSettings.device,
     checkpoint: AnyPath | None = None,
     progress: Progress | None = None,
@@ -55,9 +60,10 @@ def tune(
         result = corelib.tune(fixed, moving, evaluations=50)
         again = corelib.register(fixed, moving, params=result.params)
     """
-    settings = RegistrationSettings(preset=preset, params=params or {}, init=init, device=device, **options)
+    name, start = named_or_given(init)
+    settings = RegistrationSettings(preset=preset, params=params or {}, init=name, device=device, **options)
     tuning = TuningSettings(search=search, evaluations=evaluations, seed=seed, objective=objective, vary=vary)
-    pair = ImagePair(fixed, moving, fixed_mask, moving_mask)
+    pair = ImagePair(fixed, moving, fixed_mask, moving_mask, start=start)
     check_grids(fixed.grid, moving.grid)
     check_lung(lung)
     landmarks = None
@@ -84,6 +90,12 @@ class TuningProblem:
 
     def __post_init__(self) -> None:
         self.tuning.space(self.settings.parameters)
+        if self.pair.guides or self.settings.keep_rigid or isinstance(self.pair.start, DisplacementField):
+            raise ChronoRegError(
+                "Tuning takes no guides, and as a start only a matrix.", "Tune first, and register with its parameters."
+            )
+        if (start := self.pair.start) is not None:
+            vars(self)["pair"] = replace(self.pair, start=checked_start(start, self.pair.fixed, self.pair.moving))
         if self.tuning.objective == "landmarks" and not self.pair.landmarks:
             raise ChronoRegError("The objective 'landmarks' needs fixed and moving landmarks.")
 
@@ -99,6 +111,8 @@ class TuningProblem:
             landmarks=pair.landmarks and fingerprint([pair.landmarks.fixed_mm, pair.landmarks.moving_mm]),
             parameters=given_values(untuned),
             lung=lung,
+            init="given" if isinstance(pair.start, np.ndarray) else self.settings.init,
+            start=fingerprint([1000 * pair.start]) if isinstance(pair.start, np.ndarray) else None,
             vary=self.tuning.space_record(untuned),
         )
         return Checkpoint(path, identity, overwrite=overwrite)
