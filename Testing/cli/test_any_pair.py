@@ -12,7 +12,7 @@ from corelib.geometry.arrays import affine, apply_affine
 from corelib.geometry.grid import voxel_centres_mm
 from Testing.alignment.contrasts import error_mm, folded, motion, seen_through
 from Testing.radiotherapy.tools import chronoreg, dicom_errors, record, refused, save_series, table
-from Testing.scenes import CENTRE_MM, interior_points, mean_distance, moved, rotation, swirl, textured
+from Testing.scenes import CENTRE_MM, interior_points, mean_distance, moved, pattern, rotation, swirl, textured
 
 GRID = corelib.Grid(shape=(36, 44, 44), spacing_mm=(2, 2, 2.5), origin_mm=CENTRE_MM - 43)
 TRUTH = motion(GRID, (3, -2, 4), (4, -3, 5))
@@ -47,6 +47,7 @@ def test_a_rigid_result_has_the_usual_folder_and_its_six_numbers_are_itks():
     assert {"displacement.nrrd", "warped.nrrd", "jacobian.nrrd", "report.html"} < {
         f.name for f in Path("run").iterdir()
     }
+    assert found["match"]["after_init"] < 0.6 * found["match"]["after"]
     rigid = found["rigid"]
     euler = sitk.Euler3DTransform(isocentre, *np.radians(rigid["rotations_degrees"]), rigid["shifts_mm"])
     assert_allclose(through(euler, POINTS), corelib.read_field("run").to_moving(POINTS), atol=1e-3)
@@ -88,6 +89,25 @@ def test_a_box_or_a_mask_chooses_the_part_that_is_matched(by):
     found = record(Path("run"))
     assert error_mm(np.array(found["initial_matrix"]), other, GRID) < 0.1
     assert found["match"]["after"] > 0.9
+
+
+def test_a_box_round_a_repeating_target_finds_the_right_repeat(caplog):
+    def scan(target_mm):
+        points = voxel_centres_mm(GRID) - CENTRE_MM
+        moved_mm = points + (0, 0, target_mm)
+        repeating = np.stack([moved_mm[..., 0], moved_mm[..., 1], 6 * np.sin(moved_mm[..., 2] / 4)], axis=-1)
+        target = pattern(repeating, 1) + 0.7 * pattern(moved_mm, 2)
+        is_target = (abs(points[..., :2]) < 16).all(axis=-1)
+        return corelib.Volume(np.where(is_target, target, pattern(points)).astype(np.float32), GRID)
+
+    # It repeats every 25 mm, so from the surroundings' place a wrong repeat is the nearest.
+    box = CENTRE_MM - (15, 15, 25), CENTRE_MM + (15, 15, 25)
+    shifts = {
+        init: corelib.register(scan(21), scan(0), transform="rigid", box=box, init=init).field.to_moving([CENTRE_MM])
+        for init in ("auto", "none")
+    }
+    assert_allclose(shifts["auto"][0] - CENTRE_MM, (0, 0, 21), atol=0.3)
+    assert (shifts["none"][0, 2] - CENTRE_MM[2] < 10, caplog.text.count("its neighbour")) == (True, 1)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from corelib.alignment.motions import distances_mm
 from corelib.alignment.patches import Patches
 from corelib.alignment.pyramid import Pyramid
 from corelib.errors import ChronoRegError
-from corelib.geometry.arrays import Doubles, finite_array
+from corelib.geometry.arrays import Doubles, affine, finite_array
 from corelib.geometry.grid import box_round, corners_mm
 from corelib.geometry.regridding import long_axes
 from corelib.preprocessing.prepared_image import PreparedImage
@@ -20,6 +20,8 @@ _COARSEST_VOXELS = 14
 # A level that scores under this part of a coarser one shows mostly noise, to which the matrix would be fitted.
 _LEAST_SHARED = 1 / 3
 _STEPS, _TOLERANCE = 20, 0.005
+# Fits are compared on a level with this many voxels a side. Rivals set out this far apart, and must lead by this part.
+_JUDGING_VOXELS, _RIVAL_STEP_MM, _RIVAL_STEPS, _LEAD = 36, 12.0, 4, 0.15
 
 
 def refine_alignment(
@@ -56,6 +58,34 @@ def refine_alignment(
             "Check the start, and that any box or mask holds some structure that both images show.",
         )
     return np.linalg.inv(best) if is_swapped else best
+
+
+def better_nearby(
+    fixed: PreparedImage, moving: PreparedImage, matrix: Doubles, box_mm: ArrayLike | None = None
+) -> Doubles | None:
+    """A clearly better rigid fit some centimetres away, if there is one: a vertebra also fits its neighbours."""
+    patches = _judging(fixed if box_mm is None else _within_box(fixed, box_mm), moving)
+    axes = patches.grid.direction.T[long_axes(patches.grid)]
+    shifts = [step * _RIVAL_STEP_MM * axis for axis in axes for step in range(-_RIVAL_STEPS, _RIVAL_STEPS + 1) if step]
+    matrices = np.array([matrix, *(matrix @ affine(np.eye(3), shift) for shift in shifts)])
+    patches.calibrate(matrices)
+    matrices, scores = patches.fitted(matrices, rigid=True, steps=_STEPS, tolerance=0.05)
+    is_better = (1 - _LEAD) * scores.max() - patches.uncertainty > max(scores[0], 0)
+    return matrices[scores.argmax()] if is_better else None
+
+
+def fit_score(fixed: PreparedImage, moving: PreparedImage, matrix: Doubles) -> float:
+    """Over the smaller image: about 0 by chance, and up to 3 for a copy."""
+    if Pyramid(moving).size_mm() < Pyramid(fixed).size_mm():
+        fixed, moving, matrix = moving, fixed, np.linalg.inv(matrix)
+    (patches := _judging(fixed, moving)).calibrate(matrix[None])
+    return float(patches.scores(matrix[None])[0])
+
+
+def _judging(fixed: PreparedImage, moving: PreparedImage) -> Patches:
+    finest_mm = max(float(image.grid.spacing_mm[long_axes(image.grid)].min()) for image in (fixed, moving))
+    spacing_mm = max((template := Pyramid(fixed)).size_mm() / _JUDGING_VOXELS, finest_mm)
+    return Patches(template, Pyramid(moving), spacing_mm, count=_PATCHES // 3, side=_SIDE)
 
 
 def _within_box(image: PreparedImage, box_mm: ArrayLike) -> PreparedImage:

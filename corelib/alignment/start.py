@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from corelib.alignment.full_resolution import refine_alignment
+from corelib.alignment.full_resolution import fit_score, refine_alignment
 from corelib.alignment.motions import distances_mm, frame_of, turns_less_than
 from corelib.alignment.refinement import refined, refining
 from corelib.alignment.search import searched
@@ -29,6 +29,8 @@ _SMALL_ROTATION_DEGREES = 4
 # Of `edge_agreement`. Like contrasts reach 0.6 to 1 where they are aligned, and others under 0.5.
 _TRIAL_STEPS, _LEAST_TRIAL_AGREEMENT = 5, 0.45
 _LEAST_EDGE_AGREEMENT, _RIVALS_WORSE_BY = 0.52, 1.8
+# Of `fit_score`. A couch shift scores over 1. Where organs have moved against bones, a rigid fit only tilts them.
+_LEAST_RIGID_SCORE = 0.4
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,9 @@ def start_of_flow(fixed: PreparedImage, moving: PreparedImage, init: str) -> Sta
     if start.was_searched or (init in ("auto", "rigid") and (fixed.is_cone_beam or moving.is_cone_beam)):
         # Where nothing is matched at full resolution, the flow's own checks say so.
         with suppress(ChronoRegError):
-            return Start("rigid", refine_alignment(fixed, moving, start.matrix, rigid=True))
+            matrix = refine_alignment(fixed, moving, start.matrix, rigid=True)
+            if start.method != "none" or fit_score(fixed, moving, matrix) > _LEAST_RIGID_SCORE:
+                return Start("rigid", matrix)
     return start
 
 

@@ -29,6 +29,8 @@ class Option:
     """Where the option's differs from the field's."""
     takes_path: bool = False
     """Beside its choices."""
+    label: str | None = None
+    """In a panel, where its name would mislead."""
     positional: bool = False
     negatable: bool = True
     in_panel: bool = True

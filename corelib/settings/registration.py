@@ -50,7 +50,7 @@ class RegistrationSettings(Settings):
         Path, None, "Values that replace the preset's, as in params.json.", "FILE", parse=parse_params, incidental=True
     )
     model: Any = declared(Path, None, "A trained network, in place of optical flow.", "MODEL_DIR")
-    refine: bool = flag(False, "Optimise the model's field further for this pair.")
+    refine: bool = flag(False, "Optimise the model's field further for this pair.", label="Optimise its field")
     transform: str = choice("deformable", ["deformable", "rigid", "affine"], "The kind of transform to find.")
     data_term: str | None = choice(
         None,

@@ -196,9 +196,11 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     def _bind(self, classes: Mapping[str, str | None]) -> None:
         """`classes` are those of the file's widgets. The Python is the application's, and overwriting is not kept."""
         options = {name: one for task in reversed(self.TASKS) for name, one in self._settings_of(task).items()}
-        for name in [name for name in options if name not in classes]:
+        for name in dict.fromkeys(
+            name for task in self.TASKS for name in self._settings_of(task) if name not in classes
+        ):
             setattr(self.ui, name, new_widget(options[name]))
-            self.ui.advancedSection.layout().addRow(_label(name), getattr(self.ui, name))
+            self.ui.advancedSection.layout().addRow(_label(options[name].label or name), getattr(self.ui, name))
         plain = {name for name, kind in classes.items() if kind in PROPERTIES} - {"python", "overwrite"}
         self._controls = {name: self._bind_value(name, options.get(name)) for name in sorted({*plain, *options})}
         self._selectors = [name for name, kind in classes.items() if kind == "qMRMLNodeComboBox"]

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from corelib.alignment import Start, find_start, refine_alignment
+from corelib.alignment.full_resolution import better_nearby
 from corelib.errors import ChronoRegError
 from corelib.geometry import DisplacementField, Volume
 from corelib.geometry.arrays import Doubles, affine, affine_in, affine_in_3d, apply_affine, finite_array
@@ -58,6 +59,17 @@ class Linear(Method):
         progress(0.5, "Refining the alignment")
         matrix = _nearest_rigid(start.matrix, fixed.grid.centre_mm) if is_rigid else start.matrix
         matrix = refine_alignment(fixed, moving, matrix, rigid=is_rigid, box_mm=self._box)
+        # Round a target, the start of the whole images may be nearer to a look-alike.
+        if (self._box is not None or pair.fixed_mask) and (
+            rival := better_nearby(fixed, moving, matrix, self._box)
+        ) is not None:
+            if given is None and self.settings.init not in ("none", "centre"):
+                matrix = refine_alignment(fixed, moving, rival, rigid=is_rigid, box_mm=self._box)
+            else:
+                _log.warning(
+                    "The target matches clearly better some way from this start, as it would if a vertebra were taken "
+                    "for its neighbour. Check the overlays, or set init to 'auto'."
+                )
         result = self.result(
             matrix_field(affine_in(grid.ndim, matrix), grid), start.method, time.perf_counter() - began
         )

@@ -59,7 +59,9 @@ def assess(
 
     def measured_and_used() -> Measurements:
         result, one_patient = solution.result, solution.method.is_for_one_patient
-        meanwhile(found := measure(result.field, pair, one_patient=one_patient, data_term=result.data_term))
+        is_linear = result.transform != "deformable"
+        found = measure(result.field, pair, one_patient=one_patient, data_term=result.data_term, is_linear=is_linear)
+        meanwhile(found)
         return found
 
     progress(0, "Assessing")

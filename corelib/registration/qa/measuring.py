@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from corelib.geometry import DisplacementField, Grid, Volume
-from corelib.geometry.arrays import affine_in_3d
+from corelib.geometry.arrays import Doubles, affine_in_3d
 from corelib.geometry.field import adopt_field, components_of, displaced
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import blurring_bands, coarsened, filtered, long_axes
@@ -60,10 +60,17 @@ class Measurements:
 
 
 def measure(
-    field: DisplacementField, pair: ImagePair, *, one_patient: bool = True, data_term: str | None = None
+    field: DisplacementField,
+    pair: ImagePair,
+    *,
+    one_patient: bool = True,
+    data_term: str | None = None,
+    is_linear: bool = False,
 ) -> Measurements:
+    """A linear result is its own start, so it is held against the stored positions."""
+    start = np.eye(4) if is_linear else affine_in_3d(field.initial_matrix)
     across_contrasts = data_term == CROSS_CONTRAST
-    previews, jacobian = _previews(field, pair, across_contrasts), field.jacobian()
+    previews, jacobian = _previews(field, start, pair, across_contrasts), field.jacobian()
     match, in_mask = _match(previews, across_contrasts), None
     if pair.fixed_mask:
         in_mask = jacobian_summary(jacobian, mask_on(pair.fixed.grid, pair.fixed_mask, "fixed") > 0)
@@ -89,7 +96,7 @@ def _mask_overlap(field: DisplacementField, previews: Previews, moving: Volume, 
     return min(float(shared / min(len(points), moving_size)), 1.0) if len(points) else 1.0
 
 
-def _previews(field: DisplacementField, pair: ImagePair, across_contrasts: bool) -> Previews:
+def _previews(field: DisplacementField, start: Doubles, pair: ImagePair, across_contrasts: bool) -> Previews:
     kernels, full = cpu_kernels(), grid_in_3d(pair.fixed.grid)
     spacing_mm = full.extent_mm[long_axes(full)].max() / _PREVIEW_SIDE
 
@@ -101,7 +108,7 @@ def _previews(field: DisplacementField, pair: ImagePair, across_contrasts: bool)
         return adopt_volume(scan.known_intensities(), scan.grid), inside
 
     (target, inside), (source, _) = shrunk(pair.fixed, pair.fixed_mask, "fixed"), shrunk(pair.moving, None, "moving")
-    grid, start = target.grid, affine_in_3d(field.initial_matrix)
+    grid = target.grid
     aligned = resampled(source, grid, start, outside=np.nan).array
     small_field = adopt_field(filtered(kernels, components_of(field), blurring_bands(full, grid, 0)), grid, start)
     after = small_field.warp(source, outside=np.nan, labels=False).array
@@ -126,7 +133,7 @@ def _concerns(measured: Measurements) -> Iterator[str]:
         yield f"The field folds in {folded:,} voxels{within}. It is not physical there; raise the smoothness."
     if (match := measured.match)["after"] < measured.least_match:
         yield (
-            f"The images match poorly after registration (detail correlation {match['after']:.2f}). The field may "
+            f"The images match poorly after registration (a match of {match['after']:.2f}). The field may "
             "be wrong: check the overlays, and that both images show the same anatomy."
         )
     if match["overlap"] < _LITTLE_OVERLAP:
