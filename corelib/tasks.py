@@ -128,6 +128,7 @@ _TASKS = (
             "field": argument("An ITK transform, a vector image or a DICOM registration.", "FIELD"),
             **_FOLDER,
             "then": declared(list[Path], (), "A transform that follows FIELD, as ANTs' affine its warp.", "FILE"),
+            "data_term": like(RegistrationSettings, "data_term", "With cross-contrast, the match suits any contrasts."),
             "inputs": PairInputs,
             "quality": QualitySettings,
         },

@@ -54,6 +54,11 @@ class OptFlowTunerLogic(PairLogic):
         """Mend the latest result's transform with guides. It takes the options of `startRegister`, but for `init`."""
         if not ((latest := self.lastResult()) and latest.transform):
             raise ChronoRegError("There is no transform to refine.", "Register first.")
+        names = [latest.record["inputs"][role]["image"] for role in ("fixed", "moving")]
+        if names != [f"'{node.GetName()}'" for node in (fixed, moving)]:
+            raise ChronoRegError(
+                f"The latest result is of {names[0]} and {names[1]}.", "Choose those, or register these first."
+            )
         if not (options.get("fixedGuides") or options.get("fixedGuideStructures")):
             raise ChronoRegError("Refining needs guides.", "Place a pair of points where the result is off.")
         # With the moving volume already under it, the start is the identity.

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 import corelib
 from corelib.geometry.arrays import affine, apply_affine
 from corelib.geometry.grid import voxel_centres_mm
+from corelib.io.tables.pair_tables import read_pairs
 from Testing.alignment.contrasts import error_mm, folded, motion, seen_through
 from Testing.radiotherapy.tools import chronoreg, dicom_errors, record, refused, save_series, table
 from Testing.scenes import CENTRE_MM, interior_points, mean_distance, moved, pattern, rotation, swirl, textured
@@ -157,11 +158,13 @@ def test_the_data_term_is_chosen_and_named_unless_an_option_overrides_it():
 
 
 def test_a_batch_of_rigid_results_lists_their_shifts():
-    Path("pairs.csv").write_text("fixed,moving\nfixed.nrrd,other.nrrd\n")
+    Path("pairs.csv").write_text(f"fixed,moving,isocentre\nfixed.nrrd,other.nrrd,{' '.join(map(str, POINTS[0]))}\n")
     chronoreg("batch", "pairs.csv", "--transform", "rigid", "--out", "run")
     (row,) = table(Path("run/summary.csv"))
-    assert_allclose([float(row[f"shift_{axis}_mm"]) for axis in "xyz"], (4, -3, 5), atol=0.1)
-    assert "transform was rigid" in refused("batch", "pairs.csv", "--out", "run")
+    assert_allclose(
+        [float(row[f"shift_{axis}_mm"]) for axis in "xyz"], apply_affine(TRUTH, POINTS[0]) - POINTS[0], atol=0.1
+    )
+    assert "isocentre is for a rigid" in refused("batch", "pairs.csv", "--out", "run")
 
 
 def test_python_starts_from_a_matrix_or_a_field():
@@ -219,3 +222,45 @@ def test_guiding_structures_do_not_score_and_one_can_be_kept_rigid():
     lengths = [np.linalg.norm(side - side[0], axis=1) for side in (body, corelib.read_field("run").to_moving(body))]
     assert abs(np.linalg.norm(swirl(body) - swirl(body)[0], axis=1) - lengths[0]).max() > 0.4
     assert_allclose(*lengths, atol=0.05)
+
+
+def test_the_guides_of_an_earlier_result_never_score_either():
+    write_pairs(POINTS[:2], apply_affine(TRUTH, POINTS[:2]), "fcsv")
+    pair, guides = ("fixed.nrrd", "moving.nrrd"), ("--fixed-guides", "fixed.fcsv", "--moving-guides", "moving.fcsv")
+    chronoreg("register", *pair, *guides, "--no-consistency", "--out", "guided")
+    chronoreg("register", *pair, "--init", "guided", *SCORED, "--no-consistency", "--out", "again")
+    chronoreg("import", "again", *pair, *SCORED, "--out", "imported")
+    assert [record(Path(folder))["landmarks"]["used"] for folder in ("again", "imported")] == [38, 38]
+
+
+def test_an_imported_result_stays_rigid_and_is_matched_across_contrasts():
+    chronoreg(*RIGID, "--out", "run")
+    chronoreg("export", "run", "--out", "rigid.tfm")
+    chronoreg("import", "run", *RIGID[1:3], "--out", "folder")
+    chronoreg("import", "rigid.tfm", *RIGID[1:3], "--data-term", "cross-contrast", "--out", "file")
+    assert [record(Path(folder))["warnings"] for folder in ("folder", "file")] == [[], []]
+    assert_allclose(record(Path("folder"))["rigid"]["shifts_mm"], (4, -3, 5), atol=0.1)
+
+
+@pytest.mark.parametrize("cell", ["31 -102.5 457", "31;-102,5;457", "(31, -102.5, 457)", "31,-102.5,457"])
+def test_a_rows_isocentre_is_read_as_people_write_it(cell):
+    Path("pairs.tsv").write_text(
+        f"fixed\tmoving\tIsocentre\nfixed.nrrd\tother.nrrd\t{cell}\nfixed.nrrd\tmoving.nrrd\t1,5 2\n"
+    )
+    good, bad = read_pairs(Path("pairs.tsv"), None)
+    assert (good.settings, "is not 3 numbers" in bad.problem) == ({"isocentre": (31, -102.5, 457)}, True)
+
+
+def test_the_middle_of_a_box_is_that_of_its_part_within_the_image():
+    chronoreg(*RIGID, "--box", *(CENTRE_MM - 30), *(CENTRE_MM + (30, 30, 999)), "--out", "run")
+    top = GRID.to_world([0, 0, 35])[2]
+    assert record(Path("run"))["rigid"]["isocentre_mm"][2] == pytest.approx((CENTRE_MM[2] - 30 + top) / 2, abs=1.5)
+
+
+@pytest.mark.parametrize("box", [(20, 20, 100, 100), (20, 20, 0, 100, 100, 0)])
+def test_a_box_in_2d(box):
+    grid = corelib.Grid(shape=(80, 80), spacing_mm=(1.5, 1.5))
+    result = corelib.register(
+        textured(grid, lambda points: points + (3, -2)), textured(grid), transform="rigid", box=box
+    )
+    assert_allclose(result.field.to_moving([[60, 60]]), [[63, 58]], atol=0.05)

@@ -7,8 +7,9 @@ from corelib.geometry.grid import centred_grid, voxel_centres_mm
 from corelib.geometry.structures import Structure, boxed
 from corelib.geometry.volume import volume_in_3d
 from corelib.quality.landmark_error import LandmarkPairs
-from corelib.registration.guiding.guides import Guides, without_guides
+from corelib.registration.guiding.guides import Guides
 from corelib.registration.guiding.mending import mend
+from corelib.registration.guiding.scoring import without_guides
 from Testing.registration.test_given_start import solve
 from Testing.scenes import mean_distance, rotation, textured
 
@@ -217,8 +218,8 @@ def test_structures_beyond_the_images_are_refused(solid):
 def test_guiding_points_do_not_score(caplog):
     points = np.array([[0.0, 0], [10, 0], [20, 0], [30, 0]])
     scoring = LandmarkPairs(tuple("abcd"), points, points + 5, ("e",))
-    left = without_guides(scoring, pairs([[10.3, 0], [70, 70]], [[60, 60], [35, 5.2]]))
+    left = without_guides(scoring, pairs([[10.3, 0], [70, 70]], [[60, 60], [35, 5.2]]).record())
     assert (left.labels, left.outside) == (("a", "c"), ("e",))
     assert (left.fixed_mm.tolist(), left.moving_mm.tolist()) == ([[0, 0], [20, 0]], [[5, 5], [25, 5]])
     assert "2 of 4" in caplog.text
-    assert without_guides(scoring, pairs(points, points)) is None
+    assert without_guides(scoring, pairs(points, points).record()) is None

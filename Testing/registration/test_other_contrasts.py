@@ -5,9 +5,11 @@ import pytest
 from scipy.ndimage import maximum_filter
 
 import corelib
+from corelib.geometry.arrays import apply_affine
 from corelib.quality.overlap import dice_by_label, resampled_labels
 from Testing.benchmarks import multimodal
-from Testing.scenes import mean_distance
+from Testing.cbct import simulated_cbct
+from Testing.scenes import mean_distance, moved
 
 
 @pytest.mark.parametrize(
@@ -46,3 +48,24 @@ def test_a_box_on_the_spine_finds_the_vertebrae_that_the_ribs_agree_with(pancrea
         for part in ({"box": box}, {"fixed_mask": bones})
     )
     assert mean_distance(spine, skeleton) < 1
+
+
+def test_a_pet_that_is_stored_a_little_off_ends_at_the_rigid_result(data):
+    ct, pet, points, targets = multimodal.load("sarcoma-1")
+    back = np.linalg.inv(multimodal.chronoreg(ct, pet))
+    back[:3, 3] += (3, -2, 3)
+    result = corelib.register(ct, moved(pet, back[:3, :3], back[:3, 3]))
+    assert mean_distance(result.field.to_moving(points), apply_affine(back, targets)) < 2.8
+
+
+def test_a_moving_cbcts_rim_is_left_out_from_a_given_field_and_with_either_data_term(pancreas, caplog):
+    ct = pancreas[0]
+    cbct = simulated_cbct(ct, spacing_mm=(2, 2, 3), shading=0.05, rings_hu=5, noise_hu=10, length_mm=120)
+    points = cbct.points_mm()
+    first = corelib.register(ct, cbct.volume, preset="fast").field
+    for options, limit_mm in (({"init": first}, 0.8), ({"data_term": "same-contrast"}, 3.2)):
+        field = corelib.register(ct, cbct.volume, preset="fast", **options).field
+        assert mean_distance(field.to_moving(apply_affine(cbct.to_ct, points)), points) < limit_mm
+    assert "CBCT's rim" not in caplog.text
+    corelib.register(ct, cbct.volume, preset="fast", params={"data_term": "same-contrast"})
+    assert "CBCT's rim" in caplog.text

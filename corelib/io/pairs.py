@@ -19,7 +19,11 @@ from corelib.preprocessing.intensities import intensity_window, mask_on
 from corelib.quality.landmark_error import LandmarkPairs, pair_landmarks
 from corelib.quality.structures import paired
 from corelib.registration.guiding.guides import Guides, guides_of
+from corelib.registration.guiding.scoring import without_guiding
 from corelib.registration.pair import ImagePair
+from corelib.results.measures import Guiding
+from corelib.results.names import FIELD_FILE, RESULT_FILE
+from corelib.results.records import RegistrationRecord, read_result
 from corelib.settings.inputs import ImageFiles, PairInputs
 from corelib.settings.registration import RegistrationSettings
 
@@ -46,12 +50,15 @@ class LoadedPair:
     structures: Sequence[tuple[Structure | None, Structure | None]] = ()
     start: Doubles | DisplacementField | None = None
     guides: Guides | None = None
+    earlier_guides: Guiding | None = None
+    """Those of the results that this one is made from."""
 
     @property
     def images(self) -> ImagePair:
         fixed, moving = self.fixed, self.moving
         given = self.landmarks, self.structures, self.start, self.guides
-        return ImagePair(fixed.volume, moving.volume, fixed.mask, moving.mask, *given)
+        pair = ImagePair(fixed.volume, moving.volume, fixed.mask, moving.mask, *given)
+        return without_guiding(pair, self.earlier_guides)
 
 
 def joins_patients(fixed: LoadedImage, moving: LoadedImage, *, known: bool = False) -> bool:
@@ -96,7 +103,20 @@ def load_pair(inputs: PairInputs, settings: RegistrationSettings) -> LoadedPair:
 
         start = read_start(settings.init, fixed.record, moving.record)
     guides = guides_of(points("guides"), structures("guide_structures"), settings)
-    return LoadedPair(fixed, moving, different, landmarks, coordinates, scoring, start, guides)
+    return LoadedPair(
+        fixed, moving, different, landmarks, coordinates, scoring, start, guides, guides_in(settings.init)
+    )
+
+
+def guides_in(source: object) -> Guiding | None:
+    return record.guides if (record := result_at(source)) else None
+
+
+def result_at(source: object) -> RegistrationRecord | None:
+    """Of a result folder, or of the one whose field this is."""
+    folder = source.parent if isinstance(source, Path) and source.name == FIELD_FILE else source
+    record = read_result(folder) if isinstance(folder, Path) and (folder / RESULT_FILE).is_file() else None
+    return record if isinstance(record, RegistrationRecord) else None
 
 
 def _structures(path: Path | None, image: LoadedImage, role: str) -> list[Structure]:

@@ -66,11 +66,10 @@ def run_batch(
     with folder.claimed([pairs]):
         with collecting_warnings() as warnings:
             listed = read_pairs(pairs, landmark_coordinates)
+        by_row = [replace(settings, **pair.settings) for pair in listed]
         run = _begin_run(folder, identity)
-        jobs = [
-            PairJob(pair, replace(settings, **pair.settings), quality, tuning if tune else None, out.absolute(), run)
-            for pair in listed
-        ]
+        alike = quality, tuning if tune else None, out.absolute(), run
+        jobs = [PairJob(pair, asked, *alike) for pair, asked in zip(listed, by_row, strict=True)]
         rows = _rows(jobs, out, scheduler, progress)
         record = BatchRecord(
             inputs={"pairs": str(pairs.absolute())},

@@ -1,6 +1,7 @@
 """Chain two results into one."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,11 @@ from corelib.io.pairs import load_pair
 from corelib.io.stored_registration import read_registration
 from corelib.outputs.registration import RegistrationFiles, registration_record
 from corelib.progress import Progress, portion, silent
+from corelib.registration.guiding.scoring import joined
 from corelib.registration.methods.imported import ImportedField
 from corelib.registration.qa.assessing import assess
 from corelib.results.folder import ResultFolder
+from corelib.results.measures import Guiding
 from corelib.results.names import RESULT_FILE
 from corelib.results.records import CompositionRecord
 from corelib.results.warning_log import collecting_warnings
@@ -40,6 +43,7 @@ def compose_results(
         fixed, moving = (ImageFiles(Path(image["image"]), image.get("series_uid")) for image in ends)
         joins = any(step.joins_patients for step in steps)
         pair = load_pair(PairInputs(fixed, moving, different_patients=joins), RegistrationSettings())
+        pair = replace(pair, earlier_guides=_outer_guides(steps[0].record.guides, steps[1].record.guides))
         for image, loaded in zip(ends, (pair.fixed, pair.moving), strict=True):
             if Grid(**image["grid"]) != loaded.volume.grid:
                 raise ChronoRegError(
@@ -58,6 +62,11 @@ def compose_results(
             assessment = assess(solution, quality, portion(progress, 0.3, 0.9), meanwhile=files.write)
             record = registration_record(CompositionRecord, pair, asked, assessment, warnings=warnings)
             return folder.finish(record, files.report(record))
+
+
+def _outer_guides(first: Guiding | None, second: Guiding | None) -> Guiding | None:
+    """Without the points of the image between them."""
+    return joined(first and first | {"moving_mm": []}, second and second | {"fixed_mm": []})
 
 
 def _require_one_image(moving: ImageRecord, fixed: ImageRecord) -> None:

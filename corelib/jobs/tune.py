@@ -89,7 +89,7 @@ def tune_files(
 
 def _solution(pair: LoadedPair, case: Case, lung: str | None, result: Tuning, quality: QualitySettings) -> Solution:
     """One lung's field says nothing of structures."""
-    structures = pair.structures if case.fixed.grid == pair.fixed.volume.grid else ()
+    structures = pair.images.structures if case.fixed.grid == pair.fixed.volume.grid else ()
     mask = case.region if lung else pair.fixed.mask
     images = ImagePair(case.fixed, case.moving, mask, pair.moving.mask, case.landmarks, structures, pair.start)
     method = method_of(replace(case.method.settings, params=result.params))

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-
 from corelib.alignment import CONVENTION, rigid_parameters
 from corelib.geometry import DisplacementField
 from corelib.geometry.arrays import Doubles, affine_in_3d
@@ -16,7 +14,9 @@ from corelib.io import write_field, write_volume
 from corelib.io.pairs import LoadedPair
 from corelib.io.params import write_params
 from corelib.io.tables.delimited import write_table
+from corelib.registration.guiding.scoring import joined
 from corelib.registration.methods import Solution
+from corelib.registration.methods.linear import box_within
 from corelib.registration.qa.assessing import Assessment
 from corelib.registration.qa.measuring import Measurements
 from corelib.results.measures import Rigid
@@ -57,14 +57,14 @@ def registration_record(
         data_term=result.data_term,
         deformation_supported=result.supported,
         rigid=_rigid(result.field, settings) if result.transform == "rigid" else None,
-        guides=guides.counts if (guides := assessment.solution.pair.guides) else None,
+        guides=joined(pair.earlier_guides, pair.guides.record() if pair.guides else None),
         **more,
     )
 
 
 def _rigid(field: DisplacementField, settings: Mapping[str, Any]) -> Rigid:
-    box = settings.get("box")
-    middle = grid_in_3d(field.grid).centre_mm if box is None else np.reshape(box, (2, 3)).mean(axis=0)
+    box = box_within(settings.get("box"), field.grid)
+    middle = grid_in_3d(field.grid).centre_mm if box is None else box.mean(axis=0)
     found = rigid_parameters(affine_in_3d(field.initial_matrix), settings.get("isocentre") or middle)
     return Rigid(
         isocentre_mm=found.isocentre_mm,

@@ -12,10 +12,15 @@ from corelib.preprocessing.prepared_image import PreparedImage
 _WIDEST_PLAIN_MM = 280.0
 
 
+def cone_beam_view(volume: Volume) -> np.typing.NDArray[np.bool_] | None:
+    """On its 3D grid. None unless it is a CBCT."""
+    inside = field_of_view(volume)
+    return None if inside is None or _is_wide_cylinder(inside, volume) else inside
+
+
 def within_field_of_view(image: PreparedImage, volume: Volume) -> PreparedImage:
     """`image`, prepared from `volume` and still on the host. Unless that is a CBCT, it comes back as it is."""
-    inside = field_of_view(volume)
-    if inside is None or _is_wide_cylinder(inside, volume):
+    if (inside := cone_beam_view(volume)) is None:
         return image
     known = inside[None].astype(np.float32) if image.known is None else image.known * inside
     return replace(image, intensities=image.intensities * known, known=known, is_cone_beam=True)

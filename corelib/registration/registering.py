@@ -53,6 +53,8 @@ def register(
     """
     name, start = named_or_given(init)
     settings = RegistrationSettings(preset, name, device, params or {}, model, refine, **options)
+    if settings.isocentre is not None:
+        raise ChronoRegError("register takes no isocentre.", "Give it to rigid_parameters, with the result's matrix.")
     points, labels = (fixed_guides, moving_guides), (fixed_guide_structures, moving_guide_structures)
     if not all(
         side is None or isinstance(side, kind)

@@ -6,16 +6,17 @@ from dataclasses import replace
 
 from corelib.geometry import DisplacementField, Volume
 from corelib.geometry.composing import matrix_field
-from corelib.preprocessing.field_of_view import field_of_view
+from corelib.preprocessing.cone_beam import cone_beam_view
 from corelib.preprocessing.intensities import mask_on
 from corelib.progress import Progress, portion
 from corelib.registration.given_start import Solve, register_from
-from corelib.registration.guiding.guides import without_guides
 from corelib.registration.guiding.mending import mend
+from corelib.registration.guiding.scoring import without_guiding
 from corelib.registration.methods import Method, Solution, method_of
 from corelib.registration.pair import ImagePair
 from corelib.registration.result import Registration
 from corelib.registration.start_checks import checked_start
+from corelib.settings.flow import CROSS_CONTRAST
 
 _log = logging.getLogger(__name__)
 
@@ -27,8 +28,12 @@ def steered(method: Method, pair: ImagePair, progress: Progress, *, both_ways: b
             start = matrix_field(start, pair.fixed.grid)
         pair = replace(pair, start=start)
     result = _registered(method, pair, progress)
-    reverse = (lambda progress: _registered(method, pair.swapped(), progress).field) if both_ways else None
-    return Solution(method, _without_what_guides(pair), result, reverse)
+    reverse = (
+        (lambda progress: _registered(method, pair.swapped(), progress).field)
+        if both_ways and result.supported
+        else None
+    )
+    return Solution(method, without_guiding(pair, pair.guides.record() if pair.guides else None), result, reverse)
 
 
 def _registered(method: Method, pair: ImagePair, progress: Progress) -> Registration:
@@ -39,7 +44,9 @@ def _registered(method: Method, pair: ImagePair, progress: Progress) -> Registra
     else:
         solved: list[Registration] = []
         mask = _moving_mask(pair) if isinstance(start, DisplacementField) else pair.moving_mask
-        field = register_from(start, *images[:3], mask, _solver(method, None, first, solved))
+        hides_cone_beam = mask is not pair.moving_mask and method.params.get("data_term") == "auto"
+        solve = _solver(method, CROSS_CONTRAST if hides_cone_beam else None, first, solved)
+        field = register_from(start, *images[:3], mask, solve)
         # Guides mend a given field where it is wrong and leave the rest, so this solve only tells of the contrasts.
         field = start if pair.guides and isinstance(start, DisplacementField) else field
         result = replace(solved[0], field=field, init="given")
@@ -52,7 +59,7 @@ def _registered(method: Method, pair: ImagePair, progress: Progress) -> Registra
 
 def _moving_mask(pair: ImagePair) -> Volume | None:
     """Once a CBCT is warped, its field of view can no longer be found."""
-    if (inside := field_of_view(pair.moving)) is None:
+    if (inside := cone_beam_view(pair.moving)) is None:
         return pair.moving_mask
     if pair.moving_mask:
         inside = inside & (mask_on(pair.moving.grid, pair.moving_mask, "moving") > 0)
@@ -71,15 +78,3 @@ def _solver(method: Method, data_term: str | None, progress: Progress, solved: l
         return solved[-1].field
 
     return solve
-
-
-def _without_what_guides(pair: ImagePair) -> ImagePair:
-    """What pulled the field cannot score it."""
-    if not (guides := pair.guides):
-        return pair
-    guiding = {fixed.name.strip().casefold() for fixed, _ in guides.structures}
-    names = [next(one.name for one in sides if one) for sides in pair.structures]
-    if seen := [name for name in names if name.strip().casefold() in guiding]:
-        _log.warning("These structures also guide, so they do not count in the checks: %s.", ", ".join(seen))
-    structures = [sides for sides, name in zip(pair.structures, names, strict=True) if name not in seen]
-    return replace(pair, landmarks=pair.landmarks and without_guides(pair.landmarks, guides), structures=structures)

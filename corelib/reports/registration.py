@@ -11,7 +11,7 @@ from corelib.geometry.arrays import Doubles, affine_in_3d, apply_affine
 from corelib.geometry.field import displaced
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.sampling import values_at_points
-from corelib.preprocessing.field_of_view import field_of_view
+from corelib.preprocessing.cone_beam import cone_beam_view
 from corelib.preprocessing.intensities import intensity_window
 from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval
 from corelib.registration.methods import Solution
@@ -73,7 +73,7 @@ def registration_pictures(
         if through:
             stages[stage] = [displaced(through, points) for points in stored]
     fixed_slices = _slices(fixed, "fixed", [stored])[0]
-    if overlay is edge_picture and (inside := field_of_view(moving)) is not None:
+    if (inside := cone_beam_view(moving)) is not None:
         # Its rim would be the strongest edge.
         moving = Volume(np.where(inside.reshape(moving.grid.shape), moving.array, np.float32(np.nan)), moving.grid)
     pictures = {

@@ -47,3 +47,12 @@ class Rigid(TypedDict):
     shifts_mm: tuple[float, ...]
     rotations_degrees: tuple[float, ...]
     convention: str
+
+
+class Guiding(TypedDict):
+    """All that has guided a field, also in the results that it was made from."""
+
+    fixed_mm: list[list[float]]
+    moving_mm: list[list[float]]
+    structures: list[str]
+    rigid: list[str]

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from corelib.json_files import read_record
 from corelib.results import names
-from corelib.results.measures import JacobianSummary, Match, Quality, Rigid, Tre
+from corelib.results.measures import Guiding, JacobianSummary, Match, Quality, Rigid, Tre
 from corelib.settings.flow import CROSS_CONTRAST
 from corelib.settings.tuning import LUNGS
 
@@ -17,7 +17,9 @@ Block = dict[str, Any]
 
 _ENDING = names.REPORT_FILE, names.RESULT_FILE
 _MADE_OF_A_FIELD = names.WARPED_FILE, names.JACOBIAN_FILE, names.PARAMS_FILE, names.ERRORS_FILE, *_ENDING
-_RIGID_COLUMNS = [name.format(axis) for name in ("shift_{}_mm", "rotation_{}_degrees") for axis in "xyz"]
+_RIGID_COLUMNS = [
+    name.format(axis) for name in ("shift_{}_mm", "rotation_{}_degrees", "isocentre_{}_mm") for axis in "xyz"
+]
 _KINDS: dict[str, type["Record"]] = {}
 
 
@@ -78,7 +80,7 @@ class RegistrationRecord(Record):
     data_term: str | None
     deformation_supported: bool
     rigid: Rigid | None = None
-    guides: dict[str, int] | None = None
+    guides: Guiding | None = None
     jacobian_in_mask: JacobianSummary | None = None
     tre_mm: Tre | None = None
     landmarks: dict[str, int] | None = None
@@ -121,7 +123,13 @@ class RegistrationRecord(Record):
             "unmeasured_checks": statuses.count("not measured"),
             "failed_checks": ", ".join(name for name, check in checks.items() if check["status"] == "failed"),
             **(
-                dict(zip(_RIGID_COLUMNS, (*rigid["shifts_mm"], *rigid["rotations_degrees"]), strict=True))
+                dict(
+                    zip(
+                        _RIGID_COLUMNS,
+                        (*rigid["shifts_mm"], *rigid["rotations_degrees"], *rigid["isocentre_mm"]),
+                        strict=True,
+                    )
+                )
                 if rigid
                 else {}
             ),

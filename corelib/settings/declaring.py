@@ -104,7 +104,9 @@ class Settings:
             elif option.choices and value not in (*option.choices, option.default):
                 if not (option.takes_path and isinstance(value, str | Path) and value and os.path.exists(value)):  # noqa: PTH110
                     choices = ", ".join(option.choices) + ", or a path that exists" * option.takes_path
-                    raise ChronoRegError(f"{name} must be one of {choices}, not {value!r}.")
+                    raise ChronoRegError(
+                        f"{name} must be one of {choices}, not {str(value) if isinstance(value, Path) else value!r}."
+                    )
                 vars(self)[name] = Path(value)
 
 

@@ -2,8 +2,10 @@
 
 import hashlib
 import logging
+import math
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,7 +20,13 @@ from corelib.settings.registration import INITS, RegistrationSettings
 _FILES = ("mask", "landmarks", "structures", "guides", "guide_structures")
 _ROLES = ("fixed", "moving")
 _NAMES = ("name", "pair", "case", "id", "subject", "patient")
-_OPTIONAL = (*(f"{role}_{part}" for role in _ROLES for part in (*_FILES, "series")), "landmark_coordinates", "init")
+_PLACES = {"isocentre": 3, "box": 6}
+_OPTIONAL = (
+    *(f"{role}_{part}" for role in _ROLES for part in (*_FILES, "series")),
+    "landmark_coordinates",
+    "init",
+    *_PLACES,
+)
 _PLAIN_NAME = re.compile(r"(?!(?i:con|prn|aux|nul|com\d|lpt\d)$)\w[\w-]{0,59}", re.ASCII)
 
 _log = logging.getLogger(__name__)
@@ -69,11 +77,22 @@ def read_pairs(path: Path, landmark_coordinates: str | None) -> list[ListedPair]
 
 
 def _settings(cells: dict[str, str], folder: Path) -> dict[str, Any]:
-    if not (init := cells.get("init")):
-        return {}
-    return {
-        "init": RegistrationSettings(init=init.lower() if init.lower() in INITS else listed_path(init, folder)).init
-    }
+    settings: dict[str, Any] = {name: _numbers(name, cells[name]) for name in _PLACES if name in cells}
+    if init := cells.get("init"):
+        start = init.lower() if init.lower() in INITS else listed_path(init, folder)
+        settings["init"] = RegistrationSettings(init=start).init
+    return settings
+
+
+def _numbers(name: str, cell: str) -> tuple[float, ...]:
+    """Commas part them, unless spaces or semicolons already do."""
+    for separator in (r"\s*[;\s]\s*", r"\s*,\s*"):
+        parts = re.split(separator, cell.strip("()[] "))
+        with suppress(ValueError):
+            numbers = tuple(float(part.rstrip(",").replace(",", ".")) for part in parts)
+            if len(numbers) == _PLACES[name] and all(map(math.isfinite, numbers)):
+                return numbers
+    raise ChronoRegError(f"Its {name}, {cell!r}, is not {_PLACES[name]} numbers.", "Put spaces between them.")
 
 
 def _coded(name: str, cells: dict[str, str]) -> str:

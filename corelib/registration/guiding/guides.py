@@ -13,10 +13,10 @@ from corelib.geometry.field import field_on
 from corelib.geometry.structures import Structure
 from corelib.quality.landmark_error import LandmarkPairs, pair_landmarks
 from corelib.quality.structures import paired
+from corelib.results.measures import Guiding
 from corelib.settings.registration import RegistrationSettings
 
 _MOST_PAIRS = 2000
-_SAME_POINT_MM = 1.0
 # How far two pairs may disagree, beyond the error of placing them, for each millimetre between them.
 _ODD_STRAIN, _IMPOSSIBLE_STRAIN = 0.8, 1.5
 
@@ -36,6 +36,7 @@ class Guides:
     structures: Sequence[tuple[Structure, Structure]] = ()
     rigid: Sequence[Structure] = ()
     reach_mm: float | None = None
+    is_reverse: bool = False
 
     def __post_init__(self) -> None:
         counts = [len(points or ()) for points in (self.fixed_points, self.moving_points)]
@@ -50,9 +51,11 @@ class Guides:
         if self.reach_mm is not None and not 0 < self.reach_mm < np.inf:
             raise ChronoRegError(f"The reach of the guides must be a positive length, not {self.reach_mm}.")
 
-    @property
-    def counts(self) -> dict[str, int]:
-        return {"points": len(self.fixed_points or ()), "structures": len(self.structures), "rigid": len(self.rigid)}
+    def record(self) -> Guiding:
+        fixed = self.fixed_points.points_mm.tolist() if self.fixed_points else []
+        moving = self.moving_points.points_mm.tolist() if self.moving_points else []
+        structures, rigid = [pair[0].name for pair in self.structures], [structure.name for structure in self.rigid]
+        return Guiding(fixed_mm=fixed, moving_mm=moving, structures=structures, rigid=rigid)
 
     def swapped(self) -> "Guides | None":
         """A rigid structure is known only in the fixed image."""
@@ -60,7 +63,12 @@ class Guides:
             return None
         structures = [(moving, fixed) for fixed, moving in self.structures]
         return replace(
-            self, fixed_points=self.moving_points, moving_points=self.fixed_points, structures=structures, rigid=()
+            self,
+            fixed_points=self.moving_points,
+            moving_points=self.fixed_points,
+            structures=structures,
+            rigid=(),
+            is_reverse=True,
         )
 
 
@@ -120,21 +128,6 @@ def _check_agreement(pairs: LandmarkPairs, field: DisplacementField, tolerance_m
         raise ChronoRegError(f"{finding}, so they contradict each other.", "Check their partners, or remove one.")
     if strains.max() > _ODD_STRAIN:
         _log.warning("%s. They may contradict each other; check their partners.", finding)
-
-
-def without_guides(scoring: LandmarkPairs, guides: Guides) -> LandmarkPairs | None:
-    """The pairs that may count in the error: those with neither point on a guiding one. None if that leaves none."""
-    if not (guides.fixed_points and guides.moving_points):
-        return scoring
-    kept = np.ones(len(scoring.labels), bool)
-    for points, guiding in ((scoring.fixed_mm, guides.fixed_points), (scoring.moving_mm, guides.moving_points)):
-        for point in guiding.points_mm:
-            kept &= np.linalg.norm(points - point, axis=1) > _SAME_POINT_MM
-    if not kept.all():
-        _log.warning("%d of %d landmark pairs also guide, so they do not count in the error.", sum(~kept), len(kept))
-    labels = tuple(label for label, counts in zip(scoring.labels, kept, strict=True) if counts)
-    left = replace(scoring, labels=labels, fixed_mm=scoring.fixed_mm[kept], moving_mm=scoring.moving_mm[kept])
-    return left if labels else None
 
 
 def _distances(points: Doubles) -> Doubles:

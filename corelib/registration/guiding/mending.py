@@ -65,7 +65,8 @@ def mend(
     misses = np.linalg.norm(region.mapped(vectors, points) - partners, axis=1).tolist()
     misses += [pair.distance_mm(region.mapped(vectors, pair.fixed_mm)) for pair in surfaces]
     names = [*pairs.labels, *(pair.name for pair in surfaces)]
-    if unmet := [f"{name!r} by {mm:.1f} mm" for name, mm in zip(names, misses, strict=True) if mm > tolerance_mm]:
+    unmet = [f"{name!r} by {mm:.1f} mm" for name, mm in zip(names, misses, strict=True) if mm > tolerance_mm]
+    if unmet and not guides.is_reverse:
         _log.warning(
             "The field still misses these guides: %s. Check that they contradict no other, nor a rigid structure, "
             "or let them reach further.",

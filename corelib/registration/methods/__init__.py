@@ -52,7 +52,8 @@ class Method(ABC):
 
             return steered(self, pair, progress, both_ways=both_ways)
         if both_ways:
-            return Solution(self, pair, *self.register_reversibly(pair, progress))
+            result, reverse = self.register_reversibly(pair, progress)
+            return Solution(self, pair, result, reverse if result.supported else None)
         return Solution(self, pair, self.register(pair, progress))
 
     def register_reversibly(self, pair: ImagePair, progress: Progress) -> tuple[Registration, Reverse]:

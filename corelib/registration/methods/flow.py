@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from corelib.alignment import Start, start_of_flow
+from corelib.errors import ChronoRegError
 from corelib.flow import AlignedPair, Flow, SolverContext, dense_field
 from corelib.flow.feature_flow import feature_flow
 from corelib.flow.footprint import feature_bytes, paper_bytes
@@ -21,10 +22,10 @@ from corelib.geometry.arrays import affine_in_3d
 from corelib.geometry.grid import grid_in_3d
 from corelib.kernels import Kernels, load_for_flow, loading_cached_kernels, select_kernels
 from corelib.memory import free_host_bytes, require_memory
-from corelib.preprocessing.cone_beam import within_field_of_view
+from corelib.preprocessing.cone_beam import cone_beam_view, within_field_of_view
 from corelib.preprocessing.prepared_image import PreparedImage
-from corelib.progress import Progress, portion
-from corelib.registration.methods import Method, Reverse
+from corelib.progress import Progress, portion, silent
+from corelib.registration.methods import Method, Reverse, method_of
 from corelib.registration.pair import ImagePair
 from corelib.registration.result import Registration
 from corelib.settings.flow import SAME_CONTRAST, Parameters
@@ -33,6 +34,10 @@ from corelib.tuning.annealing import PAPER_TEMPERATURE
 # For each voxel of either image: the prepared one. For each of the fixed one: the field and what is made of it.
 _IMAGE_BYTES = 16
 _RESULT_BYTES = 48
+UNSUPPORTED = (
+    "The images share too little detail to support a deformation, so they did not deform the start. Check the "
+    "overlays. To deform it anyway, choose the data term cross-contrast."
+)
 
 _log = logging.getLogger(__name__)
 
@@ -76,7 +81,7 @@ class FlowMethod(Method):
         flow = self._flow(prepared, SolverContext(), portion(progress, 0.1, 0.95))
         # The images and the dense field need not be in memory at once.
         del prepared
-        result = self._result_of(flow, pair.fixed.grid, init, began)
+        result = self._result_of(flow, pair, init, began)
         progress(1, "Registered")
         return result
 
@@ -99,15 +104,19 @@ class FlowMethod(Method):
             return dense_field(self.kernels, flow, moving)
 
         flow = self._flow(prepared, kept, portion(progress, 0.1, 1))
-        return self._result_of(flow, fixed, prepared.init, began), reverse
+        return self._result_of(flow, pair, prepared.init, began), reverse
 
-    def _result_of(self, flow: Flow, grid: Grid, init: str, began: float) -> Registration:
+    def _result_of(self, flow: Flow, pair: ImagePair, init: str, began: float) -> Registration:
+        field = dense_field(self.kernels, flow, pair.fixed.grid)
         if not flow.supported:
-            _log.warning(
-                "The images share too little detail to support a deformation, so the result is their initial "
-                "alignment. Check the overlays. To deform them anyway, choose the data term cross-contrast."
-            )
-        result = self.result(dense_field(self.kernels, flow, grid), init, time.perf_counter() - began)
+            _log.warning(UNSUPPORTED)
+        if not flow.supported and self.settings.init == "auto" and pair.start is None:
+            # The start left a few millimetres to the flow.
+            with suppress(ChronoRegError):
+                rigid = replace(self.settings, transform="rigid")
+                field = method_of(rigid).register(replace(pair, start=field.initial_matrix), silent).field
+                init = "rigid"
+        result = self.result(field, init, time.perf_counter() - began)
         return replace(result, data_term=flow.data_term, supported=flow.supported)
 
     def prepare(self, pair: ImagePair, progress: Progress) -> tuple[PreparedPair, list[PreparedImage]]:
@@ -119,8 +128,10 @@ class FlowMethod(Method):
         began = time.perf_counter()
         progress(0.2, "Aligning")
         images = pair.prepared(raw=self.takes_raw_intensities)
-        if self.params.get("data_term", SAME_CONTRAST) != SAME_CONTRAST:
+        if self.settings.data_term or self.params.get("data_term", SAME_CONTRAST) != SAME_CONTRAST:
             images = list(map(within_field_of_view, images, (pair.fixed, pair.moving)))
+        elif any(cone_beam_view(volume) is not None for volume in (pair.fixed, pair.moving)):
+            _log.warning("These parameters match a CBCT's rim as if it were anatomy. Use the default preset's.")
         return self._aligned(images, began, pair.start), images
 
     def check_memory(self, fixed: Grid, moving: Grid, parameters: Parameters) -> None:

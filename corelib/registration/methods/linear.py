@@ -5,15 +5,16 @@ import time
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from corelib.alignment import Start, find_start, refine_alignment
 from corelib.alignment.full_resolution import better_nearby
 from corelib.errors import ChronoRegError
-from corelib.geometry import DisplacementField, Volume
+from corelib.geometry import DisplacementField, Grid, Volume
 from corelib.geometry.arrays import Doubles, affine, affine_in, affine_in_3d, apply_affine, finite_array
 from corelib.geometry.composing import matrix_field
 from corelib.geometry.field import field_on
-from corelib.geometry.grid import slabs_mm
+from corelib.geometry.grid import corners_mm, grid_in_3d, slabs_mm
 from corelib.kernels import cpu_kernels
 from corelib.kernels.interface import HOST_KERNELS
 from corelib.preprocessing.cone_beam import within_field_of_view
@@ -43,12 +44,14 @@ class Linear(Method):
         if pair.start is not None:
             pair = replace(pair, start=checked_start(pair.start, pair.fixed, pair.moving))
         result = self.register(pair, progress)
-        return Solution(self, pair if self._box is None else replace(pair, fixed_mask=_in_box(pair, self._box)), result)
+        box = box_within(self.settings.box, pair.fixed.grid)
+        return Solution(self, pair if box is None else replace(pair, fixed_mask=_in_box(pair, box)), result)
 
     def register(self, pair: ImagePair, progress: Progress) -> Registration:
         progress(0, "Loading the kernels")
         cpu_kernels().load((*HOST_KERNELS, "match_patches"))
         began, grid, is_rigid = time.perf_counter(), pair.fixed.grid, self.settings.transform == "rigid"
+        box = box_within(self.settings.box, grid)
         progress(0.1, "Aligning")
         fixed, moving = map(within_field_of_view, pair.prepared(raw=False), (pair.fixed, pair.moving))
         if (given := pair.start) is None:
@@ -58,13 +61,11 @@ class Linear(Method):
             start = Start("given", affine_in_3d(given))
         progress(0.5, "Refining the alignment")
         matrix = _nearest_rigid(start.matrix, fixed.grid.centre_mm) if is_rigid else start.matrix
-        matrix = refine_alignment(fixed, moving, matrix, rigid=is_rigid, box_mm=self._box)
+        matrix = refine_alignment(fixed, moving, matrix, rigid=is_rigid, box_mm=box)
         # Round a target, the start of the whole images may be nearer to a look-alike.
-        if (self._box is not None or pair.fixed_mask) and (
-            rival := better_nearby(fixed, moving, matrix, self._box)
-        ) is not None:
+        if (box is not None or pair.fixed_mask) and (rival := better_nearby(fixed, moving, matrix, box)) is not None:
             if given is None and self.settings.init not in ("none", "centre"):
-                matrix = refine_alignment(fixed, moving, rival, rigid=is_rigid, box_mm=self._box)
+                matrix = refine_alignment(fixed, moving, rival, rigid=is_rigid, box_mm=box)
             else:
                 _log.warning(
                     "The target matches clearly better some way from this start, as it would if a vertebra were taken "
@@ -76,14 +77,18 @@ class Linear(Method):
         progress(1, "Registered")
         return replace(result, transform=self.settings.transform, data_term=CROSS_CONTRAST)
 
-    @property
-    def _box(self) -> Doubles | None:
-        if self.settings.box is None:
-            return None
-        numbers = finite_array("The box", np.ravel(self.settings.box), (None,))
-        if len(numbers) not in (4, 6):
-            raise ChronoRegError(f"The box has {len(numbers)} numbers.", "Give two opposite corners.")
-        return np.sort(numbers.reshape(2, -1), axis=0)
+
+def box_within(numbers: ArrayLike | None, grid: Grid) -> Doubles | None:
+    """Its low and high corner in 3D. Where it reaches the image, it is cut to that. A 2D box has no z to heed."""
+    if numbers is None:
+        return None
+    values, bounds = finite_array("The box", np.ravel(numbers), (None,)), np.sort(corners_mm(grid_in_3d(grid)), axis=0)
+    if len(values) not in (4, 6):
+        raise ChronoRegError(f"The box has {len(values)} numbers.", "Give two opposite corners.")
+    whole = bounds[[0, -1]] + [[-1e-3], [1e-3]]
+    box, count = whole.copy(), min(len(values) // 2, grid.ndim)
+    box[:, :count] = np.sort(values.reshape(2, -1), axis=0)[:, :count]
+    return box.clip(*whole) if ((box[0] < whole[1]) & (box[1] > whole[0])).all() else box
 
 
 def _nearest_rigid(matrix: Doubles, centre_mm: Doubles) -> Doubles:
@@ -92,10 +97,10 @@ def _nearest_rigid(matrix: Doubles, centre_mm: Doubles) -> Doubles:
 
 
 def _in_box(pair: ImagePair, box_mm: Doubles) -> Volume:
-    grid = pair.fixed.grid
-    inside, (low, high) = np.empty(grid.shape, bool), box_mm[:, : grid.ndim]
+    grid, (low, high) = grid_in_3d(pair.fixed.grid), box_mm
+    inside = np.empty(grid.shape, bool)
     for rows, points in slabs_mm(grid):
         inside[rows] = ((low <= points) & (points <= high)).all(axis=-1)
     if pair.fixed_mask:
-        inside &= mask_on(grid, pair.fixed_mask, "fixed").reshape(grid.shape) > 0
-    return Volume(inside, grid)
+        inside &= mask_on(pair.fixed.grid, pair.fixed_mask, "fixed") > 0
+    return Volume(inside.reshape(pair.fixed.grid.shape), pair.fixed.grid)

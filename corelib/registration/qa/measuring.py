@@ -70,7 +70,7 @@ def measure(
     """A linear result is its own start, so it is held against the stored positions."""
     start = np.eye(4) if is_linear else affine_in_3d(field.initial_matrix)
     across_contrasts = data_term == CROSS_CONTRAST
-    previews, jacobian = _previews(field, start, pair, across_contrasts), field.jacobian()
+    previews, jacobian = _previews(field, start, pair), field.jacobian()
     match, in_mask = _match(previews, across_contrasts), None
     if pair.fixed_mask:
         in_mask = jacobian_summary(jacobian, mask_on(pair.fixed.grid, pair.fixed_mask, "fixed") > 0)
@@ -96,13 +96,13 @@ def _mask_overlap(field: DisplacementField, previews: Previews, moving: Volume, 
     return min(float(shared / min(len(points), moving_size)), 1.0) if len(points) else 1.0
 
 
-def _previews(field: DisplacementField, start: Doubles, pair: ImagePair, across_contrasts: bool) -> Previews:
+def _previews(field: DisplacementField, start: Doubles, pair: ImagePair) -> Previews:
     kernels, full = cpu_kernels(), grid_in_3d(pair.fixed.grid)
     spacing_mm = full.extent_mm[long_axes(full)].max() / _PREVIEW_SIDE
 
     def shrunk(volume: Volume, mask: Volume | None, role: str) -> tuple[Volume, np.typing.NDArray[np.bool_]]:
         scan = prepared(volume, mask, role, raw=False)
-        scan = within_field_of_view(scan, volume) if across_contrasts else scan
+        scan = within_field_of_view(scan, volume)
         scan = scan.on(kernels, coarsened(scan.grid, spacing_mm))
         inside = np.ones(scan.grid.shape, bool) if scan.region is None else scan.region[0] > 0.5
         return adopt_volume(scan.known_intensities(), scan.grid), inside

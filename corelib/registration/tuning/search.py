@@ -10,6 +10,7 @@ from corelib.geometry import DisplacementField
 from corelib.geometry.arrays import Doubles
 from corelib.progress import Progress, portion
 from corelib.quality.landmark_error import landmark_errors, mean_interval
+from corelib.registration.methods.flow import UNSUPPORTED
 from corelib.registration.result import Registration
 from corelib.registration.tuning import choosing
 from corelib.registration.tuning.case import Case, keypoint_targets, landmark_targets
@@ -90,6 +91,8 @@ def tune_case(
     rows = trials.rows(best)
     _remark(rows, best, on_keypoints=steering is None)
 
+    if not runner.supported:
+        _log.warning(UNSUPPORTED)
     error = None
     if case.landmarks:
         field_mm, untuned_mm = (landmark_errors(f, case.landmarks).after_mm for f in (field, trials.untuned_field))
