@@ -17,6 +17,12 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.update(NUMBA_NUM_THREADS="1", OMP_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
 
 
+def pytest_configure(config):
+    """OpenBLAS reads this as it loads, so the test processes must inherit it."""
+    if config.getoption("numprocesses", None):
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+
 def pytest_collection_modifyitems(items):
     """These need no kernels, so one process runs them while another compiles, and not both compile."""
     items.sort(key=lambda item: item.path.parent.name != "longitudinal")

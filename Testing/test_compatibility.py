@@ -167,7 +167,7 @@ def leaves(annotation):
 def described(parameter, command):
     """What a user can tell of an argument or option. Keys with their usual values are left out."""
     found = leaves(inspect.signature(command.callback, eval_str=True).parameters[parameter.name].annotation)
-    shown = parameter.metavar.split("|") if re.fullmatch(r"[a-z0-9-]+(\|[a-z0-9-]+)+", parameter.metavar or "") else []
+    shown = parameter.metavar.split("|") if re.fullmatch(r"[a-z0-9-]+(\|[\w-]+)+", parameter.metavar or "") else []
     default = getattr(parameter.default, "value", parameter.default)
     facts = {
         "type": " ".join(dict.fromkeys((leaf if isinstance(leaf, type) else type(leaf)).__name__ for leaf in found)),

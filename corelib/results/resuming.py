@@ -10,6 +10,7 @@ from corelib.errors import OccupiedError
 from corelib.settings.declaring import options_of
 
 _DIGESTS = ("cohort", "images", "masks", "landmarks", "start")
+_WORDS = {"cohort": "cohort's images or table", "vary": "values to try"}
 
 
 class Identity:
@@ -23,7 +24,7 @@ class Identity:
     def require_same(self, earlier: Mapping[str, Any], job: str, remedy: str = "Choose another folder.") -> None:
         """A setting that is newer than the earlier run had its default there."""
         changes = [
-            f"the {name}" if name in _DIGESTS or isinstance(value, dict) else f"{name} was {value}"
+            f"the {_WORDS.get(name, name)}" if name in _DIGESTS or isinstance(value, dict) else f"{name} was {value}"
             for name, value in {**self._defaults, **earlier}.items()
             if self.values.get(name) != value
         ]

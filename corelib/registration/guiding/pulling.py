@@ -89,13 +89,18 @@ def _solved(system: Any, right: Doubles, guess: Doubles) -> Doubles:
     """Conjugate gradients, for all columns at once."""
     scale, residual = 1 / system.diagonal()[:, None], right - system @ guess
     direction = scale * residual
-    size, enough = np.vdot(residual, direction), 1e-9 * np.vdot(right, scale * right)
+    size, enough = _dot(residual, direction), 1e-9 * _dot(right, scale * right)
     for _ in range(_MOST_STEPS):
         if size <= enough:
             break
         image = system @ direction
-        step = size / np.vdot(direction, image)
+        step = size / _dot(direction, image)
         guess, residual, before = guess + step * direction, residual - step * image, size
-        size = np.vdot(residual, scale * residual)
+        size = _dot(residual, scale * residual)
         direction = scale * residual + size / before * direction
     return guess
+
+
+def _dot(first: Doubles, second: Doubles) -> float:
+    """Not by BLAS, whose threads wait long for each other on a busy machine."""
+    return float(np.einsum("ij,ij", first, second))
