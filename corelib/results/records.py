@@ -264,7 +264,7 @@ def _mm(summary: Block) -> str:
 @dataclass(frozen=True, kw_only=True)
 class TrainingRecord(Record):
     task = "train"
-    FILES = (names.CHECKPOINT_FILE, names.WEIGHTS_FILE, names.MODEL_FILE, names.HISTORY_FILE, names.TEST_FILE, *_ENDING)
+    FILES = (names.CHECKPOINT_FILE, names.MODEL_FILE, names.WEIGHTS_FILE, names.HISTORY_FILE, names.TEST_FILE, *_ENDING)
     PROGRESS_FILE = names.CHECKPOINT_FILE
     AFTER_INTERRUPT = "Any checkpoint is kept. Run the same command to resume."
 
