@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,7 @@ class LoadedPair:
     earlier_guides: Guiding | None = None
     """Those of the results that this one is made from."""
 
-    @property
+    @cached_property
     def images(self) -> ImagePair:
         fixed, moving = self.fixed, self.moving
         given = self.landmarks, self.structures, self.start, self.guides
@@ -87,10 +88,8 @@ def load_pair(inputs: PairInputs, settings: RegistrationSettings) -> LoadedPair:
     def structures(kind: str) -> list[list[Structure]]:
         return [_structures(getattr(files, kind), image, role) for files, image, role in sides]
 
-    scoring, different = (
-        paired(*structures("structures")),
-        joins_patients(fixed, moving, known=inputs.different_patients),
-    )
+    scoring = paired(*structures("structures"))
+    different = joins_patients(fixed, moving, known=inputs.different_patients)
     (first, second), landmarks, start = points("landmarks"), None, None
     if first is not None and second is not None:
         try:
@@ -103,13 +102,8 @@ def load_pair(inputs: PairInputs, settings: RegistrationSettings) -> LoadedPair:
 
         start = read_start(settings.init, fixed.record, moving.record)
     guides = guides_of(points("guides"), structures("guide_structures"), settings)
-    return LoadedPair(
-        fixed, moving, different, landmarks, coordinates, scoring, start, guides, guides_in(settings.init)
-    )
-
-
-def guides_in(source: object) -> Guiding | None:
-    return record.guides if (record := result_at(source)) else None
+    earlier_guides = earlier.guides if (earlier := result_at(settings.init)) else None
+    return LoadedPair(fixed, moving, different, landmarks, coordinates, scoring, start, guides, earlier_guides)
 
 
 def result_at(source: object) -> RegistrationRecord | None:
@@ -122,7 +116,7 @@ def result_at(source: object) -> RegistrationRecord | None:
 def _structures(path: Path | None, image: LoadedImage, role: str) -> list[Structure]:
     if not path:
         return []
-    # So does this.
+    # It imports pydicom, which is slow.
     from corelib.io.structures import read_structures
 
     return read_structures(path, image.record, f"the {role} image").structures

@@ -16,7 +16,7 @@ from corelib.geometry.field import field_on
 from corelib.geometry.grid import centred_grid, slabs_mm
 from corelib.io import read_field
 from corelib.io.dicom import objects, registrations
-from corelib.io.pairs import LoadedPair, guides_in, load_pair, result_at
+from corelib.io.pairs import LoadedPair, load_pair, result_at
 from corelib.outputs.registration import RegistrationFiles, registration_record
 from corelib.progress import Progress, portion, silent
 from corelib.registration.methods.imported import ImportedField
@@ -48,10 +48,11 @@ def import_files(
     folder = ResultFolder(out, ImportRecord, overwrite=overwrite)
     with folder.claimed([field, *then, *inputs.paths]), collecting_warnings() as warnings:
         progress(0, "Reading")
-        pair = replace(load_pair(inputs, RegistrationSettings(data_term=data_term)), earlier_guides=guides_in(field))
-        first = _on_fixed_grid(_read(field, pair), pair, field)
+        pair = load_pair(inputs, RegistrationSettings(data_term=data_term))
         # A result of ours says what it is.
-        earlier = result_at(field)
+        if earlier := result_at(field):
+            pair = replace(pair, earlier_guides=earlier.guides)
+        first = _on_fixed_grid(_read(field, pair), pair, field)
         transform = earlier.transform if earlier and earlier.is_linear and not then else "deformable"
         traits = {"transform": transform, "data_term": data_term or (earlier and earlier.data_term)}
         solution = ImportedField(_chained(first, then) if then else first, "imported", **traits).solve(

@@ -37,23 +37,24 @@ def steered(method: Method, pair: ImagePair, progress: Progress, *, both_ways: b
 
 
 def _registered(method: Method, pair: ImagePair, progress: Progress) -> Registration:
-    images, start = (pair.fixed, pair.moving, pair.fixed_mask, pair.moving_mask), pair.start
+    images, start = (pair.fixed, pair.moving, pair.fixed_mask), pair.start
+    in_view = _moving_mask(pair) if pair.guides or isinstance(start, DisplacementField) else pair.moving_mask
     first = portion(progress, 0, 0.5) if pair.guides else progress
     if start is None or (method.takes_start_matrix and not isinstance(start, DisplacementField)):
         result = method.register(pair, first)
     else:
         solved: list[Registration] = []
-        mask = _moving_mask(pair) if isinstance(start, DisplacementField) else pair.moving_mask
+        mask = in_view if isinstance(start, DisplacementField) else pair.moving_mask
         hides_cone_beam = mask is not pair.moving_mask and method.params.get("data_term") == "auto"
         solve = _solver(method, CROSS_CONTRAST if hides_cone_beam else None, first, solved)
-        field = register_from(start, *images[:3], mask, solve)
+        field = register_from(start, *images, mask, solve)
         # Guides mend a given field where it is wrong and leave the rest, so this solve only tells of the contrasts.
         field = start if pair.guides and isinstance(start, DisplacementField) else field
         result = replace(solved[0], field=field, init="given")
     if not pair.guides:
         return result
     began, solve = time.perf_counter(), _solver(method, result.data_term, portion(progress, 0.5, 1), [])
-    field = mend(result.field, pair.guides, *images[:3], _moving_mask(pair), solve if result.supported else None)
+    field = mend(result.field, pair.guides, *images, in_view, solve if result.supported else None)
     return replace(result, field=field, seconds=result.seconds + time.perf_counter() - began)
 
 
