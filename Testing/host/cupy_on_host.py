@@ -110,7 +110,7 @@ def cupy_on_host(folder):
     cupy = types.ModuleType("cupy")
     cupy.ndarray, cupy.uploads, cupy.downloads = DeviceArray, [], []
     allocations = []
-    for name in ("copyto", "isfinite", "maximum", "minimum", "ones", "sqrt", "zeros"):
+    for name in ("copyto", "isfinite", "log", "maximum", "minimum", "ones", "sqrt", "tanh", "zeros"):
         setattr(cupy, name, _lifted(getattr(np, name)))
 
     def empty(shape, dtype):

@@ -5,29 +5,26 @@ from functools import partial
 
 import numpy as np
 
-from corelib.flow.chebyshev import chebyshev_steps
 from corelib.flow.context import SolverContext
 from corelib.flow.cross_contrast import ANCHOR_MM, cross_contrast_parameters, cross_contrast_terms
+from corelib.flow.evening import evened
 from corelib.flow.evidence import chosen_data_term, support_level, supports_deformation
-from corelib.flow.folding import stiffening, unfolded
+from corelib.flow.folding import unfolded
+from corelib.flow.layer import Layer, tiling_nodes
 from corelib.flow.pyramid import AlignedPair, Level, build_pyramid, level_scales, shared_resolution
 from corelib.flow.result import Flow
+from corelib.flow.sliding import Slide, joined, separated
 from corelib.flow.terms import Term, feature_terms
 from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles
-from corelib.geometry.grid import respaced
-from corelib.geometry.regridding import bands_between, coarsened, long_axes, regridded
+from corelib.geometry.regridding import coarsened, long_axes, regridded
 from corelib.kernels import Kernels, Stack
-from corelib.kernels.bands import pooling_band, spline_band
-from corelib.kernels.interface import TENSOR_CHANNELS
 from corelib.progress import Progress, portion, silent
 from corelib.settings.flow import CROSS_CONTRAST, SAME_CONTRAST, FeatureParameters
 
 _FEWEST_VOXELS = 12
 # Smaller images, such as a brain or a mouse, get a finest scale in proportion.
 _CHEST_MM = 300.0
-# Holds a step back where the images say nothing, and keeps every node's equations solvable.
-_DAMPING = 0.01
 _MOST_EXTRA_WARPS = 4
 # Levels beyond this multiple of the finest scale count as coarse.
 _COARSE_BEYOND = 1.6
@@ -39,7 +36,7 @@ def feature_flow(
     finest, finest_mm = finest_level(pair.fixed.grid, pair.moving.grid, pair.start, parameters)
     scales = level_scales(pair.fixed.grid, finest_mm, parameters.pyramid_factor, _FEWEST_VOXELS)
     levels = build_pyramid(kernels, pair, finest, scales, context)
-    solve = partial(_coarse_to_fine, kernels, finest, finest_mm, parameters, context)
+    solve = partial(_coarse_to_fine, kernels, pair, finest, finest_mm, parameters, context)
     data_term, is_chosen = parameters.data_term, parameters.data_term == "auto"
     if is_chosen and (pair.fixed.is_cone_beam or pair.moving.is_cone_beam):
         data_term = CROSS_CONTRAST
@@ -58,6 +55,7 @@ def feature_flow(
 
 def _coarse_to_fine(
     kernels: Kernels,
+    pair: AlignedPair,
     finest: Grid,
     finest_mm: float,
     parameters: FeatureParameters,
@@ -73,22 +71,34 @@ def _coarse_to_fine(
     # Coarse levels are cheap and carry the large motion, so they are warped more often.
     warps = [round(parameters.warps * min((level.scale_mm / finest_mm) ** 0.75, _MOST_EXTRA_WARPS)) for level in levels]
     work = np.array([count * math.prod(level.fixed.grid.shape) for count, level in zip(warps, levels, strict=True)])
-    nodes = levels[-1].fixed.grid
-    vectors = kernels.zeros(3, *nodes.shape)
+    layer, slide = Layer(kernels, kernels.zeros(3, *levels[-1].fixed.grid.shape), levels[-1].fixed.grid), None
+    # Only local contrast is sharp enough to tell which side of a surface a voxel is on.
+    may_slide = data_term == SAME_CONTRAST and parameters.sliding_rounds and parameters.contrast_weight
     while levels:
         level = levels.pop()
         index = len(levels)
         # A wide descriptor and sparse nodes would let the lungs drag the ribs along, onto the next rib.
         coarse = level.scale_mm > _COARSE_BEYOND * finest_mm
+        separates = may_slide and coarse and levels[-1].scale_mm <= _COARSE_BEYOND * finest_mm
         terms = make_terms(kernels, level, parameters, context, coarse=coarse)
-        finer = _nodes(finest, level, parameters.node_spacing * max(finest_mm, level.scale_mm / 2))
-        vectors, nodes = regridded(kernels, vectors, nodes, finer), finer
+        nodes = tiling_nodes(finest, level.fixed.grid, parameters.node_spacing * max(finest_mm, level.scale_mm / 2))
+        layer, slide = layer.on(nodes), slide and slide.on(layer, nodes)
         share = portion(progress, work[index + 1 :].sum() / work.sum(), work[index:].sum() / work.sum())
         hasty = context.hasty and not coarse and warps[index] > 2
-        linearises = [not (hasty and warp % 2) for warp in range(warps[index])]
-        vectors = _refined(kernels, terms, level.scale_mm, vectors, nodes, linearises, parameters, anchor_mm, share)
+        count = math.ceil(warps[index] / 3) if separates else warps[index]
+        linearises = [not (hasty and warp % 2) for warp in range(count)]
+        layer = _refined(layer, terms, slide, level.scale_mm, linearises, parameters, anchor_mm, share)
+        if separates:
+            region = pair.sliding_region
+            region = None if region is None else regridded(kernels, region, pair.fixed.grid, level.fixed.grid)
+            layer, slide = separated(layer, terms[0], level, finest, parameters, region)
+        if level.is_finest and data_term == SAME_CONTRAST:
+            layer = evened(layer, parameters.jacobian_blur * finest_mm)
+        if level.is_finest and slide:
+            del terms[1:]
+            layer = joined(layer, slide, terms[0], level.scale_mm, parameters)
         del terms
-    return vectors, nodes
+    return layer.vectors, layer.nodes
 
 
 def finest_level(fixed: Grid, moving: Grid, start: Doubles, parameters: FeatureParameters) -> tuple[Grid, float]:
@@ -99,44 +109,27 @@ def finest_level(fixed: Grid, moving: Grid, start: Doubles, parameters: FeatureP
     return coarsened(fixed, np.maximum(resolution, scale_mm)), scale_mm
 
 
-def _nodes(finest: Grid, level: Level, spacing_mm: float) -> Grid:
-    """Control points that tile the image exactly."""
-    spacing = np.maximum(level.fixed.grid.spacing_mm, spacing_mm)
-    return respaced(finest, finest.extent_mm / np.ceil(finest.extent_mm / spacing - 0.01).clip(min=1))
-
-
 def _refined(
-    kernels: Kernels,
+    layer: Layer,
     terms: list[Term],
+    slide: Slide | None,
     scale_mm: float,
-    vectors: Stack,
-    nodes: Grid,
     linearises: list[bool],
     parameters: FeatureParameters,
     anchor_mm: float | None,
     progress: Progress,
-) -> Stack:
-    activity = f"Optical flow at {scale_mm:.1f} mm"
-    transfers = [
-        (term, bands_between(nodes, term.fixed.grid, spline_band), bands_between(term.fixed.grid, nodes, pooling_band))
-        for term in terms
-    ]
-    coupling, steps = (parameters.smoothness / nodes.spacing_mm) ** 2, chebyshev_steps(parameters.sweeps)
-    stiffness = kernels.xp.ones((1, *nodes.shape), np.float32)
+) -> Layer:
+    stiffness = layer.kernels.xp.ones((1, *layer.nodes.shape), np.float32)
+    weights, links = slide.weights(layer) if slide else ([], 1)
     for warp, afresh in enumerate(linearises):
         if afresh:
-            tensor = kernels.zeros(TENSOR_CHANNELS, *nodes.shape)
-            for term, up, down in transfers:
-                fixed, warped = term.compared(kernels, vectors, up)
-                spacing = term.fixed.grid.spacing_mm
-                tensor += kernels.motion_tensor(fixed, warped, spacing, down, term.weight, term.outlier)
-                del fixed, warped
+            tensor = layer.tensor(terms, weights)
             if anchor_mm:
                 pull = (parameters.smoothness / anchor_mm) ** 2
                 tensor[:3] += pull
-                tensor[6:] += pull * vectors
-            stiffness += stiffening(kernels, vectors, nodes)
-            system = kernels.assemble(tensor, vectors, stiffness, coupling, _DAMPING / scale_mm**2)
-        vectors = kernels.relax(system, vectors, steps)
-        progress((warp + 1) / len(linearises), activity)
-    return vectors
+                tensor[6:] += pull * layer.vectors
+            stiffness += layer.stiffening()
+            system = layer.system(tensor, stiffness * links, parameters.smoothness, scale_mm)
+        layer = layer.relaxed(system, parameters.sweeps)
+        progress((warp + 1) / len(linearises), f"Optical flow at {scale_mm:.1f} mm")
+    return layer

@@ -10,7 +10,7 @@ from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles, apply_affine
 from corelib.geometry.grid import centred_grid, corners_mm, respaced
 from corelib.geometry.regridding import coarsened, long_axes, resolution_along
-from corelib.kernels import Kernels
+from corelib.kernels import Kernels, Stack
 from corelib.preprocessing.prepared_image import PreparedImage
 
 # How far beyond the fixed image the moving one is kept, as a part of the fixed image's longest side.
@@ -19,11 +19,12 @@ _MARGIN = 0.15
 
 @dataclass(frozen=True)
 class AlignedPair:
-    """`start` is the affine matrix from fixed to moving points."""
+    """`start` is the affine matrix from fixed to moving points. `sliding_region` is a mask on the fixed grid."""
 
     fixed: PreparedImage
     moving: PreparedImage
     start: Doubles
+    sliding_region: Stack | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,37 @@
+"""Evening out the mottle that noise leaves in the Jacobian. Only volume is moved, so shear stays as it is."""
+
+import math
+
+import numpy as np
+
+from corelib.flow.layer import Layer
+from corelib.geometry.regridding import blurring_bands, filtered
+from corelib.kernels import Stack
+
+# Of the Jacobian's logarithm. Where it varies by much more than this, the variation is taken to be real.
+_MOTTLE = 0.08
+# Multiples of the blur. Changes slower than the first are kept; the mottle is measured over the second.
+_TREND, _NEIGHBOURHOOD = 1.1, 1.5
+_LEAST_JACOBIAN = 0.3
+
+
+def evened(layer: Layer, sigma_mm: float) -> Layer:
+    """The fine detail of the Jacobian diffuses, as under a Gaussian blur of `sigma_mm`."""
+    kernels, nodes, xp = layer.kernels, layer.nodes, layer.kernels.xp
+    vectors, spacing, gate = layer.vectors.copy(), nodes.spacing_mm, None
+    steps = math.ceil((sigma_mm / spacing[np.array(nodes.shape[::-1]) > 1].min(initial=np.inf)) ** 2)
+    trend, around = (blurring_bands(nodes, nodes, reach * sigma_mm) for reach in (_TREND, _NEIGHBOURHOOD))
+    for _ in range(steps):
+        detail = xp.log(xp.maximum(kernels.jacobian(vectors, np.diag(1 / spacing)), _LEAST_JACOBIAN))
+        detail = detail - filtered(kernels, detail, trend)
+        if gate is None:
+            excess = filtered(kernels, detail * detail, around) / np.float32(_MOTTLE**2)
+            gate = np.float32(sigma_mm**2 / 2 / steps) / (1 + excess * excess)
+        _add_slopes(vectors, (gate * detail)[0], spacing.tolist())
+    return layer.holding(vectors)
+
+
+def _add_slopes(vectors: Stack, potential: Stack, spacing_mm: list[float]) -> None:
+    for axis, step_mm in enumerate(spacing_mm):
+        before, inner, after = ((..., slice(*ends), *[slice(None)] * axis) for ends in ((-2,), (1, -1), (2, None)))
+        vectors[axis][inner] += (potential[after] - potential[before]) / (2 * step_mm)

@@ -1,0 +1,64 @@
+"""Which of two fields each place follows. Organs slide along their surface, so evidence is gathered along the slip."""
+
+import numpy as np
+
+from corelib.geometry import Grid
+from corelib.geometry.regridding import bands_between, blurring_bands, filtered
+from corelib.kernels import Kernels, Stack
+from corelib.kernels.bands import pooling_band
+
+# Squared residuals of local contrast count up to about this.
+_MOST_MISMATCH = 2.0
+# Lengths are multiples of the scale. Evidence reaches this far along the slip, and agreement this far across it.
+_ALONG, _ACROSS = 11.0, 0.9
+# Fields closer than half of this are one. From this on they are two.
+_LEAST_SLIP = 0.55
+_AGREEMENT, _TEMPERATURE, _MEAN_FIELD_STEPS = 0.03, 0.01, 2
+
+
+def mismatch(fixed: Stack, warped: Stack) -> Stack:
+    """Bounded, so that one edge does not outvote its neighbours. NaN where either image is unknown."""
+    squared = warped - fixed
+    squared *= squared
+    squared /= squared + np.float32(_MOST_MISMATCH)
+    return squared
+
+
+def gain(kernels: Kernels, first: Stack, second: Stack, voxels: Grid, grid: Grid) -> Stack:
+    """By how much the second `mismatch` is the smaller one, on a coarser grid."""
+    difference = first - second
+    kernels.xp.copyto(difference, np.float32(0), where=difference != difference)
+    return _MOST_MISMATCH * filtered(kernels, difference, bands_between(voxels, grid, pooling_band))
+
+
+def second_share(
+    kernels: Kernels, gains: Stack, slip: Stack, grid: Grid, scale_mm: float, prior: Stack | None
+) -> tuple[Stack, Stack]:
+    """From 0 to 1: how surely each place follows the second field, and how far the two are apart.
+
+    `slip` is the second field less the first. The mean field of a Potts model settles what the images leave open.
+    """
+    xp = kernels.xp
+    length = xp.sqrt((slip * slip).sum(axis=0)[None])
+    reach = slip * (np.float32(_ALONG * scale_mm) / (length + np.float32(0.7 * scale_mm)))
+    evidence = blurred_along(kernels, gains, grid, reach, 3)
+    evidence = (evidence if prior is None else evidence + prior) / np.float32(_TEMPERATURE)
+    across = blurring_bands(grid, grid, _ACROSS * grid.spacing_mm.max())
+    side = xp.tanh(evidence)
+    for _ in range(_MEAN_FIELD_STEPS):
+        neighbours = blurred_along(kernels, filtered(kernels, side, across), grid, reach, 2)
+        side = xp.tanh(evidence + np.float32(_AGREEMENT / _TEMPERATURE) * neighbours)
+    apart = xp.minimum(xp.maximum(length * np.float32(2 / (_LEAST_SLIP * scale_mm)) - 1, 0), 1)
+    return (side + 1) / 2, apart
+
+
+def blurred_along(kernels: Kernels, values: Stack, grid: Grid, reach_mm: Stack, halvings: int) -> Stack:
+    """The mean over a line through each voxel, from -`reach_mm` to +`reach_mm`, at 2 ** `halvings` points."""
+    for halving in range(1, halvings + 1):
+        step = np.diag(0.5**halving / grid.spacing_mm)
+        ahead, behind = (
+            kernels.warp(values, grid.shape, np.eye(4), field=reach_mm, vector_to_image=way * step) for way in (1, -1)
+        )
+        ahead += behind
+        values = ahead
+    return values / np.float32(2**halvings)

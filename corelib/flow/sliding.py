@@ -1,0 +1,143 @@
+"""Sliding, as two smooth fields that share the image between them.
+
+On coarse levels a moving organ drags the thin wall round it along. A second, stiffer field therefore sets out from
+the motion that the first one has least followed, and each place goes to the field that matches it better.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from corelib.flow.folding import unfolded
+from corelib.flow.layer import Layer, tiling_nodes
+from corelib.flow.ownership import blurred_along, gain, mismatch, second_share
+from corelib.flow.pyramid import Level
+from corelib.flow.terms import Term
+from corelib.geometry import Grid
+from corelib.geometry.regridding import blurring_bands, filtered, regridded
+from corelib.kernels import Stack
+from corelib.settings.flow import FeatureParameters
+
+# Multiples of the smoothness. While the surface is sought, a supple first field would fit both sides of it.
+_SECOND_SMOOTHNESS, _SEEKING_SMOOTHNESS = 2.0, 2.0
+_SUPPLE_ROUNDS = 2
+# Where a field does not rule, it follows its own side and hardly pulls back.
+_FOREIGN_STIFFNESS = 0.1
+_END_PERCENT = 5
+# Self-similarity reaches across a surface. Within about this many scales of one, local contrast takes over.
+_SURFACE_REACH, _SURFACE_CONTRAST, _SURFACE_DESCRIPTOR = 4.0, 1.0, 0.9
+# Gains for the user's region: inside it is certain, and outside only settles a draw.
+_INSIDE_PRIOR, _OUTSIDE_PRIOR = 2.0, 0.02
+_RAMP = 0.5
+
+
+@dataclass(frozen=True)
+class Slide:
+    """The second field. `share` is its part of each of the first field's nodes, and `grid` the level that found it.
+
+    `prior`, on that grid, is positive where the user's region speaks for the second field.
+    """
+
+    second: Layer
+    share: Stack
+    grid: Grid
+    scale_mm: float
+    prior: Stack | None
+
+    def weights(self, first: Layer) -> tuple[list[Stack], Stack]:
+        """For the first field's nodes: of local contrast and of self-similarity, and of the regulariser."""
+        kernels, nodes, own = first.kernels, first.nodes, 1 - self.share
+        near = filtered(kernels, self.share, blurring_bands(nodes, nodes, _SURFACE_REACH * self.scale_mm))
+        near = kernels.xp.minimum(8 * near, 1)
+        return [own * (1 + _SURFACE_CONTRAST * near), own * (1 - _SURFACE_DESCRIPTOR * near)], _stiffness(self.share)
+
+    def on(self, old: Layer, nodes: Grid) -> "Slide":
+        return replace(self, share=regridded(old.kernels, self.share, old.nodes, nodes))
+
+
+def separated(
+    first: Layer, term: Term, level: Level, finest: Grid, parameters: FeatureParameters, region: Stack | None
+) -> tuple[Layer, Slide | None]:
+    """The first field without what slides past it, and that. `term` is local contrast, and `region` on its grid."""
+    kernels, nodes, grid, scale_mm = first.kernels, first.nodes, term.fixed.grid, level.scale_mm
+    fixed, rounds = term.fixed.values, parameters.sliding_rounds
+    sparse = tiling_nodes(finest, grid, 2 * nodes.spacing_mm.min())
+    second = _second_start(first, term, sparse, scale_mm)
+    if second is None:
+        return first, None
+
+    def stepped(layer: Layer, warped: Stack, weight: Stack, stiffness: Stack, smoothness: float) -> Layer:
+        tensor = layer.tensor_of(term, fixed, warped) * weight
+        system = layer.system(tensor, stiffness, smoothness * parameters.smoothness, scale_mm)
+        return layer.relaxed(system, parameters.sweeps)
+
+    ones, prior, node_prior = kernels.xp.ones((1, *sparse.shape), np.float32), None, None
+    for _ in range(2):
+        second = stepped(second, second.warped(term), ones, ones, _SECOND_SMOOTHNESS)
+    for done in range(rounds):
+        warps = first.warped(term), second.warped(term)
+        gains = gain(kernels, *(mismatch(fixed, warped) for warped in warps), grid, nodes)
+        if region is not None and prior is None:
+            prior = _prior(region, regridded(kernels, region, grid, nodes), gains)
+            node_prior = regridded(kernels, prior, grid, nodes)
+        side, apart = second_share(kernels, gains, second.at(nodes) - first.vectors, nodes, scale_mm, node_prior)
+        share, weight = side * apart, regridded(kernels, 1 - (1 - side) * apart, nodes, sparse)
+        second = stepped(second, warps[1], weight, ones, _SECOND_SMOOTHNESS)
+        smoothness = _SEEKING_SMOOTHNESS if done < rounds - _SUPPLE_ROUNDS else 1
+        first = stepped(first, warps[0], 1 - share, (1 + first.stiffening()) * _stiffness(share), smoothness)
+    return first, Slide(second, share, grid, scale_mm, prior) if share.max().item() > 0.5 else None
+
+
+def joined(first: Layer, slide: Slide, term: Term, scale_mm: float, parameters: FeatureParameters) -> Layer:
+    """One field, on nodes as fine as the slide's grid. `term` is the finest local contrast."""
+    kernels, nodes, fixed = first.kernels, first.nodes, term.fixed.values
+    first, second = first.holding(unfolded(kernels, first.vectors, nodes, None)), slide.second.on(nodes)
+    before, warped = mismatch(fixed, first.warped(term)), second.warped(term)
+    gains = gain(kernels, before, mismatch(fixed, warped), term.fixed.grid, slide.grid)
+    tensor, smoothness = second.tensor_of(term, fixed, warped) * slide.share, _SECOND_SMOOTHNESS * parameters.smoothness
+    del before, warped
+    second = second.relaxed(second.system(tensor, 1 + second.stiffening(), smoothness, scale_mm), parameters.sweeps)
+
+    vectors = first.at(slide.grid)
+    slip = second.at(slide.grid) - vectors
+    side, apart = second_share(kernels, gains, slip, slide.grid, slide.scale_mm, slide.prior)
+    # A share that changes along the slip no faster than the slip is long leaves neither a gap nor an overlap.
+    slip *= blurred_along(kernels, side * apart, slide.grid, np.float32(_RAMP) * slip, 4)
+    vectors += slip
+    return Layer(kernels, vectors, slide.grid)
+
+
+def _stiffness(share: Stack) -> Stack:
+    return 1 - (1 - _FOREIGN_STIFFNESS) * share
+
+
+def _second_start(first: Layer, term: Term, sparse: Grid, scale_mm: float) -> Layer | None:
+    """Of the two ends of the first field's main motion, the shift that explains more of what that field does not."""
+    kernels, fixed, grid, nodes = first.kernels, term.fixed.values, term.fixed.grid, first.nodes
+    flat = kernels.zeros(*fixed.shape)
+    texture = kernels.download(gain(kernels, mismatch(fixed, flat), flat, grid, nodes))[0]
+    vectors = kernels.download(first.vectors)[:, texture > texture.mean()].astype(float)
+    if vectors.shape[1] < 100 / _END_PERCENT:
+        return None
+    centred = vectors - vectors.mean(axis=1, keepdims=True)
+    axis = np.linalg.eigh(np.einsum("in,jn->ij", centred, centred))[1][:, -1]
+    along = np.einsum("i,in->n", axis, centred)
+    low, high = np.percentile(along, [_END_PERCENT, 100 - _END_PERCENT])
+    if not np.isfinite(high - low):
+        return None
+    now, blur = mismatch(fixed, first.warped(term)), blurring_bands(nodes, nodes, 2 * scale_mm)
+
+    def explained(layer: Layer) -> float:
+        gains = gain(kernels, now, mismatch(fixed, layer.warped(term)), grid, nodes)
+        return kernels.xp.maximum(filtered(kernels, gains, blur), 0).sum().item()
+
+    shifts = (np.median(vectors[:, end], axis=1).reshape(3, 1, 1, 1) for end in (along <= low, along >= high))
+    starts = (Layer(kernels, kernels.upload(np.broadcast_to(s, (3, *sparse.shape))), sparse) for s in shifts)
+    return max(starts, key=explained)
+
+
+def _prior(region: Stack, on_nodes: Stack, gains: Stack) -> Stack:
+    """The region goes as a whole to the field that suits it better than it suits the rest."""
+    is_second = ((on_nodes - on_nodes.mean()) * gains).sum().item() > 0
+    inside = (region > 0.5).astype(np.float32)
+    return (1 if is_second else -1) * (_INSIDE_PRIOR * inside - _OUTSIDE_PRIOR * (1 - inside))
