@@ -70,7 +70,7 @@ def _lifted(function):
 for _name in ("add", "sub", "mul", "truediv"):
     for _form in ("", "r", "i"):
         setattr(DeviceArray, f"__{_form}{_name}__", _lifted(getattr(np.ndarray, f"__{_form}{_name}__")))
-for _name in ("__lt__", "__or__", "all", "any", "astype", "copy", "min", "sum"):
+for _name in ("__gt__", "__lt__", "__ne__", "__or__", "all", "any", "astype", "copy", "max", "mean", "min", "sum"):
     setattr(DeviceArray, _name, _lifted(getattr(np.ndarray, _name)))
 
 

@@ -7,11 +7,10 @@ from collections.abc import Callable
 
 from corelib.flow.context import SolverContext
 from corelib.flow.cross_contrast import correlation_term
+from corelib.flow.layer import Layer
 from corelib.flow.pyramid import Level, coarser_level
-from corelib.geometry import Grid
-from corelib.geometry.regridding import bands_between, long_axes
-from corelib.kernels import Kernels, Stack
-from corelib.kernels.bands import spline_band
+from corelib.geometry.regridding import long_axes
+from corelib.kernels import Kernels
 from corelib.quality.local_correlation import LocalCorrelation
 from corelib.quality.similarity import LEAST_CROSS_CONTRAST_MATCH, match_scale_mm
 from corelib.settings.flow import CROSS_CONTRAST, SAME_CONTRAST, FeatureParameters
@@ -22,7 +21,7 @@ _MOST_OPPOSED = 0.012
 _LEAST_ALIKE = 0.68
 
 
-def chosen_data_term(kernels: Kernels, levels: list[Level], solve: Callable[[list[Level]], tuple[Stack, Grid]]) -> str:
+def chosen_data_term(kernels: Kernels, levels: list[Level], solve: Callable[[list[Level]], Layer]) -> str:
     """Images have the same contrast if their details rise together, strongly and nearly everywhere.
 
     Large motion hides that. A pair that fails is therefore judged again after `solve` on the coarse levels alone.
@@ -31,24 +30,23 @@ def chosen_data_term(kernels: Kernels, levels: list[Level], solve: Callable[[lis
     scale_mm = max(finest.extent_mm[axes].max() / _CHOICE_VOXELS, _LEAST_SHRINKING * finest.spacing_mm[axes].min())
     level = _level_at(kernels, levels, float(scale_mm))
 
-    def is_alike(vectors: Stack, nodes: Grid) -> bool:
-        local = _correlation(kernels, level, vectors, nodes)
+    def is_alike(layer: Layer) -> bool:
+        local = _correlation(level, layer)
         return local.opposed_share <= _MOST_OPPOSED and local.strength >= _LEAST_ALIKE
 
     nodes = levels[-1].fixed.grid
+    unmoved = Layer(kernels, kernels.zeros(3, *nodes.shape), nodes)
     coarse = [level, *(other for other in levels if other.scale_mm > 1.3 * level.scale_mm)]
-    return (
-        SAME_CONTRAST if is_alike(kernels.zeros(3, *nodes.shape), nodes) or is_alike(*solve(coarse)) else CROSS_CONTRAST
-    )
+    return SAME_CONTRAST if is_alike(unmoved) or is_alike(solve(coarse)) else CROSS_CONTRAST
 
 
 def support_level(kernels: Kernels, levels: list[Level]) -> Level:
     return _level_at(kernels, levels, match_scale_mm(levels[0].fixed.grid))
 
 
-def supports_deformation(kernels: Kernels, level: Level, vectors: Stack, nodes: Grid) -> bool:
+def supports_deformation(level: Level, layer: Layer) -> bool:
     """Whether the deformed images share enough detail on their `support_level`."""
-    return _correlation(kernels, level, vectors, nodes).strength >= LEAST_CROSS_CONTRAST_MATCH
+    return _correlation(level, layer).strength >= LEAST_CROSS_CONTRAST_MATCH
 
 
 def _level_at(kernels: Kernels, levels: list[Level], scale_mm: float) -> Level:
@@ -56,6 +54,6 @@ def _level_at(kernels: Kernels, levels: list[Level], scale_mm: float) -> Level:
     return coarser_level(kernels, source, levels[0].fixed.grid, scale_mm) if scale_mm > source.scale_mm else source
 
 
-def _correlation(kernels: Kernels, level: Level, vectors: Stack, nodes: Grid) -> LocalCorrelation:
-    term = correlation_term(kernels, level, FeatureParameters.noise_floor, SolverContext())
-    return term.correlation(kernels, term.warped(kernels, vectors, bands_between(nodes, term.fixed.grid, spline_band)))
+def _correlation(level: Level, layer: Layer) -> LocalCorrelation:
+    term = correlation_term(layer.kernels, level, FeatureParameters.noise_floor, SolverContext())
+    return term.correlation(layer.kernels, layer.warped(term))

@@ -9,6 +9,7 @@ from corelib.flow.context import SolverContext
 from corelib.flow.cross_contrast import ANCHOR_MM, cross_contrast_parameters, cross_contrast_terms
 from corelib.flow.evening import evened
 from corelib.flow.evidence import chosen_data_term, support_level, supports_deformation
+from corelib.flow.fine_folding import finely_unfolded
 from corelib.flow.folding import unfolded
 from corelib.flow.layer import Layer, tiling_nodes
 from corelib.flow.pyramid import AlignedPair, Level, build_pyramid, level_scales, shared_resolution
@@ -18,7 +19,7 @@ from corelib.flow.terms import Term, feature_terms
 from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.regridding import coarsened, long_axes, regridded
-from corelib.kernels import Kernels, Stack
+from corelib.kernels import Kernels
 from corelib.progress import Progress, portion, silent
 from corelib.settings.flow import CROSS_CONTRAST, SAME_CONTRAST, FeatureParameters
 
@@ -44,13 +45,15 @@ def feature_flow(
         # Self-similarity alone was asked for, and it suits any contrast.
         data_term = SAME_CONTRAST
     elif is_chosen:
-        data_term = chosen_data_term(kernels, levels, partial(solve, CROSS_CONTRAST, silent))
+        data_term = chosen_data_term(kernels, levels, lambda coarse: solve(CROSS_CONTRAST, silent, coarse)[0])
     # Only what is needed later is kept, because the solve frees each level when it is done with it.
     judged = support_level(kernels, levels) if is_chosen and data_term == CROSS_CONTRAST else None
-    vectors, nodes = solve(data_term, progress, levels)
-    if judged and not supports_deformation(kernels, judged, vectors, nodes):
+    layer, slides = solve(data_term, progress, levels)
+    vectors, nodes, voxels = layer.vectors, layer.nodes, None if context.rough else finest
+    if judged and not supports_deformation(judged, layer):
         return Flow(kernels.zeros(*vectors.shape), nodes, 2, pair.start, data_term, supported=False)
-    return Flow(unfolded(kernels, vectors, nodes, None if context.rough else finest), nodes, 2, pair.start, data_term)
+    vectors = finely_unfolded(layer, voxels).vectors if slides else unfolded(kernels, vectors, nodes, voxels)
+    return Flow(vectors, nodes, 2, pair.start, data_term)
 
 
 def _coarse_to_fine(
@@ -63,8 +66,8 @@ def _coarse_to_fine(
     data_term: str,
     progress: Progress,
     levels: list[Level],
-) -> tuple[Stack, Grid]:
-    """The field and its nodes. This empties `levels`."""
+) -> tuple[Layer, bool]:
+    """The field, and whether it slides. This empties `levels`."""
     make_terms, anchor_mm = feature_terms, None
     if data_term == CROSS_CONTRAST:
         make_terms, anchor_mm, parameters = cross_contrast_terms, ANCHOR_MM, cross_contrast_parameters(parameters)
@@ -98,7 +101,7 @@ def _coarse_to_fine(
             del terms[1:]
             layer = joined(layer, slide, terms[0], level.scale_mm, parameters)
         del terms
-    return layer.vectors, layer.nodes
+    return layer, slide is not None
 
 
 def finest_level(fixed: Grid, moving: Grid, start: Doubles, parameters: FeatureParameters) -> tuple[Grid, float]:

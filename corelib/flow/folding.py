@@ -12,7 +12,7 @@ from corelib.kernels.bands import Band, Samples, linear_band, pooling_band, spli
 
 _STIFFENS_BELOW = 0.5
 _STIFFENING = 20.0
-_LEAST_JACOBIAN = 0.1
+LEAST_JACOBIAN = 0.1
 # Enough for one low voxel, spread over a node's neighbourhood, to have an effect.
 _SMOOTHING_GAIN = 100.0
 _MOST_SMOOTHINGS = 100
@@ -29,13 +29,13 @@ def unfolded(kernels: Kernels, vectors: Stack, nodes: Grid, voxels: Grid | None)
     """The field, smoothed only round the places where it still all but folds. None skips the check of each voxel."""
     halfway = respaced(nodes, nodes.spacing_mm / np.where(long_axes(nodes), 2, 1))
     # The cheap check leaves a margin, so that the check on every voxel seldom has to be repeated.
-    vectors = _smoothed_until(kernels, vectors, nodes, halfway, 2 * _LEAST_JACOBIAN)
-    return vectors if voxels is None else _smoothed_until(kernels, vectors, nodes, voxels, _LEAST_JACOBIAN)
+    vectors = _smoothed_until(kernels, vectors, nodes, halfway, 2 * LEAST_JACOBIAN)
+    return vectors if voxels is None else _smoothed_until(kernels, vectors, nodes, voxels, LEAST_JACOBIAN)
 
 
 def linearly_unfolded(kernels: Kernels, vectors: Stack, nodes: Grid, voxels: Grid) -> Stack:
     """The same for a field that is linear between its nodes. Two patients may differ tenfold in a small cavity."""
-    return _smoothed_until(kernels, vectors, nodes, voxels, _LEAST_JACOBIAN / 10, linear_band)
+    return _smoothed_until(kernels, vectors, nodes, voxels, LEAST_JACOBIAN / 10, linear_band)
 
 
 def _smoothed_until(

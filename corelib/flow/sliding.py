@@ -76,7 +76,7 @@ def separated(
         second = stepped(second, second.warped(term), ones, ones, _SECOND_SMOOTHNESS)
     for done in range(rounds):
         warps = first.warped(term), second.warped(term)
-        gains = gain(kernels, *(mismatch(fixed, warped) for warped in warps), grid, nodes)
+        gains = gain(kernels, mismatch(fixed, warps[0]), mismatch(fixed, warps[1]), grid, nodes)
         if region is not None and prior is None:
             prior = _prior(region, regridded(kernels, region, grid, nodes), gains)
             node_prior = regridded(kernels, prior, grid, nodes)

@@ -22,6 +22,7 @@ from corelib.settings.flow import FeatureParameters
 _PATCH_SIGMA = 1.0
 _CONTRAST_SIGMA = 2.0
 _BOX_MARGIN = 12.0
+_MOVING_ROOM = 3.0
 # The errors of good settings then move by a few thousandths of a millimetre.
 _FOCUS_REACH = 20.0
 # Puts the descriptor's gradients on about the scale of local contrast's.
@@ -101,7 +102,7 @@ def feature_terms(
 
     A `coarse` level is matched everywhere, and by self-similarity only if local contrast is switched off.
     """
-    term = partial(shared_term, kernels, level, context, everywhere=coarse)
+    term = partial(shared_term, kernels, level, context, everywhere=coarse, margin=parameters.mask_margin)
     terms, floor = [], parameters.noise_floor
     if parameters.contrast_weight:
         weight = parameters.contrast_weight**2
@@ -119,17 +120,24 @@ def shared_term(
     feature: Callable[..., Channels],
     *arguments: float,
     everywhere: bool,
+    margin: float = 0,
 ) -> Term:
     """A feature of both images, which the context may keep. Unless `everywhere`, only round the context's focus."""
 
     def make() -> Term:
-        fixed, moving = (feature(kernels, scan, level.scale_mm, *arguments) for scan in level.scans)
+        # The fixed mask already says what is matched, so the moving one can leave room for motion yet to be found.
+        room = margin if level.fixed.region is None else _MOVING_ROOM * margin
+        scans = (
+            level.fixed.widened(kernels, margin * level.scale_mm),
+            level.moving.widened(kernels, room * level.scale_mm),
+        )
+        fixed, moving = (feature(kernels, scan, level.scale_mm, *arguments) for scan in scans)
         if not everywhere and context.focus_mm is not None:
             reach_mm = _FOCUS_REACH * max(level.scale_mm, level.fixed.grid.spacing_mm.min())
             fixed = fixed.near(kernels, context.focus_mm, reach_mm)
         return Term(fixed, moving)
 
-    return context.shared((level.lineage, feature, *arguments), make, _stacks)
+    return context.shared((level.lineage, feature, margin, *arguments), make, _stacks)
 
 
 def _stacks(term: Term) -> tuple[Stack, Stack]:

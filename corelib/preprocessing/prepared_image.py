@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from corelib.geometry.grid import Grid
-from corelib.geometry.regridding import regridded
+from corelib.geometry.regridding import blurring_bands, filtered, regridded
 from corelib.kernels import Kernels, Stack
 
 _LEAST_KNOWN = 0.75
+# A blurred edge falls to the least region that is matched at so many sigmas.
+_LEAST_REGION, _SIGMAS_TO_EDGE = 0.05, 1.645
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,13 @@ class PreparedImage:
         layers = (None if layer is None else regridded(kernels, layer, self.grid, grid) for layer in self.layers)
         return PreparedImage(grid, *layers)
 
+    def widened(self, kernels: Kernels, margin_mm: float) -> "PreparedImage":
+        """With a mask that reaches about so much further."""
+        if self.region is None or not margin_mm:
+            return self
+        blur = blurring_bands(self.grid, self.grid, margin_mm / _SIGMAS_TO_EDGE)
+        return replace(self, region=filtered(kernels, self.region, blur))
+
     def known_intensities(self) -> Stack:
         """The intensities of a scan on the host, with NaN where too little is known."""
         return self.intensities if self.known is None else np.where(self.known < _LEAST_KNOWN, np.nan, self.intensities)
@@ -51,5 +60,5 @@ class PreparedImage:
         unknown = None if self.known is None else regridded(kernels, self.known, self.grid, grid) < _LEAST_KNOWN
         if self.region is None:
             return unknown
-        outside = regridded(kernels, self.region, self.grid, grid) < 0.05
+        outside = regridded(kernels, self.region, self.grid, grid) < _LEAST_REGION
         return outside if unknown is None else outside | unknown

@@ -57,6 +57,9 @@ class FeatureParameters(Parameters):
     )
     sliding_rounds: int = number(6, 0, 100, "Rounds of the search for organs that slide; 0 lets none slide.")
     jacobian_blur: float = number(6.0, 0, 30, "Width of the blur that evens out the Jacobian's noise; 0 leaves it.")
+    mask_margin: float = number(
+        3.0, 0, 20, "How far beyond a mask the images are matched, so that its own edge counts."
+    )
 
 
 class NetworkParameters(Parameters):
@@ -90,7 +93,7 @@ _FIRST_FEATURE_NAMES = {
     *("smoothness", "contrast_weight", "noise_floor", "finest_scale_mm", "node_spacing"),
     *("descriptor_reach", "descriptor_spacing", "pyramid_factor", "warps", "sweeps"),
 }
-_LATER_FEATURES_OFF = {"data_term": SAME_CONTRAST, "sliding_rounds": 0, "jacobian_blur": 0.0}
+_LATER_FEATURES_OFF = {"data_term": SAME_CONTRAST, "sliding_rounds": 0, "jacobian_blur": 0.0, "mask_margin": 0.0}
 
 
 def overridden(parameters: Parameters, overrides: Mapping[str, Any]) -> Parameters:
