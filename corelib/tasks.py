@@ -9,7 +9,7 @@ from corelib.settings.inputs import CohortInputs, ImageFiles, PairInputs, VisitC
 from corelib.settings.networks import NetworkTraining
 from corelib.settings.quality import QualitySettings
 from corelib.settings.radiotherapy import PHASE_INIT, AccumulationSettings, ApplySettings, PhaseSettings
-from corelib.settings.registration import GUIDING_OPTIONS, INITS, LINEAR_OPTIONS, RegistrationSettings
+from corelib.settings.registration import GUIDING_OPTIONS, INITS, LINEAR_OPTIONS, SLIDING_OPTIONS, RegistrationSettings
 from corelib.settings.task import Task
 from corelib.settings.tuning import TuningSettings
 
@@ -61,7 +61,7 @@ _TASKS = (
             "inputs": PairInputs,
         },
         _PAIR | {f"{role}_landmarks": {"help": "Points in that image, to tune on."} for role in _PAIR},
-        without=("model", "refine", *LINEAR_OPTIONS, *GUIDING_OPTIONS, *_GUIDES),
+        without=("model", "refine", *LINEAR_OPTIONS, *GUIDING_OPTIONS, *SLIDING_OPTIONS, *_GUIDES),
         hastened=True,
     ),
     Task(
@@ -92,7 +92,7 @@ _TASKS = (
             **_REGISTERING,
         },
         {"init": {"default": PHASE_INIT, "metavar": "|".join(INITS), "help": "The initial alignment of each phase."}},
-        without=("min_dice", "max_volume_percent", *LINEAR_OPTIONS, *GUIDING_OPTIONS),
+        without=("min_dice", "max_volume_percent", *LINEAR_OPTIONS, *GUIDING_OPTIONS, *SLIDING_OPTIONS),
     ),
     Task(
         "accumulate",
@@ -133,7 +133,7 @@ _TASKS = (
             "quality": QualitySettings,
         },
         _PAIR | {"fixed_mask": {"help": "Assess where this image is positive."}},
-        without=("moving_mask", "consistency", *_GUIDES),
+        without=("moving_mask", "consistency", *SLIDING_OPTIONS, *_GUIDES),
     ),
     Task(
         "compose",

@@ -24,6 +24,8 @@ class CurriculumRegWidget(TrainingPanel):
         "data_term",
         "keep_rigid",
         "guide_reach_mm",
+        "sliding_region",
+        "sliding_structure",
     )
 
     def prepare(self) -> None:

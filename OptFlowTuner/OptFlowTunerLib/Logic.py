@@ -45,8 +45,8 @@ class OptFlowTunerLogic(PairLogic):
 
     def startRegister(self, fixed: Any, moving: Any, **options: Any) -> Job[PairResult]:
         """The options are fixedLandmarks, movingLandmarks, fixedMask, movingMask, fixedStructures, movingStructures,
-        fixedGuides, movingGuides, fixedGuideStructures, movingGuideStructures, outputFolder, and the settings of
-        `chronoreg register`, such as preset. `init`, `box` and `isocentre` may be nodes.
+        fixedGuides, movingGuides, fixedGuideStructures, movingGuideStructures, slidingRegion, outputFolder, and the
+        settings of `chronoreg register`, such as preset. `init`, `box` and `isocentre` may be nodes.
         """
         return self._startPair("register", {}, fixed=fixed, moving=moving, **options)
 

@@ -53,7 +53,7 @@ def feature_flow(
     if judged and not supports_deformation(judged, layer):
         return Flow(kernels.zeros(*vectors.shape), nodes, 2, pair.start, data_term, supported=False)
     vectors = finely_unfolded(layer, voxels).vectors if slides else unfolded(kernels, vectors, nodes, voxels)
-    return Flow(vectors, nodes, 2, pair.start, data_term)
+    return Flow(vectors, nodes, 2, pair.start, data_term, slides=slides)
 
 
 def _coarse_to_fine(

@@ -29,6 +29,7 @@ class Flow:
     start: Doubles
     data_term: str = SAME_CONTRAST
     supported: bool = True
+    slides: bool = False
 
     def to_moving(self, kernels: Kernels, points_mm: Doubles, grid: Grid) -> Doubles:
         """Where the dense field on `grid` would take the points. Only their own vectors leave the device."""

@@ -22,6 +22,7 @@ from corelib.quality.structures import paired
 from corelib.registration.guiding.guides import Guides, guides_of
 from corelib.registration.guiding.scoring import without_guiding
 from corelib.registration.pair import ImagePair
+from corelib.registration.sliding_region import sliding_region_of
 from corelib.results.measures import Guiding
 from corelib.results.names import FIELD_FILE, RESULT_FILE
 from corelib.results.records import RegistrationRecord, read_result
@@ -53,11 +54,12 @@ class LoadedPair:
     guides: Guides | None = None
     earlier_guides: Guiding | None = None
     """Those of the results that this one is made from."""
+    sliding_region: Volume | None = None
 
     @cached_property
     def images(self) -> ImagePair:
         fixed, moving = self.fixed, self.moving
-        given = self.landmarks, self.structures, self.start, self.guides
+        given = self.landmarks, self.structures, self.start, self.guides, self.sliding_region
         pair = ImagePair(fixed.volume, moving.volume, fixed.mask, moving.mask, *given)
         return without_guiding(pair, self.earlier_guides)
 
@@ -103,7 +105,10 @@ def load_pair(inputs: PairInputs, settings: RegistrationSettings) -> LoadedPair:
         start = read_start(settings.init, fixed.record, moving.record)
     guides = guides_of(points("guides"), structures("guide_structures"), settings)
     earlier_guides = earlier.guides if (earlier := result_at(settings.init)) else None
-    return LoadedPair(fixed, moving, different, landmarks, coordinates, scoring, start, guides, earlier_guides)
+    region = sliding_region_of(_structures(inputs.sliding_region, fixed, "fixed"), fixed.volume.grid, settings)
+    if inputs.sliding_region:
+        fixed.record["sliding_region"] = str(inputs.sliding_region.absolute())
+    return LoadedPair(fixed, moving, different, landmarks, coordinates, scoring, start, guides, earlier_guides, region)
 
 
 def result_at(source: object) -> RegistrationRecord | None:

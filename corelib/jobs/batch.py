@@ -53,6 +53,8 @@ def run_batch(
 ) -> BatchRecord:
     if not tune and tuning != TuningSettings():
         raise ChronoRegError("The options of a search need --tune.")
+    if not overwrite and (out / BATCH_FILE).is_file():
+        settings = settings.as_begun(read_record(out / BATCH_FILE, _FORMAT_VERSION)["settings"].get("params"))
     parameters, folder = settings.parameters, ResultFolder(out, BatchRecord, overwrite=overwrite)
     search = vars(tuning) | {"vary": tuning.space_record(parameters)} if tune else None
     identity = Identity(settings, quality, params=given_values(parameters), tuning=search)

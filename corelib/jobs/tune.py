@@ -17,6 +17,7 @@ from corelib.registration.pair import ImagePair
 from corelib.registration.qa.assessing import assess
 from corelib.registration.tuning import Tuning
 from corelib.registration.tuning.case import Case
+from corelib.registration.tuning.checkpoint import begun_with
 from corelib.registration.tuning.search import tune_case
 from corelib.registration.tuning.tuning import TuningProblem
 from corelib.reports.tuning import lungs_report, tuning_report
@@ -47,8 +48,9 @@ def tune_files(
     """Until it is finished, `out` holds checkpoints to resume from. Each of separate lungs gets a folder of its own."""
     lungs: Sequence[str | None] = LUNGS if separate_lungs else [lung]
     folder = ResultFolder(out, LungsRecord if separate_lungs else TuningRecord, overwrite=overwrite)
-    asked = settings.record() | vars(tuning) | vars(quality) | {"vary": tuning.space_record(settings.parameters)}
     paths = [out / (f"checkpoint-{lung}.jsonl" if lung else "checkpoint.jsonl") for lung in lungs]
+    settings = settings if overwrite else settings.as_begun(begun_with(paths))
+    asked = settings.record() | vars(tuning) | vars(quality) | {"vary": tuning.space_record(settings.parameters)}
     with folder.claimed([*inputs.paths, *settings.paths]):
         with collecting_warnings() as common:
             progress(0, "Reading")

@@ -37,6 +37,7 @@ class ImagePair:
     structures: Sequence[tuple[Structure | None, Structure | None]] = ()
     start: Doubles | DisplacementField | None = None
     guides: "Guides | None" = None
+    sliding_region: Volume | None = None
 
     def __post_init__(self) -> None:
         for name in ("fixed", "moving", "fixed_mask", "moving_mask"):

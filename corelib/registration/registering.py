@@ -1,6 +1,7 @@
 """`register`, by any method."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from corelib.registration.guiding.guides import guides_of
 from corelib.registration.methods import method_of
 from corelib.registration.pair import ImagePair
 from corelib.registration.result import Registration
+from corelib.registration.sliding_region import sliding_region_of
 from corelib.settings.registration import INITS, RegistrationSettings
 
 if TYPE_CHECKING:
@@ -36,6 +38,7 @@ def register(
     moving_guides: Landmarks | None = None,
     fixed_guide_structures: Volume | None = None,
     moving_guide_structures: Volume | None = None,
+    sliding_region: Volume | None = None,
     device: str = RegistrationSettings.device,
     progress: Progress | None = None,
     **options: Any,
@@ -45,6 +48,7 @@ def register(
     `params` replaces single values of the preset. Only voxels where a mask is positive are matched.
     A `model`, or its folder, takes the place of optical flow, and `refine` optimises its field for this pair.
     `init` may be a matrix or a field. Guides are points or label maps that pull the field to their partners.
+    A `sliding_region`, a mask or label map of `fixed`, moves as one organ and may slide past the rest.
     `options` are the command's others, such as `transform="rigid"`.
     `progress(fraction, activity)` is called along the way, and cancels by raising.
 
@@ -64,6 +68,10 @@ def register(
         raise ChronoRegError("Guides must be corelib.Landmarks, and guide structures label maps as corelib.Volume.")
     guides = guides_of(points, [list(from_labels(side)) if side else [] for side in labels], settings)
     pair = ImagePair(fixed, moving, fixed_mask, moving_mask, start=start, guides=guides)
+    if sliding_region is not None and not (isinstance(sliding_region, Volume) and sliding_region.array.any()):
+        raise ChronoRegError("sliding_region must be a corelib.Volume that is not empty.", "See read_volume.")
+    parts = list(from_labels(sliding_region)) if sliding_region else []
+    pair = replace(pair, sliding_region=sliding_region_of(parts, fixed.grid, settings))
     return method_of(settings).solve(pair, progress or silent).result
 
 

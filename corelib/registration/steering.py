@@ -46,7 +46,7 @@ def _registered(method: Method, pair: ImagePair, progress: Progress) -> Registra
         solved: list[Registration] = []
         mask = in_view if isinstance(start, DisplacementField) else pair.moving_mask
         hides_cone_beam = mask is not pair.moving_mask and method.params.get("data_term") == "auto"
-        solve = _solver(method, CROSS_CONTRAST if hides_cone_beam else None, first, solved)
+        solve = _solver(method, CROSS_CONTRAST if hides_cone_beam else None, first, solved, pair.sliding_region)
         field = register_from(start, *images, mask, solve)
         # Guides mend a given field where it is wrong and leave the rest, so this solve only tells of the contrasts.
         field = start if pair.guides and isinstance(start, DisplacementField) else field
@@ -67,7 +67,9 @@ def _moving_mask(pair: ImagePair) -> Volume | None:
     return Volume(inside, pair.moving.grid)
 
 
-def _solver(method: Method, data_term: str | None, progress: Progress, solved: list[Registration]) -> Solve:
+def _solver(
+    method: Method, data_term: str | None, progress: Progress, solved: list[Registration], sliding: Volume | None = None
+) -> Solve:
     """A part of the images must not choose its own data term."""
     data_term = data_term if "data_term" in method.params else None
     in_place = method_of(replace(method.settings, init="none", data_term=data_term or method.settings.data_term))
@@ -75,7 +77,9 @@ def _solver(method: Method, data_term: str | None, progress: Progress, solved: l
     def solve(
         fixed: Volume, moving: Volume, fixed_mask: Volume | None, moving_mask: Volume | None
     ) -> DisplacementField:
-        solved.append(in_place.register(ImagePair(fixed, moving, fixed_mask, moving_mask), progress))
+        solved.append(
+            in_place.register(ImagePair(fixed, moving, fixed_mask, moving_mask, sliding_region=sliding), progress)
+        )
         return solved[-1].field
 
     return solve

@@ -93,7 +93,8 @@ _FIRST_FEATURE_NAMES = {
     *("smoothness", "contrast_weight", "noise_floor", "finest_scale_mm", "node_spacing"),
     *("descriptor_reach", "descriptor_spacing", "pyramid_factor", "warps", "sweeps"),
 }
-_LATER_FEATURES_OFF = {"data_term": SAME_CONTRAST, "sliding_rounds": 0, "jacobian_blur": 0.0, "mask_margin": 0.0}
+_LATER_NUMBERS_OFF = {"sliding_rounds": 0, "jacobian_blur": 0.0, "mask_margin": 0.0}
+_LATER_FEATURES_OFF = {"data_term": SAME_CONTRAST, **_LATER_NUMBERS_OFF}
 
 
 def overridden(parameters: Parameters, overrides: Mapping[str, Any]) -> Parameters:
@@ -119,8 +120,16 @@ def parameter_values(parameters: Parameters) -> dict[str, Any]:
 
 
 def given_values(parameters: Parameters) -> dict[str, Any]:
-    """Less those that are left to the images, so that a job that began before there was a choice can be resumed."""
-    return {name: value for name, value in parameter_values(parameters).items() if value != "auto"}
+    """Less those that are off or left to the images, so that a job that began before they existed can be resumed."""
+    values = parameter_values(parameters).items()
+    return {name: value for name, value in values if value not in ("auto", _LATER_NUMBERS_OFF.get(name))}
+
+
+def off_in(given: object) -> dict[str, Any]:
+    """The later features that are off in `given_values`."""
+    if not isinstance(given, Mapping) or given.get("method") != FeatureParameters.method:
+        return {}
+    return {name: value for name, value in _LATER_NUMBERS_OFF.items() if name not in given}
 
 
 def format_params(values: Mapping[str, Any]) -> str:

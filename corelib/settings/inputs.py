@@ -44,12 +44,17 @@ class PairInputs(Settings):
     )
     raw_size: Any = declared(tuple[int, int, int], None, "The voxel counts of raw volumes.", "X Y Z", in_panel=False)
     raw_spacing: Any = declared(tuple[float, float, float], None, "Their voxel size, in mm.", "X Y Z", in_panel=False)
+    sliding_region: Path | None = path(
+        "A mask, segmentation or RTSTRUCT of the fixed image: an organ that slides, or all that slides with it."
+    )
     different_patients: bool = False
     """Known to a host that exported the images. DICOM series say so themselves."""
 
     @property
     def paths(self) -> list[Path]:
-        return [path for files in (self.fixed, self.moving) for path in vars(files).values() if isinstance(path, Path)]
+        return [
+            path for part in (self.fixed, self.moving, self) for path in vars(part).values() if isinstance(path, Path)
+        ]
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,19 +1,21 @@
 """The settings of one registration."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from corelib.errors import ChronoRegError
-from corelib.settings.declaring import Settings, choice, declared, flag, optional_number, options_of
+from corelib.settings.declaring import Settings, choice, declared, flag, optional_number, options_of, text
 from corelib.settings.flow import (
     CROSS_CONTRAST,
     PRESETS,
     SAME_CONTRAST,
+    FeatureParameters,
     LinearParameters,
     NetworkParameters,
     Parameters,
+    off_in,
     overridden,
     parse_params,
 )
@@ -21,10 +23,11 @@ from corelib.settings.flow import (
 INITS = ("auto", "none", "centre", "rigid", "affine")
 LINEAR_OPTIONS = ("transform", "box", "isocentre")
 GUIDING_OPTIONS = ("keep_rigid", "guide_reach_mm")
+SLIDING_OPTIONS = ("sliding_region", "sliding_structure")
 
 
-def _names(text: str) -> tuple[str, ...]:
-    return tuple(filter(None, map(str.strip, text.split(","))))
+def _names(listed: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, listed.split(","))))
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,9 @@ class RegistrationSettings(Settings):
     guide_reach_mm: float | None = optional_number(
         1.0, 1000, "How far from a guide the field may change. By default 50."
     )
+    sliding_structure: str | None = text(
+        None, "Which structure of the sliding region slides. By default all, as one.", "NAME"
+    )
     _keeps_start: bool = False
     """For a host whose start is a deformable result even where it comes as a matrix."""
 
@@ -108,6 +114,11 @@ class RegistrationSettings(Settings):
     @property
     def _overrides(self) -> Mapping[str, Any]:
         return {**self.params, "data_term": self.data_term} if self.data_term else self.params
+
+    def as_begun(self, given: object) -> "RegistrationSettings":
+        """To resume a job with these `given_values`: what was off in it stays off, unless it is asked for."""
+        is_flow = isinstance(self.parameters, FeatureParameters)
+        return replace(self, params={**off_in(given), **self.params}) if is_flow else self
 
     @property
     def paths(self) -> list[Path]:

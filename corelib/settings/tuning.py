@@ -6,7 +6,7 @@ from typing import Any
 
 from corelib.errors import ChronoRegError
 from corelib.settings.declaring import choice, declared
-from corelib.settings.flow import Parameters, overridden
+from corelib.settings.flow import Parameters, given_values, off_in, overridden
 from corelib.settings.search import SearchSettings
 from corelib.settings.space import Choice, Range, Space, check_space
 
@@ -29,11 +29,22 @@ SPACES: Mapping[str, Space] = {
         "descriptor_spacing": Choice([1.4, 2.0, 3.0]),
         "warps": Range(2, 6, step=1),
         "sweeps": Choice([6, 12, 24]),
+        "sliding_rounds": Choice([0, 6]),
+        "jacobian_blur": Choice([0.0, 6.0]),
+        "mask_margin": Choice([0.0, 2.0, 4.0]),
     },
 }
 USUALLY_VARIED = {
     "intensity": ("smoothness", "iterations"),
-    "features": ("smoothness", "contrast_weight", "noise_floor", "descriptor_reach", "pyramid_factor"),
+    "features": (
+        "smoothness",
+        "contrast_weight",
+        "noise_floor",
+        "descriptor_reach",
+        "pyramid_factor",
+        "sliding_rounds",
+        "jacobian_blur",
+    ),
 }
 
 Vary = Sequence[str] | Mapping[str, Range | Choice | None]
@@ -59,7 +70,8 @@ class TuningSettings(SearchSettings):
     def space(self, untuned: Parameters) -> Space:
         if untuned.method not in SPACES:
             raise ChronoRegError(f"Only optical flow can be tuned, and the method is {untuned.method!r}.")
-        usual, vary = SPACES[untuned.method], self.vary or USUALLY_VARIED[untuned.method]
+        usual, off = SPACES[untuned.method], off_in(given_values(untuned))
+        vary = self.vary or [name for name in USUALLY_VARIED[untuned.method] if name not in off]
         wanted = vary if isinstance(vary, Mapping) else dict.fromkeys([vary] if isinstance(vary, str) else vary)
         if unknown := [name for name in wanted if name not in usual]:
             raise ChronoRegError(f"There is no parameter {unknown[0]!r} to tune. There are {', '.join(usual)}.")

@@ -16,7 +16,7 @@ from corelib.slicer_host.results import PairResult
 from corelib.tasks import TASKS
 
 _ROLES, _PARTS = ("fixed", "moving"), ("", "Mask", "Landmarks", "Structures", "Guides", "GuideStructures")
-_NODES = [role + part for role in _ROLES for part in _PARTS]
+_NODES = [role + part for role in _ROLES for part in _PARTS] + ["slidingRegion"]
 
 
 class PairLogic(JobLogic):
@@ -81,6 +81,9 @@ class PairLogic(JobLogic):
                 isocentre=None if places["isocentre"] is None else isocentre_of(places["isocentre"]),
             )
             patients = {patient_of(nodes[role]) for role in _ROLES} - {""}
-            request |= {"inputs": PairInputs(images[0], images[1], different_patients=len(patients) > 1), **more}
+            region = nodes["slidingRegion"]
+            region = None if region is None else exports.structures(region, "sliding", nodes["fixed"])
+            inputs = PairInputs(images[0], images[1], sliding_region=region, different_patients=len(patients) > 1)
+            request |= {"inputs": inputs, **more}
             self._loader = PairLoader(nodes["moving"], out, self.getParameterNode, temporary=not outputFolder)
             return Job(folder, task, request | {"out": out, "overwrite": not outputFolder}, exports.names, self._loader)

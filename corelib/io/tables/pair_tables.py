@@ -25,6 +25,7 @@ _OPTIONAL = (
     *(f"{role}_{part}" for role in _ROLES for part in (*_FILES, "series")),
     "landmark_coordinates",
     "init",
+    "sliding_region",
     *_PLACES,
 )
 _PLAIN_NAME = re.compile(r"(?!(?i:con|prn|aux|nul|com\d|lpt\d)$)\w[\w-]{0,59}", re.ASCII)
@@ -110,4 +111,7 @@ def _inputs(row: Row, header: Row, cells: dict[str, str], folder: Path) -> PairI
         paths = {part: listed_path(cells[key], folder) for part in _FILES if (key := f"{role}_{part}") in cells}
         return ImageFiles(listed_path(cells[role], folder), cells.get(f"{role}_series"), **paths)
 
-    return PairInputs(files("fixed"), files("moving"), cells["landmark_coordinates"].lower() or None)
+    region = listed_path(cells["sliding_region"], folder) if "sliding_region" in cells else None
+    return PairInputs(
+        files("fixed"), files("moving"), cells["landmark_coordinates"].lower() or None, sliding_region=region
+    )

@@ -17,7 +17,7 @@ from corelib.flow import AlignedPair, Flow, SolverContext, dense_field
 from corelib.flow.feature_flow import feature_flow
 from corelib.flow.footprint import feature_bytes, paper_bytes
 from corelib.flow.paper_flow import paper_flow
-from corelib.geometry import DisplacementField, Grid
+from corelib.geometry import DisplacementField, Grid, Volume
 from corelib.geometry.arrays import affine_in_3d
 from corelib.geometry.grid import grid_in_3d
 from corelib.kernels import Kernels, load_for_flow, loading_cached_kernels, select_kernels
@@ -37,6 +37,9 @@ _RESULT_BYTES = 48
 UNSUPPORTED = (
     "The images share too little detail to support a deformation, so they did not deform the start. Check the "
     "overlays. To deform it anyway, choose the data term cross-contrast."
+)
+_UNUSED_REGION = (
+    "The sliding region was not used: it does not move past its surroundings, or the images differ in contrast."
 )
 
 _log = logging.getLogger(__name__)
@@ -108,6 +111,8 @@ class FlowMethod(Method):
 
     def _result_of(self, flow: Flow, pair: ImagePair, init: str, began: float) -> Registration:
         field = dense_field(self.kernels, flow, pair.fixed.grid)
+        if pair.sliding_region and not flow.slides:
+            _log.warning(_UNUSED_REGION)
         if not flow.supported:
             _log.warning(UNSUPPORTED)
         if not flow.supported and self.settings.init == "auto" and pair.start is None:
@@ -132,7 +137,7 @@ class FlowMethod(Method):
             images = list(map(within_field_of_view, images, (pair.fixed, pair.moving)))
         elif any(cone_beam_view(volume) is not None for volume in (pair.fixed, pair.moving)):
             _log.warning("These parameters match a CBCT's rim as if it were anatomy. Use the default preset's.")
-        return self._aligned(images, began, pair.start), images
+        return self._aligned(images, began, pair.start, pair.sliding_region), images
 
     def check_memory(self, fixed: Grid, moving: Grid, parameters: Parameters) -> None:
         images, result, working = self._estimates(fixed, moving, parameters)
@@ -143,12 +148,15 @@ class FlowMethod(Method):
             require_memory(needed, self.kernels.free_bytes(), "This registration", "GPU memory")
             require_memory(images + result, free_host_bytes(), "This registration")
 
-    def _aligned(self, images: Sequence[PreparedImage], began: float, given: Any = None) -> PreparedPair:
+    def _aligned(
+        self, images: Sequence[PreparedImage], began: float, given: Any = None, sliding: Volume | None = None
+    ) -> PreparedPair:
         fixed, moving = images
         start = (
             start_of_flow(fixed, moving, self.settings.init) if given is None else Start("given", affine_in_3d(given))
         )
-        aligned = AlignedPair(fixed.uploaded(self.kernels), moving.uploaded(self.kernels), start.matrix)
+        region = sliding and self.kernels.upload(sliding.array.reshape(fixed.intensities.shape))
+        aligned = AlignedPair(fixed.uploaded(self.kernels), moving.uploaded(self.kernels), start.matrix, region)
         return PreparedPair(aligned, start.method, time.perf_counter() - began)
 
     def _flow(self, prepared: PreparedPair, context: SolverContext, progress: Progress) -> Flow:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -88,6 +89,14 @@ class Checkpoint:
             raise
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise OccupiedError("It is damaged, or is not a tuning checkpoint.", _AFRESH) from error
+
+
+def begun_with(paths: Iterable[Path]) -> object:
+    """The untuned parameters in the first checkpoint that can be read. `Checkpoint` says what is wrong with others."""
+    for path in paths:
+        with suppress(OSError, ValueError, LookupError, TypeError), path.open(encoding="utf-8") as file:
+            return json.loads(file.readline())["search"]["parameters"]
+    return None
 
 
 def fingerprint(parts: Iterable[Volume | np.ndarray | None]) -> str:

@@ -20,7 +20,7 @@ from corelib.registration.pair import ImagePair, check_grids
 from corelib.registration.registering import named_or_given
 from corelib.registration.start_checks import checked_start
 from corelib.registration.tuning.case import Case, landmarks_in, lung_case, lung_masks, whole_case
-from corelib.registration.tuning.checkpoint import Checkpoint, fingerprint
+from corelib.registration.tuning.checkpoint import Checkpoint, begun_with, fingerprint
 from corelib.registration.tuning.search import Tuning, tune_case
 from corelib.results.resuming import Identity
 from corelib.settings.flow import given_values
@@ -74,8 +74,10 @@ def tune(
         if landmarks.outside and not lung:
             _log.warning("%d landmark pairs lie outside an image, and are left out.", len(landmarks.outside))
 
+    path = None if checkpoint is None else checked_path(checkpoint)
+    settings = settings.as_begun(begun_with([path] if path else []))
     problem, report = TuningProblem(settings, tuning, replace(pair, landmarks=landmarks)), progress or silent
-    stored = problem.checkpoint(None if checkpoint is None else checked_path(checkpoint), lung)
+    stored = problem.checkpoint(path, lung)
     (case,) = problem.cases([lung], portion(report, 0, 0.02))
     return tune_case(case, tuning, stored, portion(report, 0.02, 1))[0]
 
