@@ -9,9 +9,9 @@ from corelib.geometry.regridding import blurring_bands, filtered
 from corelib.kernels import Stack
 
 # Of the Jacobian's logarithm. Where it varies by much more than this, the variation is taken to be real.
-_MOTTLE = 0.08
+_MOTTLE = 0.095
 # Multiples of the blur. Changes slower than the first are kept; the mottle is measured over the second.
-_TREND, _NEIGHBOURHOOD = 1.1, 1.5
+_TREND, _NEIGHBOURHOOD = 1.1, 4.0
 _LEAST_JACOBIAN = 0.3
 
 
@@ -26,6 +26,7 @@ def evened(layer: Layer, sigma_mm: float) -> Layer:
         detail = detail - filtered(kernels, detail, trend)
         if gate is None:
             excess = filtered(kernels, detail * detail, around) / np.float32(_MOTTLE**2)
+            excess *= excess
             gate = np.float32(sigma_mm**2 / 2 / steps) / (1 + excess * excess)
         _add_slopes(vectors, (gate * detail)[0], spacing.tolist())
     return layer.holding(vectors)

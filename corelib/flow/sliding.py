@@ -19,13 +19,13 @@ from corelib.kernels import Stack
 from corelib.settings.flow import FeatureParameters
 
 # Multiples of the smoothness. While the surface is sought, a supple first field would fit both sides of it.
-_SECOND_SMOOTHNESS, _SEEKING_SMOOTHNESS = 2.0, 2.0
+_SECOND_SMOOTHNESS, _SEEKING_SMOOTHNESS = 2.0, 1.4
 _SUPPLE_ROUNDS = 2
 # Where a field does not rule, it follows its own side and hardly pulls back.
 _FOREIGN_STIFFNESS = 0.1
 _END_PERCENT = 5
 # Self-similarity reaches across a surface. Within about this many scales of one, local contrast takes over.
-_SURFACE_REACH, _SURFACE_CONTRAST, _SURFACE_DESCRIPTOR = 4.0, 1.0, 0.9
+_SURFACE_REACH, _SURFACE_CONTRAST, _SURFACE_DESCRIPTOR = 6.0, 3.5, 0.3
 # Gains for the user's region: inside it is certain, and outside only settles a draw.
 _INSIDE_PRIOR, _OUTSIDE_PRIOR = 2.0, 0.02
 _RAMP = 0.5
