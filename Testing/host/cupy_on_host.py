@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+_FUNCTIONS = "clip copyto flatnonzero isfinite log maximum minimum ones percentile sqrt tanh zeros"
 _GUARD = 64
 _SENTINEL = np.float32(-1.2345e30)
 
@@ -24,6 +25,7 @@ class DeviceArray:
 
     shape = property(lambda self: self._values.shape)
     dtype = property(lambda self: self._values.dtype)
+    size = property(lambda self: self._values.size)
     nbytes = property(lambda self: self._values.nbytes)
     flags = property(lambda self: self._values.flags)
     data = property(lambda self: types.SimpleNamespace(ptr=self._values.ctypes.data))
@@ -38,10 +40,10 @@ class DeviceArray:
         return bool(self._values)
 
     def __getitem__(self, index):
-        return DeviceArray(self._values[index], self._guarded)
+        return DeviceArray(self._values[_index(index)], self._guarded)
 
     def __setitem__(self, index, value):
-        self._values[index] = _on_device(value)
+        self._values[_index(index)] = _on_device(value)
 
     def reshape(self, *shape):
         return DeviceArray(self._values.reshape(*shape), self._guarded)
@@ -59,6 +61,10 @@ def _on_device(value):
     return value._values if isinstance(value, DeviceArray) else value
 
 
+def _index(index):
+    return tuple(map(_on_device, index)) if isinstance(index, tuple) else _on_device(index)
+
+
 def _lifted(function):
     def call(*arguments, **options):
         result = function(*map(_on_device, arguments), **{name: _on_device(value) for name, value in options.items()})
@@ -67,10 +73,25 @@ def _lifted(function):
     return call
 
 
-for _name in ("add", "sub", "mul", "truediv"):
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod"):
     for _form in ("", "r", "i"):
         setattr(DeviceArray, f"__{_form}{_name}__", _lifted(getattr(np.ndarray, f"__{_form}{_name}__")))
-for _name in ("__gt__", "__lt__", "__ne__", "__or__", "all", "any", "astype", "copy", "max", "mean", "min", "sum"):
+for _name in (
+    "__gt__",
+    "__le__",
+    "__lt__",
+    "__ne__",
+    "__or__",
+    "all",
+    "any",
+    "astype",
+    "copy",
+    "max",
+    "mean",
+    "min",
+    "sum",
+    "take",
+):
     setattr(DeviceArray, _name, _lifted(getattr(np.ndarray, _name)))
 
 
@@ -110,7 +131,7 @@ def cupy_on_host(folder):
     cupy = types.ModuleType("cupy")
     cupy.ndarray, cupy.uploads, cupy.downloads = DeviceArray, [], []
     allocations = []
-    for name in ("copyto", "isfinite", "log", "maximum", "minimum", "ones", "sqrt", "tanh", "zeros"):
+    for name in _FUNCTIONS.split():
         setattr(cupy, name, _lifted(getattr(np, name)))
 
     def empty(shape, dtype):

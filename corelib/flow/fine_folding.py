@@ -1,78 +1,90 @@
-"""Unfolding a field on fine nodes. Its few folds lie along a sliding surface, so only they are visited."""
+"""Unfolding a field on fine nodes. Its few folds lie along a sliding surface, so only they are visited.
+
+Places are flat indices on the device. A cell has that of its first corner.
+"""
 
 import itertools
 
 import numpy as np
-from numpy.typing import NDArray
 
 from corelib.flow.folding import LEAST_JACOBIAN
 from corelib.flow.layer import Layer
 from corelib.geometry import Grid
 from corelib.geometry.regridding import samples_between
-
-Places = NDArray[np.intp]
-"""The z, y and x indices of nodes, one in each column. A cell has those of its first corner."""
+from corelib.kernels import Kernels, Stack
 
 _SUSPECT, _SAFE = 0.6, 0.3
 _MOST_SMOOTHINGS, _MOST_CHECKS = 200, 20
-_CORNERS = np.array(list(itertools.product((0, 1), repeat=3))).T
-_AROUND = np.array(list(itertools.product((-1, 0, 1), repeat=3))).T
-_SIDES = np.hstack([np.eye(3, dtype=int), -np.eye(3, dtype=int)])
+_CORNERS = np.array(list(itertools.product((0, 1), repeat=3)))
+_AROUND = np.array(list(itertools.product((-1, 0, 1), repeat=3)))
+_ITSELF_AND_SIDES = _AROUND[abs(_AROUND).sum(axis=1) <= 1]
 
 
 def finely_unfolded(layer: Layer, voxels: Grid | None) -> Layer:
     """Smoothed only where it all but folds. None skips the check of each voxel."""
-    kernels, nodes = layer.kernels, layer.nodes
-    vectors = kernels.download(layer.vectors).copy()
-    _smooth(vectors, nodes, _spread(_below(layer, layer.vectors, nodes, _SUSPECT), -_CORNERS, nodes.shape))
-    for _ in range(_MOST_CHECKS if voxels else 0):
-        assert voxels
-        low = _below(layer, layer.holding(kernels.upload(vectors)).at(voxels), voxels, LEAST_JACOBIAN)
-        if not low.size:
+    kernels, nodes, layer = layer.kernels, layer.nodes, layer.holding(layer.vectors.copy())
+    _smooth(layer, _spread(layer, _below(kernels, layer.vectors, nodes, _SUSPECT), -_CORNERS))
+    if voxels is None:
+        return layer
+    for _ in range(_MOST_CHECKS):
+        low = _below(kernels, layer.at(voxels), voxels, LEAST_JACOBIAN)
+        if not len(low):
             break
-        axes = zip(samples_between(nodes, voxels)[::-1], low, strict=True)
-        cells = np.floor([samples.first + samples.step * indices for samples, indices in axes]).astype(np.intp)
+        cells = 0 * low
+        for axis, index in zip(samples_between(nodes, voxels)[::-1], _indices(low, voxels), strict=True):
+            cell = kernels.xp.clip(axis.first + axis.step * index, 0, axis.input_size - 1).astype(np.int64)
+            cells = cells * axis.input_size + cell
         for _ in range(2):
-            _average(vectors, _spread(cells, _CORNERS, nodes.shape))
-        _smooth(vectors, nodes, _spread(cells, _AROUND, nodes.shape))
-    return layer.holding(kernels.upload(vectors))
+            _average(layer, _spread(layer, cells, _CORNERS))
+        _smooth(layer, _spread(layer, cells, _AROUND))
+    return layer
 
 
-def _below(layer: Layer, vectors: np.ndarray, grid: Grid, least: float) -> Places:
-    jacobian = layer.kernels.download(layer.kernels.jacobian(vectors, np.diag(1 / grid.spacing_mm)))
-    return np.array(np.unravel_index(np.flatnonzero(jacobian < least), grid.shape))
+def _below(kernels: Kernels, vectors: Stack, grid: Grid, least: float) -> Stack:
+    return kernels.xp.flatnonzero(kernels.jacobian(vectors, np.diag(1 / grid.spacing_mm)) < least)
 
 
-def _smooth(vectors: NDArray[np.float32], nodes: Grid, cells: Places) -> None:
+def _smooth(layer: Layer, cells: Stack) -> None:
     for _ in range(_MOST_SMOOTHINGS):
-        low = cells[:, _cell_jacobians(vectors, nodes, cells) < _SAFE]
-        if not low.size:
+        if not len(low := cells[_cell_jacobians(layer, cells) < _SAFE]):
             return
-        _average(vectors, _spread(low, _CORNERS, nodes.shape))
-        cells = _spread(low, _AROUND, nodes.shape)
+        _average(layer, _spread(layer, low, _CORNERS))
+        cells = _spread(layer, low, _AROUND)
 
 
-def _cell_jacobians(vectors: NDArray[np.float32], nodes: Grid, cells: Places) -> NDArray[np.float32]:
+def _cell_jacobians(layer: Layer, cells: Stack) -> Stack:
     """In the middle of each cell, where the spline's slopes are steepest."""
-    corners = vectors.reshape(3, -1).take(_flat(cells, _CORNERS, nodes.shape), axis=1).reshape(3, 2, 2, 2, -1)
-    x, y, z = (
-        np.diff(corners, axis=3 - axis).mean(axis=(1, 2, 3)) / step_mm + np.eye(3, dtype=np.float32)[:, [axis]]
-        for axis, step_mm in enumerate(nodes.spacing_mm.tolist())
-    )
-    return (x * np.cross(y, z, axis=0)).sum(axis=0)
+    corners, columns = _vectors_at(layer, cells, _CORNERS).reshape(3, 2, 2, 2, len(cells)), []
+    for axis, step_mm in enumerate(layer.nodes.spacing_mm.tolist()):
+        first, last = (corners[(slice(None),) * (3 - axis) + (end,)] for end in (0, 1))
+        columns.append((last - first).sum(axis=(1, 2)) / (4 * step_mm))
+        columns[axis][axis] += 1
+    x, y, z = columns
+    return sum(x[i] * (y[j] * z[k] - y[k] * z[j]) for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)))
 
 
-def _average(vectors: NDArray[np.float32], places: Places) -> None:
-    neighbours = vectors.reshape(3, -1).take(_flat(places, _SIDES, vectors.shape[1:]), axis=1)
-    vectors[:, *places] = (vectors[:, *places] + neighbours.sum(axis=1)) / 7
+def _average(layer: Layer, places: Stack) -> None:
+    layer.vectors.reshape(3, -1)[:, places] = _vectors_at(layer, places, _ITSELF_AND_SIDES).mean(axis=1)
 
 
-def _spread(places: Places, offsets: Places, shape: tuple[int, ...]) -> Places:
-    reached = np.zeros(shape, bool)
-    reached.ravel()[_flat(places, offsets, shape)] = True
-    return np.array(np.unravel_index(np.flatnonzero(reached), shape))
+def _vectors_at(layer: Layer, places: Stack, offsets: np.ndarray) -> Stack:
+    return layer.vectors.reshape(3, -1).take(_beside(layer, places, offsets), axis=1)
 
 
-def _flat(places: Places, offsets: Places, shape: tuple[int, ...]) -> NDArray[np.intp]:
+def _spread(layer: Layer, places: Stack, offsets: np.ndarray) -> Stack:
+    reached = layer.kernels.xp.zeros(layer.vectors[0].size, bool)
+    reached[_beside(layer, places, offsets)] = True
+    return layer.kernels.xp.flatnonzero(reached)
+
+
+def _beside(layer: Layer, places: Stack, offsets: np.ndarray) -> Stack:
     """One row for each offset. Beyond the grid, its faces continue."""
-    return np.asarray(np.ravel_multi_index(tuple(places[:, None] + offsets[..., None]), shape, mode="clip"))
+    xp, flat = layer.kernels.xp, 0
+    for side, index, steps in zip(layer.nodes.shape, _indices(places, layer.nodes), offsets.T, strict=True):
+        flat = flat * side + xp.clip(index[None] + xp.asarray(steps[:, None]), 0, side - 1)
+    return flat
+
+
+def _indices(places: Stack, grid: Grid) -> tuple[Stack, Stack, Stack]:
+    _, height, width = grid.shape
+    return places // (height * width), places // width % height, places % width

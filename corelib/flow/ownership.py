@@ -12,8 +12,8 @@ _MOST_MISMATCH = 2.0
 # Lengths are multiples of the scale. Evidence reaches this far along the slip, and agreement this far across it.
 _ALONG, _ACROSS = 11.0, 0.9
 # Fields closer than half of this are one. From this on they are two.
-_LEAST_SLIP = 0.55
-_AGREEMENT, _TEMPERATURE, _MEAN_FIELD_STEPS = 0.03, 0.01, 2
+_LEAST_SLIP = 0.8
+_AGREEMENT, _TEMPERATURE, _MEAN_FIELD_STEPS = 0.03, 0.01, 1
 
 
 def mismatch(fixed: Stack, warped: Stack) -> Stack:

@@ -115,24 +115,24 @@ def _second_start(first: Layer, term: Term, sparse: Grid, scale_mm: float) -> La
     """Of the two ends of the first field's main motion, the shift that explains more of what that field does not."""
     kernels, fixed, grid, nodes = first.kernels, term.fixed.values, term.fixed.grid, first.nodes
     flat = kernels.zeros(*fixed.shape)
-    texture = kernels.download(gain(kernels, mismatch(fixed, flat), flat, grid, nodes))[0]
-    vectors = kernels.download(first.vectors)[:, texture > texture.mean()].astype(float)
+    texture = gain(kernels, mismatch(fixed, flat), flat, grid, nodes)[0]
+    vectors = first.vectors[:, texture > texture.mean()]
     if vectors.shape[1] < 100 / _END_PERCENT:
         return None
-    centred = vectors - vectors.mean(axis=1, keepdims=True)
-    axis = np.linalg.eigh(np.einsum("in,jn->ij", centred, centred))[1][:, -1]
-    along = np.einsum("i,in->n", axis, centred)
-    low, high = np.percentile(along, [_END_PERCENT, 100 - _END_PERCENT])
-    if not np.isfinite(high - low):
+    centred = vectors - vectors.mean(axis=1)[:, None]
+    moments = np.array([[(centred[i] * centred[j]).mean().item() for i in range(3)] for j in range(3)])
+    if not np.isfinite(moments).all():
         return None
+    along: Stack = sum(centred[i] * part for i, part in enumerate(np.linalg.eigh(moments)[1][:, -1].tolist()))
+    low, high = (kernels.xp.percentile(along, percent) for percent in (_END_PERCENT, 100 - _END_PERCENT))
     now, blur = mismatch(fixed, first.warped(term)), blurring_bands(nodes, nodes, 2 * scale_mm)
 
     def explained(layer: Layer) -> float:
         gains = gain(kernels, now, mismatch(fixed, layer.warped(term)), grid, nodes)
         return kernels.xp.maximum(filtered(kernels, gains, blur), 0).sum().item()
 
-    shifts = (np.median(vectors[:, end], axis=1).reshape(3, 1, 1, 1) for end in (along <= low, along >= high))
-    starts = (Layer(kernels, kernels.upload(np.broadcast_to(s, (3, *sparse.shape))), sparse) for s in shifts)
+    shifts = (vectors[:, end].mean(axis=1).reshape(3, 1, 1, 1) for end in (along <= low, high <= along))
+    starts = (Layer(kernels, kernels.zeros(3, *sparse.shape) + shift, sparse) for shift in shifts)
     return max(starts, key=explained)
 
 
