@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from corelib.flow.given_region import GivenRegion
 from corelib.geometry import Grid
 from corelib.geometry.regridding import bands_between, blurring_bands, filtered
 from corelib.kernels import Kernels, Stack
@@ -13,7 +14,7 @@ _MOST_MISMATCH = 2.0
 _ALONG, _ACROSS = 11.0, 0.9
 # Fields closer than half of this are one. From this on they are two.
 _LEAST_SLIP = 0.8
-_AGREEMENT, _TEMPERATURE, _MEAN_FIELD_STEPS = 0.03, 0.01, 1
+_AGREEMENT, _TEMPERATURE = 0.03, 0.01
 
 
 def mismatch(fixed: Stack, warped: Stack) -> Stack:
@@ -32,22 +33,20 @@ def gain(kernels: Kernels, first: Stack, second: Stack, voxels: Grid, grid: Grid
 
 
 def second_share(
-    kernels: Kernels, gains: Stack, slip: Stack, grid: Grid, scale_mm: float, prior: Stack | None
+    kernels: Kernels, gains: Stack, slip: Stack, grid: Grid, scale_mm: float, given: GivenRegion | None
 ) -> tuple[Stack, Stack]:
     """From 0 to 1: how surely each place follows the second field, and how far the two are apart.
 
-    `slip` is the second field less the first. The mean field of a Potts model settles what the images leave open.
+    `slip` is the second field less the first. Where the images leave it open, a place follows its neighbours.
     """
     xp = kernels.xp
     length = xp.sqrt((slip * slip).sum(axis=0)[None])
     reach = slip * (np.float32(_ALONG * scale_mm) / (length + np.float32(0.7 * scale_mm)))
-    evidence = blurred_along(kernels, gains, grid, reach, 3)
-    evidence = (evidence if prior is None else evidence + prior) / np.float32(_TEMPERATURE)
+    gains, prior = given.evidence(gains, grid) if given else (gains, 0)
+    evidence = (blurred_along(kernels, gains, grid, reach, 3) + prior) / np.float32(_TEMPERATURE)
     across = blurring_bands(grid, grid, _ACROSS * grid.spacing_mm.max())
-    side = xp.tanh(evidence)
-    for _ in range(_MEAN_FIELD_STEPS):
-        neighbours = blurred_along(kernels, filtered(kernels, side, across), grid, reach, 2)
-        side = xp.tanh(evidence + np.float32(_AGREEMENT / _TEMPERATURE) * neighbours)
+    neighbours = blurred_along(kernels, filtered(kernels, xp.tanh(evidence), across), grid, reach, 2)
+    side = xp.tanh(evidence + np.float32(_AGREEMENT / _TEMPERATURE) * neighbours)
     apart = xp.minimum(xp.maximum(length * np.float32(2 / (_LEAST_SLIP * scale_mm)) - 1, 0), 1)
     return (side + 1) / 2, apart
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from corelib.flow.folding import unfolded
+from corelib.flow.given_region import GivenRegion
 from corelib.flow.layer import Layer, tiling_nodes
 from corelib.flow.ownership import blurred_along, gain, mismatch, second_share
 from corelib.flow.pyramid import Level
@@ -19,30 +20,28 @@ from corelib.kernels import Stack
 from corelib.settings.flow import FeatureParameters
 
 # Multiples of the smoothness. While the surface is sought, a supple first field would fit both sides of it.
-_SECOND_SMOOTHNESS, _SEEKING_SMOOTHNESS = 2.0, 1.4
+_SECOND_SMOOTHNESS, _SEEKING_SMOOTHNESS = 2.0, 1.8
 _SUPPLE_ROUNDS = 2
 # Where a field does not rule, it follows its own side and hardly pulls back.
 _FOREIGN_STIFFNESS = 0.1
 _END_PERCENT = 5
 # Self-similarity reaches across a surface. Within about this many scales of one, local contrast takes over.
 _SURFACE_REACH, _SURFACE_CONTRAST, _SURFACE_DESCRIPTOR = 6.0, 3.5, 0.3
-# Gains for the user's region: inside it is certain, and outside only settles a draw.
-_INSIDE_PRIOR, _OUTSIDE_PRIOR = 2.0, 0.02
+# A given region may have no contrast along its surface, and a field crosses a flat place only slowly.
+_REGION_SWEEPS = 8
+# Of the slip, to either side.
 _RAMP = 0.5
 
 
 @dataclass(frozen=True)
 class Slide:
-    """The second field. `share` is its part of each of the first field's nodes, and `grid` the level that found it.
-
-    `prior`, on that grid, is positive where the user's region speaks for the second field.
-    """
+    """The second field. `share` is its part of each of the first field's nodes, and `grid` the level that found it."""
 
     second: Layer
     share: Stack
     grid: Grid
     scale_mm: float
-    prior: Stack | None
+    given: GivenRegion | None
 
     def weights(self, first: Layer) -> tuple[list[Stack], Stack]:
         """For the first field's nodes: of local contrast and of self-similarity, and of the regulariser."""
@@ -61,6 +60,7 @@ def separated(
     """The first field without what slides past it, and that. `term` is local contrast, and `region` on its grid."""
     kernels, nodes, grid, scale_mm = first.kernels, first.nodes, term.fixed.grid, level.scale_mm
     fixed, rounds = term.fixed.values, parameters.sliding_rounds
+    sweeps = parameters.sweeps * (1 if region is None else _REGION_SWEEPS)
     sparse = tiling_nodes(finest, grid, 2 * nodes.spacing_mm.min())
     second = _second_start(first, term, sparse, scale_mm)
     if second is None:
@@ -69,23 +69,22 @@ def separated(
     def stepped(layer: Layer, warped: Stack, weight: Stack, stiffness: Stack, smoothness: float) -> Layer:
         tensor = layer.tensor_of(term, fixed, warped) * weight
         system = layer.system(tensor, stiffness, smoothness * parameters.smoothness, scale_mm)
-        return layer.relaxed(system, parameters.sweeps)
+        return layer.relaxed(system, sweeps)
 
-    ones, prior, node_prior = kernels.xp.ones((1, *sparse.shape), np.float32), None, None
+    ones, given = kernels.xp.ones((1, *sparse.shape), np.float32), None
     for _ in range(2):
         second = stepped(second, second.warped(term), ones, ones, _SECOND_SMOOTHNESS)
     for done in range(rounds):
         warps = first.warped(term), second.warped(term)
         gains = gain(kernels, mismatch(fixed, warps[0]), mismatch(fixed, warps[1]), grid, nodes)
-        if region is not None and prior is None:
-            prior = _prior(region, regridded(kernels, region, grid, nodes), gains)
-            node_prior = regridded(kernels, prior, grid, nodes)
-        side, apart = second_share(kernels, gains, second.at(nodes) - first.vectors, nodes, scale_mm, node_prior)
+        if region is not None and given is None:
+            given = GivenRegion.judged(kernels, region, grid, scale_mm, gains, nodes)
+        side, apart = second_share(kernels, gains, second.at(nodes) - first.vectors, nodes, scale_mm, given)
         share, weight = side * apart, regridded(kernels, 1 - (1 - side) * apart, nodes, sparse)
         second = stepped(second, warps[1], weight, ones, _SECOND_SMOOTHNESS)
         smoothness = _SEEKING_SMOOTHNESS if done < rounds - _SUPPLE_ROUNDS else 1
         first = stepped(first, warps[0], 1 - share, (1 + first.stiffening()) * _stiffness(share), smoothness)
-    return first, Slide(second, share, grid, scale_mm, prior) if share.max().item() > 0.5 else None
+    return first, Slide(second, share, grid, scale_mm, given) if share.max().item() > 0.5 else None
 
 
 def joined(first: Layer, slide: Slide, term: Term, scale_mm: float, parameters: FeatureParameters) -> Layer:
@@ -100,7 +99,7 @@ def joined(first: Layer, slide: Slide, term: Term, scale_mm: float, parameters: 
 
     vectors = first.at(slide.grid)
     slip = second.at(slide.grid) - vectors
-    side, apart = second_share(kernels, gains, slip, slide.grid, slide.scale_mm, slide.prior)
+    side, apart = second_share(kernels, gains, slip, slide.grid, slide.scale_mm, slide.given)
     # A share that changes along the slip no faster than the slip is long leaves neither a gap nor an overlap.
     slip *= blurred_along(kernels, side * apart, slide.grid, np.float32(_RAMP) * slip, 4)
     vectors += slip
@@ -134,10 +133,3 @@ def _second_start(first: Layer, term: Term, sparse: Grid, scale_mm: float) -> La
     shifts = (vectors[:, end].mean(axis=1).reshape(3, 1, 1, 1) for end in (along <= low, high <= along))
     starts = (Layer(kernels, kernels.zeros(3, *sparse.shape) + shift, sparse) for shift in shifts)
     return max(starts, key=explained)
-
-
-def _prior(region: Stack, on_nodes: Stack, gains: Stack) -> Stack:
-    """The region goes as a whole to the field that suits it better than it suits the rest."""
-    is_second = ((on_nodes - on_nodes.mean()) * gains).sum().item() > 0
-    inside = (region > 0.5).astype(np.float32)
-    return (1 if is_second else -1) * (_INSIDE_PRIOR * inside - _OUTSIDE_PRIOR * (1 - inside))
