@@ -7,6 +7,7 @@ from corelib.geometry.arrays import affine
 from corelib.geometry.field import inverted
 from corelib.geometry.grid import voxel_centres_mm
 from Testing.scenes import interior_points, moved, rotation, swirl
+from Testing.slides import GRID, Cylinder, Sphere
 
 
 @pytest.mark.parametrize("degrees", [0, 40, 170])
@@ -28,3 +29,15 @@ def test_a_strong_stretch_in_2d_where_negating_or_iterating_would_fail(stretch):
     field = DisplacementField(voxel_centres_mm(grid) * (stretch - 1, 0), grid)
     assert_allclose(field.to_fixed([[6, 7]]), [[6 / stretch, 7]], atol=0.01)
     assert_allclose(field.inverse(grid).to_moving([[6, 7]]), [[6 / stretch, 7]], atol=0.01)
+
+
+@pytest.mark.parametrize("body", [Cylinder(), Cylinder(width_mm=6), Sphere(width_mm=6)], ids=repr)
+def test_a_slide_of_50_mm_is_resolved_on_both_sides(body):
+    field, points = body.field(), voxel_centres_mm(GRID)
+    inverse, residual = inverted(field, GRID)
+    sources = body.moved(points, -1)
+    clear = (abs(body.depth_mm(points)) > body.width_mm / 2 + 3) & (abs(sources[..., 2]) < 72)
+    assert residual.unresolved == 0
+    assert_allclose((points + inverse.vectors_mm)[clear], sources[clear], atol=0.01)
+    scattered = np.random.default_rng(0).permutation(np.count_nonzero(clear))[:20_000]
+    assert_allclose(field.to_fixed(points[clear][scattered]), sources[clear][scattered], atol=0.01)

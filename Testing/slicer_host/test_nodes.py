@@ -12,6 +12,7 @@ from corelib.preprocessing.intensities import mask_on
 from corelib.slicer_host.volumes import landmarks_from_node, structures_from_node, volume_from_node
 from Testing.scenes import interior_points, pattern, rotation, swirl
 from Testing.slicer_host.conftest import markups_node, scene_content, volume_node
+from Testing.slides import Cylinder, Sphere
 
 
 def under_linear(node, turn=None, shift=(5, -30, 12)):
@@ -60,6 +61,22 @@ def test_a_warping_parent_is_applied_to_a_copy(awkward):
     )
     assert_array_equal(slicer.util.arrayFromVolume(node), awkward.array)
     assert scene_content() == before
+
+
+@pytest.mark.parametrize("body", [Cylinder(width_mm=4), Sphere(width_mm=6)], ids=["cylinder", "sphere"])
+def test_a_transform_node_slides_as_the_field_does_both_ways(body):
+    from corelib.slicer_host.transforms import FLIP, fill_transform_node
+
+    def through(transform, points):
+        return FLIP * [transform.TransformPoint(point) for point in FLIP * points]
+
+    node, field = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLGridTransformNode"), body.field()
+    fill_transform_node(node, field)
+    points = np.random.default_rng(0).uniform(-55, 55, (2000, 3))
+    # Cubic interpolation would overshoot at the surface.
+    assert_allclose(through(node.GetTransformFromParent(), points), field.to_moving(points), atol=0.01)
+    clear = points[abs(body.depth_mm(points)) > body.width_mm / 2 + 4]
+    assert_allclose(through(node.GetTransformToParent(), body.moved(clear)), clear, atol=0.05)
 
 
 def test_a_segmentation_gives_its_visible_segments(awkward):

@@ -12,7 +12,11 @@ from corelib.kernels.cpu.threads import claimed
 
 Triple = tuple[float, float, float]
 _MOST_STEPS = 40
-_RESTARTS = 12
+_MOST_STARTS, _STARTS_FOR_BETTER = 300, 7
+# Where several points map to one, tissue beats the field's continuation, and that the inside of a sliding surface.
+_BEYOND, _STEEP, _MISSED = 1.0, 2.0, 4.0
+# No tissue is strained so much.
+_STEEP_SLOPE = 3.0
 
 
 @inlined
@@ -75,9 +79,40 @@ def _search(
             break
         di, dj, dk, determinant = _solved(work, x, y, z)
         plain_i, plain_j, plain_k, usual = _solved(outer, x, y, z)
-        if not determinant / usual > 0.01:
+        if not abs(determinant / usual) > 0.01:
             di, dj, dk = plain_i, plain_j, plain_k
     return i, j, k, best
+
+
+@inlined
+def _is_steep(slopes: np.ndarray, outer: np.ndarray) -> bool:
+    steep = False
+    for axis in range(3):
+        strain, length = 0.0, 0.0
+        for c in range(3):
+            strain, length = strain + (slopes[c, axis] - outer[c, axis]) ** 2, length + outer[c, axis] ** 2
+        steep |= strain > _STEEP_SLOPE**2 * length
+    return steep
+
+
+@inlined
+def _is_beyond(field: Floats, index: Triple) -> bool:
+    _, nz, ny, nx = field.shape
+    return not (-0.5 <= index[0] <= nx - 0.5 and -0.5 <= index[1] <= ny - 0.5 and -0.5 <= index[2] <= nz - 0.5)
+
+
+@inlined
+def _restart(number: int, i: float, j: float, k: float) -> Triple:
+    """First on each side of a sheet; then scattered, near and far in turn, by a sequence that never repeats."""
+    if number < 6:
+        leap, axis = 3.0 * (1 - 2 * (number % 2)), number // 2
+        return i + leap * (axis == 0), j + leap * (axis == 1), k + leap * (axis == 2)
+    span = 3.0 * 2 ** (number % 5)
+    return (
+        i + span * (number * 0.8191725 % 1 - 0.5),
+        j + span * (number * 0.6710436 % 1 - 0.5),
+        k + span * (number * 0.5497005 % 1 - 0.5),
+    )
 
 
 @kernel(STACK, CONSTANTS, STACK, NUMBER, OUTPUT)
@@ -95,15 +130,19 @@ def invert(tickets: Tickets, field: Floats, axes: Floats, targets: Floats, toler
         i, j, k = field.shape[3] / 2, field.shape[2] / 2, field.shape[1] / 2
         for x in range(nx):
             target = float(targets[0, z, y, x]), float(targets[1, z, y, x]), float(targets[2, z, y, x])
-            best, start = math.inf, (i, j, k)
+            plain = _solved(outer, target[0], target[1], target[2])[:3]
+            best, least_doubt, start = math.inf, math.inf, (i, j, k)
             # From the neighbour's answer; and where a fold or a sliding surface traps that, from round about.
-            for attempt in range(1 + _RESTARTS):
+            for attempt in range(_MOST_STARTS):
                 found_i, found_j, found_k, miss = _search(field, axes, target, start, tolerance, work, outer)
-                if miss < best:
-                    i, j, k, best = found_i, found_j, found_k, miss
-                if best <= tolerance:
+                doubt = _MISSED + miss
+                if miss <= tolerance:
+                    doubt = _STEEP * _is_steep(work, outer) + _BEYOND * _is_beyond(field, (found_i, found_j, found_k))
+                if doubt < least_doubt:
+                    i, j, k, best, least_doubt = found_i, found_j, found_k, miss, doubt
+                if least_doubt == 0 or (least_doubt == _BEYOND and (attempt > 0 or _is_beyond(field, plain))):
                     break
-                leap = (1.5 + 3 * (attempt // 6)) * (1 - 2 * (attempt % 2))
-                axis = attempt // 2 % 3
-                start = i + leap * (axis == 0), j + leap * (axis == 1), k + leap * (axis == 2)
+                if least_doubt < _MISSED and attempt >= _STARTS_FOR_BETTER:
+                    break
+                start = plain if attempt == 0 else _restart(attempt - 1, i, j, k)
             out[0, z, y, x], out[1, z, y, x], out[2, z, y, x], out[3, z, y, x] = i, j, k, best
