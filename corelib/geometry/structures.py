@@ -23,6 +23,8 @@ SAMPLES, MOST_PARTS = 2e6, 8
 # A mask's volume may be off by this part before it is corrected.
 _CLOSE_ENOUGH = 0.01
 _MOST_PROBES = 5000
+# Of a voxel. At most eight structures meet in one, so one of them has more.
+_LEAST_CLAIM = 0.12
 _COLOURS = ((230, 75, 53), (77, 187, 213), (0, 160, 135), (243, 155, 127), (132, 145, 180), (240, 200, 60))
 
 
@@ -105,7 +107,7 @@ def label_layers(structures: Sequence[Structure], grid: Grid) -> tuple[list[NDAr
 def _masks(structures: Sequence[Structure], grid: Grid) -> list[tuple[tuple[slice, ...], NDArray[np.bool_]]]:
     """The voxels that each fills by half, in its box; then the fullest beside them, until its volume is right.
 
-    Structures that only touch never share a voxel.
+    Structures that only touch never share a voxel, and leave none between them.
     """
     found, taken = [], np.zeros(grid.shape, np.float32)
     for structure in structures:
@@ -124,7 +126,25 @@ def _masks(structures: Sequence[Structure], grid: Grid) -> list[tuple[tuple[slic
         changed = choices[np.argsort(-np.sign(lacking) * ranks.ravel()[choices], kind="stable")[: abs(lacking)]]
         inside.flat[changed] = lacking > 0
         taken[box] = np.where(inside, np.maximum(taken[box], coverage), taken[box])
+    if len(found) > 1:
+        _close_gaps(found, grid)
     return [(box, inside) for box, _, inside in found]
+
+
+def _close_gaps(found: Sequence[tuple[tuple[slice, ...], NDArray[np.float32], NDArray[np.bool_]]], grid: Grid) -> None:
+    """A voxel that neighbours fill between them, but that none has taken, goes to the one whose volume minds least."""
+    total, taken = np.zeros(grid.shape, np.float32), np.zeros(grid.shape, bool)
+    for box, coverage, inside in found:
+        total[box] += coverage
+        taken[box] |= inside
+    if not (gaps := (total > 0.99) & ~taken).any():
+        return
+    # The rims of structures that overlap can add up to a whole voxel too.
+    gaps &= ~scipy.ndimage.maximum_filter(total > 1.01, 3)
+    for box, coverage, inside in sorted(found, key=lambda own: -own[1].sum(dtype=float)):
+        claimed = gaps[box] & (coverage > _LEAST_CLAIM)
+        inside |= claimed
+        gaps[box] &= ~claimed
 
 
 def pulled(structure: Structure, through: DisplacementField) -> Volume | None:
