@@ -10,6 +10,7 @@ from corelib.geometry import DisplacementField, Volume
 from corelib.geometry.arrays import Doubles, apply_affine, finite_array
 from corelib.geometry.composing import continued_on
 from corelib.geometry.grid import Grid
+from corelib.quality.sliding import sliding_folds
 
 _SAMPLES, _BINS = 30_000, 16
 _LEAST_OVERLAP, _LEAST_COVERED = 0.05, 0.9
@@ -75,9 +76,10 @@ def _checked_field(field: DisplacementField, fixed: Grid, points_mm: Doubles) ->
         raise ChronoRegError(
             "The start's field lies outside the fixed image.", "Give one that was made for this image."
         )
-    if (folded := (field.jacobian().array <= 0).mean()) > _MOST_FOLDED:
+    jacobian = field.jacobian()
+    if (folded := (jacobian.array <= 0).mean()) > _MOST_FOLDED:
         raise ChronoRegError("The start's field mirrors the patient.", "Check the signs of its axes, which are LPS.")
-    if folded > _USUAL_FOLDED:
+    if folded > _USUAL_FOLDED and (folded := folded - sliding_folds(field, jacobian).mean()) > _USUAL_FOLDED:
         _log.warning("The start's field is folded in %.0f %% of its voxels, and the result will be too.", 100 * folded)
     if covered < _LEAST_COVERED:
         _log.warning(

@@ -88,7 +88,9 @@ def registration_pictures(
             points + new - old for points, new, old in zip(stored, stages["after"], stages["untuned"], strict=True)
         ]
         pictures["change"] = field_picture(planes, moved, np.eye(4))
-    pictures["jacobian"] = jacobian_picture(_jacobian_planes(measured, planes), measured.jacobian, measured.previews)
+    pictures["jacobian"] = jacobian_picture(
+        _jacobian_planes(measured, planes), measured.jacobian, measured.previews, measured.sliding_folds
+    )
     if measured.errors:
         pictures["landmarks"] = landmark_chart(measured.errors, with_start=with_start)
     return {name: picture_uri(picture) for name, picture in pictures.items()}
@@ -122,4 +124,5 @@ def _jacobian_planes(measured: Measurements, usual: list[Plane]) -> list[Plane]:
     if not measured.folding["folded_voxels"]:
         return usual
     grid = grid_in_3d(measured.jacobian.grid)
-    return planes_through(grid, grid.to_world(np.unravel_index(measured.jacobian.array.argmin(), grid.shape)[::-1]))
+    worst = np.where(measured.sliding_folds, np.inf, measured.jacobian.array).argmin()
+    return planes_through(grid, grid.to_world(np.unravel_index(worst, grid.shape)[::-1]))

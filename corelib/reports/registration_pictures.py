@@ -94,15 +94,21 @@ def field_picture(planes: list[Plane], moved_mm: list[Doubles], start: Doubles) 
     return plane_row(planes, pictures, scale)
 
 
-def jacobian_picture(planes: list[Plane], jacobian: Volume, previews: Previews) -> Image.Image:
+def jacobian_picture(
+    planes: list[Plane], jacobian: Volume, previews: Previews, sliding_folds: np.ndarray | None = None
+) -> Image.Image:
     grid, pictures = grid_in_3d(jacobian.grid), []
     for plane in planes:
         values = sample(jacobian.array, grid, plane.points_mm, order=0)
         colours = _JACOBIAN.of((np.log2(np.maximum(values, 1e-3)) + 1) / 2)
         body = sample(previews.fixed, previews.grid, plane.points_mm) > _BODY
         colours[body & _widened(~body)] *= 0.6
+        folded = values <= 0
+        if sliding_folds is not None and folded.any():
+            apart = sample(sliding_folds.view(np.uint8), grid, plane.points_mm, order=0) > 0
+            colours[apart], folded = (1, 0.85, 0), folded & ~apart
         # Enlarged, so that a single voxel is seen.
-        colours[_widened(values <= 0)] = 0, 1, 0
+        colours[_widened(folded)] = 0, 1, 0
         pictures.append(picture_of(colours))
     return plane_row(planes, pictures, _JACOBIAN)
 

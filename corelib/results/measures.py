@@ -8,6 +8,8 @@ class JacobianSummary(TypedDict):
     max: float
     mean: float
     folded_voxels: int
+    sliding_folded_voxels: NotRequired[int]
+    """Those at a sliding surface, which `folded_voxels` leaves out. An old result counts all together."""
     voxels: int
 
 

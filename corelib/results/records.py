@@ -100,7 +100,9 @@ class RegistrationRecord(Record):
                 for values in (rigid["isocentre_mm"], rigid["shifts_mm"], rigid["rotations_degrees"])
             )
             yield f"From fixed to moving, in LPS about ({where}): shifts {shifts} mm; rotations {turns} degrees."
-        yield f"Folded voxels: {self.jacobian['folded_voxels']:,}."
+        sliding = self.jacobian.get("sliding_folded_voxels")
+        apart = f", apart from {sliding:,} at a sliding surface" if sliding else ""
+        yield f"Folded voxels: {self.jacobian['folded_voxels']:,}{apart}."
         if self.quality:
             row = self.row()
             yield (
@@ -118,6 +120,7 @@ class RegistrationRecord(Record):
             "landmarks_before_mm": checks["landmarks_mm"]["before"],
             "dice_before": checks["dice"]["before"],
             **{name: check["after"] for name, check in checks.items()},
+            "sliding_folded_voxels": self.jacobian.get("sliding_folded_voxels"),
             "worst_structure": checks["dice"]["structure"],
             "passed_checks": statuses.count("passed"),
             "unmeasured_checks": statuses.count("not measured"),

@@ -16,6 +16,7 @@ from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import long_axes
 from corelib.memory import free_host_bytes
 from corelib.progress import Progress, silent
+from corelib.quality.sliding import on_sliding_surface
 from corelib.quality.structures import agreement, cut_off
 from corelib.registration.methods import Reverse, Solution
 from corelib.registration.qa.measuring import Measurements, Previews, measure
@@ -98,7 +99,7 @@ def _quality(
     distance_mm = voxel_mm if settings.max_distance_mm is None else settings.max_distance_mm
     structures = [agreement(*pair, field) for pair in solution.pair.structures]
     both = [row for row in structures if row["fixed_ml"] and row["moving_ml"]]
-    consistency = _consistency(measured.previews, field, reverse)
+    consistency = _consistency(measured.previews, field, reverse, distance_mm)
     match = measured.match
     checks = {
         "landmarks_mm": _check(before_mm, None if unseen_mm is None else float(unseen_mm.mean()), distance_mm),
@@ -136,7 +137,7 @@ def _worst(
 
 
 def _consistency(
-    previews: Previews, field: DisplacementField, reverse: DisplacementField | None
+    previews: Previews, field: DisplacementField, reverse: DisplacementField | None, tolerance_mm: float
 ) -> dict[str, float] | None:
     """Through the field, and back through one that was found by itself. The field's own inverse could not disagree."""
     tissue = np.flatnonzero(previews.inside & (previews.fixed > _TISSUE) & np.isfinite(previews.after))
@@ -145,8 +146,20 @@ def _consistency(
     # In the order of memory, they are looked up twice as fast.
     chosen = np.unravel_index(np.sort(np.random.default_rng(0).choice(tissue, _MOST_POINTS)), previews.grid.shape)
     points = previews.grid.to_world(np.transpose(chosen[::-1]))
-    misses = np.linalg.norm(field_in_3d(reverse).to_moving(field.to_moving(points)) - points, axis=1)
-    return {"mean": float(misses.mean()), "p95": float(np.percentile(misses, 95)), "max": float(misses.max())}
+    reverse, there = field_in_3d(reverse), field.to_moving(points)
+    misses = np.linalg.norm(reverse.to_moving(there) - points, axis=1)
+    # A point that comes back on a sliding surface's other side misses by the whole slide, however good both fields are.
+    # Finding the surface takes a while, so it is sought only where it could decide the check.
+    if np.percentile(misses, 95) > tolerance_mm:
+        apart = misses > tolerance_mm
+        apart[apart] = on_sliding_surface(field, points[apart]) | on_sliding_surface(reverse, there[apart])
+        misses = misses if apart.all() else misses[~apart]
+    return {
+        "mean": float(misses.mean()),
+        "p95": float(np.percentile(misses, 95)),
+        "max": float(misses.max()),
+        "sliding_share": 1 - len(misses) / len(points),
+    }
 
 
 def _concerns(checks: dict[str, Check], structures: Sequence[dict[str, Any]]) -> Iterator[str]:

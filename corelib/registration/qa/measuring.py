@@ -19,6 +19,7 @@ from corelib.preprocessing.intensities import mask_on, prepared
 from corelib.quality.deformation import jacobian_summary
 from corelib.quality.landmark_error import LandmarkErrors, landmark_errors
 from corelib.quality.similarity import LEAST_CROSS_CONTRAST_MATCH, correlation, cross_contrast_match, detail
+from corelib.quality.sliding import sliding_folds
 from corelib.registration.pair import ImagePair
 from corelib.results.measures import JacobianSummary, Match
 from corelib.settings.flow import CROSS_CONTRAST
@@ -47,6 +48,7 @@ class Previews:
 @dataclass(frozen=True)
 class Measurements:
     jacobian: Volume
+    sliding_folds: np.typing.NDArray[np.bool_]
     previews: Previews
     errors: LandmarkErrors | None
     folding: JacobianSummary
@@ -71,15 +73,16 @@ def measure(
     start = np.eye(4) if is_linear else affine_in_3d(field.initial_matrix)
     across_contrasts = data_term == CROSS_CONTRAST
     previews, jacobian = _previews(field, start, pair), field.jacobian()
-    match, in_mask = _match(previews, across_contrasts), None
+    match, in_mask, sliding = _match(previews, across_contrasts), None, sliding_folds(field, jacobian)
     if pair.fixed_mask:
-        in_mask = jacobian_summary(jacobian, mask_on(pair.fixed.grid, pair.fixed_mask, "fixed") > 0)
+        in_mask = jacobian_summary(jacobian, sliding, mask_on(pair.fixed.grid, pair.fixed_mask, "fixed") > 0)
     if pair.fixed_mask or pair.moving_mask:
         match["mask_overlap"] = _mask_overlap(field, previews, pair.moving, pair.moving_mask)
     errors = landmark_errors(field, pair.landmarks) if pair.landmarks else None
     least_match = _POOR_DETAIL if one_patient else _POOR_DETAIL_BETWEEN_PATIENTS
     least_match = LEAST_CROSS_CONTRAST_MATCH if across_contrasts else least_match
-    return Measurements(jacobian, previews, errors, jacobian_summary(jacobian), in_mask, match, least_match)
+    folding = jacobian_summary(jacobian, sliding)
+    return Measurements(jacobian, sliding, previews, errors, folding, in_mask, match, least_match)
 
 
 def _mask_overlap(field: DisplacementField, previews: Previews, moving: Volume, mask: Volume | None) -> float:
