@@ -100,10 +100,10 @@ def test_neighbours_across_the_surface_leave_no_gap_and_share_no_voxel(way):
     seen = (abs(POINTS + field.vectors_mm) < (61, 61, 71)).all(axis=-1)
     assert abs(sum(structure.on(GRID) for structure in moved)[seen] - 1).max() < 0.001
     assert found[seen].all()
-    for number in (1, 2):
-        ours, theirs = found == number, known == number
-        assert 2 * (ours & theirs).sum() / (ours.sum() + theirs.sum()) > 0.93
-        assert ours.sum() == pytest.approx(theirs.sum(), rel=0.05)
+    # Only a voxel that a boundary cuts may go either way.
+    from_rim = abs(np.linalg.norm(body.moved(POINTS, way) - ON_SURFACE_MM - 25 * way * AXIS, axis=-1) - 18)
+    is_clear = seen & (np.minimum(from_rim, abs(body.depth_mm(POINTS))) > np.linalg.norm(GRID.spacing_mm) / 2)
+    assert np.array_equal(found[is_clear], known[is_clear])
 
 
 @pytest.mark.parametrize("side", [1, -1], ids=["inside", "outside"])
