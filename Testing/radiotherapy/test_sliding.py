@@ -11,6 +11,7 @@ from corelib.geometry.grid import voxel_centres_mm
 from corelib.geometry.structures import from_labels, label_layers, pulled
 from corelib.quality.sliding import sliding_folds
 from corelib.radiotherapy.accumulation import structure_doses
+from corelib.radiotherapy.ventilation import ventilation
 from corelib.registration.methods.flow import FlowMethod
 from Testing.radiotherapy.tools import chronoreg, record, voxels
 from Testing.scenes import textured
@@ -125,3 +126,13 @@ def test_each_side_accumulates_the_dose_of_its_own_place(side):
     # The outer half of each voxel that touches the surface blends both sides' motion.
     found, known = found_and_known(0)
     assert found["mean"] == pytest.approx(known.mean(), abs=0.5)
+
+
+def test_ventilation_from_a_middle_phase_is_the_stretch_up_to_the_surface():
+    def stretched(by, slide_mm):
+        return corelib.DisplacementField(IS_INSIDE * (slide_mm + by * POINTS @ AXIS)[..., None] * AXIS, GRID)
+
+    lungs = IS_INSIDE[..., 0] & (abs(POINTS @ AXIS) < 50)
+    growth = ventilation(corelib.Volume(lungs, GRID), stretched(-0.1, -20), stretched(0.15, 30), 4).array
+    assert abs(growth[lungs] - (1.15 / 0.9 - 1)).max() < 0.03
+    assert not growth[Cylinder().depth_mm(POINTS) < -12].any()

@@ -21,7 +21,8 @@ from corelib.io.tables.delimited import write_rows
 from corelib.outputs.registration import RegistrationFiles, registration_record
 from corelib.progress import Progress, portion, silent
 from corelib.quality.structures import cut_off
-from corelib.radiotherapy.breathing import Track, litres, lungs_of, ventilation
+from corelib.radiotherapy.breathing import Track, litres, lungs_of
+from corelib.radiotherapy.ventilation import ventilation
 from corelib.registration.methods import Method, Solution, method_of
 from corelib.registration.qa.assessing import assess
 from corelib.reports.phases import phases_report
@@ -80,7 +81,7 @@ def register_phases(
 
         with folder.drafting() as draft:
             for number, phase in enumerate(phases):
-                share = portion(progress, 0.1 + 0.65 * number / len(phases), 0.1 + 0.65 * (number + 1) / len(phases))
+                share = portion(progress, 0.1 + 0.8 * number / len(phases), 0.1 + 0.8 * (number + 1) / len(phases))
                 moving = None if phase is reference else phase
                 of_phase = _register(fixed, moving, method, quality, draft / phase.name, tracks, share)
                 _log.info("Phase %s is registered.", phase.name)
@@ -88,12 +89,11 @@ def register_phases(
                 rows.append({"name": phase.name, "lung_litres": volumes.get(phase.name), **of_phase.row()})
             breathing = None
             if extremes:
-                share = portion(progress, 0.75, 0.95)
-                exhale, inhale = (phases[folders.index(extremes[role])].load()[0] for role in ("exhale", "inhale"))
-                breathing = ventilation(exhale, inhale, settings, options.ventilation_blur_mm, share)
-                breathing = read_field(draft / extremes["exhale"] / FIELD_FILE).warp(
-                    breathing, outside=0.0, labels=False
-                )
+                progress(0.9, "Mapping ventilation")
+                lungs = lungs_of(fixed.volume)
+                assert lungs
+                exhale, inhale = (read_field(draft / extremes[role] / FIELD_FILE) for role in ("exhale", "inhale"))
+                breathing = ventilation(lungs, exhale, inhale, options.ventilation_blur_mm)
                 write_volume(breathing, draft / names.VENTILATION_FILE)
             progress(0.95, "Writing the report")
             write_rows(draft / names.PHASES_FILE, rows)

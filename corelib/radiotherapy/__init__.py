@@ -1,1 +1,1 @@
-"""Radiotherapy in memory: breathing motion and dose accumulation."""
+"""Radiotherapy in memory: breathing motion, ventilation and dose accumulation."""

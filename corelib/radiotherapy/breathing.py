@@ -1,8 +1,7 @@
-"""What a 4D study's fields say of breathing: air volume, ventilation, and the motion of structures."""
+"""What a 4D study's fields say of breathing: air volume, and the motion of structures."""
 
 import itertools
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,18 +11,9 @@ from corelib.anatomy.lungs import find_lungs
 from corelib.geometry import DisplacementField, Grid, Volume
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.grid import box_round
-from corelib.geometry.regridding import blurring_bands, filtered
 from corelib.geometry.structures import Structure, boxed, pulled, share_beyond
-from corelib.geometry.volume import adopt_volume
-from corelib.kernels import cpu_kernels
 from corelib.preprocessing.intensities import prepared
-from corelib.progress import Progress, portion
-from corelib.registration.registering import register
-from corelib.settings.registration import RegistrationSettings
 
-# A derivative needs a stiffer and better converged field than a displacement does.
-_FOR_VENTILATION = {"smoothness": 1.5, "warps": 6, "sweeps": 50}
-_RIM_MM = 5.0
 _AXES = "left_right_mm", "front_back_mm", "head_foot_mm"
 _GRAZED_VOLUME, _GRAZED_VOXEL = 0.001, 0.05
 
@@ -34,25 +24,6 @@ def lungs_of(volume: Volume) -> Volume | None:
 
 def litres(mask: Volume) -> float:
     return float(np.count_nonzero(mask.array) * abs(np.linalg.det(mask.grid.index_to_world))) / 1e6
-
-
-def ventilation(
-    exhale: Volume, inhale: Volume, settings: RegistrationSettings, blur_mm: float, progress: Progress
-) -> Volume:
-    """The part by which each place of the exhaled lungs grows, on their grid; 0 beyond a rim round them.
-
-    Only the lungs are matched, so that the ribs do not hold them back. Both directions are averaged.
-    """
-    solve = partial(register, params=_FOR_VENTILATION, init=settings.init, device=settings.device)
-    lungs = lungs_of(exhale)
-    assert lungs
-    forward = solve(exhale, inhale, fixed_mask=lungs, progress=portion(progress, 0, 0.5)).field
-    shrinking = solve(inhale, exhale, fixed_mask=lungs_of(inhale), progress=portion(progress, 0.5, 1)).field.jacobian()
-    growth = (forward.jacobian().array + 1 / forward.warp(shrinking, outside=1, labels=False).array.clip(0.1)) / 2 - 1
-    grid, kernels, inside = lungs.grid, cpu_kernels(), lungs.array.astype(np.float32)
-    total, weight = filtered(kernels, np.stack([growth * inside, inside]), blurring_bands(grid, grid, blur_mm))
-    near = ndimage.maximum_filter(lungs.array, 2 * np.ceil(_RIM_MM / grid.spacing_mm[::-1] - 0.5).astype(int) + 1) > 0
-    return adopt_volume(np.divide(total, weight, out=np.zeros_like(total), where=near & (weight > 1e-4)), grid)
 
 
 @dataclass
