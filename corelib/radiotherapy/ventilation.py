@@ -16,6 +16,8 @@ _RIM_MM = 5.0
 _BAND_MM, _FILL_MM = 6.0, 12.0
 # A curl below this is no sliding, however calm the rest of the lungs is.
 _LEAST_CURL = 0.05
+# Lung does not shear so much: this is the surface itself.
+_MOST_CURL = 1.0
 
 
 def ventilation(lungs: Volume, to_exhale: DisplacementField, to_inhale: DisplacementField, blur_mm: float) -> Volume:
@@ -48,8 +50,10 @@ def _trust(field: DisplacementField, inside: NDArray[np.bool_]) -> Floats:
         curl += np.cross(direction, np.gradient(vectors, axis=3 - axis), axis=0)
     # What all the lung shares is a turn of the patient.
     curl -= np.median(curl[:, inside], axis=1)[:, None, None, None]
-    shear = _blurred((curl * curl).sum(axis=0), grid, _BAND_MM)
-    return inside / (1 + (shear / max(np.median(shear[inside]), _LEAST_CURL**2)) ** 2)
+    squared = (curl * curl).sum(axis=0)
+    shear = _blurred(squared, grid, _BAND_MM)
+    is_tissue = inside & (squared < _MOST_CURL**2)
+    return is_tissue / (1 + (shear / max(np.median(shear[inside]), _LEAST_CURL**2)) ** 2)
 
 
 def _blurred(values: Floats, grid: Grid, sigma_mm: float) -> Floats:
