@@ -53,7 +53,7 @@ def _trust(field: DisplacementField, inside: NDArray[np.bool_]) -> Floats:
     squared = (curl * curl).sum(axis=0)
     shear = _blurred(squared, grid, _BAND_MM)
     is_tissue = inside & (squared < _MOST_CURL**2)
-    return is_tissue / (1 + (shear / max(np.median(shear[inside]), _LEAST_CURL**2)) ** 2)
+    return is_tissue / (1 + (shear / max(float(np.median(shear[inside])), _LEAST_CURL**2)) ** 2)
 
 
 def _blurred(values: Floats, grid: Grid, sigma_mm: float) -> Floats:
