@@ -128,7 +128,9 @@ def test_folding_is_reported(run, tmp_path):
     (tmp_path / "p.json").write_text('{"format_version": 1, "params": {"smoothness": 0.5, "iterations": 100}}')
     assert "The field folds" in register(*PAIR, "--preset", "paper", "--params", "p.json").output
     folded = (corelib.read_volume(run / "jacobian.nrrd").array <= 0).sum()
-    assert json.loads((run / "result.json").read_text())["jacobian"]["folded_voxels"] == folded > 0
+    counts = json.loads((run / "result.json").read_text())["jacobian"]
+    assert counts["folded_voxels"] + counts["sliding_folded_voxels"] == folded
+    assert counts["folded_voxels"] > counts["sliding_folded_voxels"]
     assert "card bad" in (run / "report.html").read_text(encoding="utf-8")
 
 
