@@ -15,7 +15,7 @@ from corelib.kernels import Kernels, Stack
 # Gains: one that nothing outvotes, and one that only settles a draw.
 _INSIDE, _OUTSIDE = 10.0, 0.004
 # Multiples of the scale.
-_RIM, _SPREAD = 0.8, 2.0
+_RIM, _SPREAD = 0.45, 2.0
 _TRUST = 4.0
 
 

@@ -74,7 +74,7 @@ class LinearParameters(Parameters):
 
 PRESETS: Mapping[str, Parameters] = {
     "default": FeatureParameters(),
-    "fast": FeatureParameters(finest_scale_mm=2.0, descriptor_reach=2.0, node_spacing=3.0, warps=2),
+    "fast": FeatureParameters(finest_scale_mm=2.0, descriptor_reach=2.0, node_spacing=3.0, warps=2, jacobian_blur=3.0),
     "accurate": FeatureParameters(
         smoothness=0.65,
         contrast_weight=2.2,
