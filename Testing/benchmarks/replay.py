@@ -49,19 +49,6 @@ def ours(grid, seed, search):
     return [trial.cost for trial in found.trials]
 
 
-def tpe(grid, seed):
-    import optuna
-
-    def cost(trial):
-        return grid[tuple(trial.suggest_int(name, axis.low, axis.high, step=axis.step) for name, axis in SPACE.items())]
-
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
-    study.enqueue_trial(_worst(grid))
-    study.optimize(cost, EVALUATIONS)
-    return [trial.value for trial in study.trials]
-
-
 def _worst(grid):
     return dict(zip(SPACE, map(int, max(grid, key=grid.get)), strict=True))
 
@@ -78,13 +65,8 @@ def main(arguments=None):
     shares = ", ".join(f"{np.mean(errors <= errors.min() + limit):.1%} within {limit} mm" for limit in TOLERANCES_MM)
     print(f"{len(grid)} settings, {errors.min():.3f} to {errors.max():.3f} mm; of them, {shares} of the best\n")
     print_header(["Search", *(f"Seeds within {limit} mm" for limit in TOLERANCES_MM), "Mean gap (mm)"])
-    searches = {
-        "FSA-AMC": lambda seed: ours(grid, seed, "fsa-amc"),
-        "Random": lambda seed: ours(grid, seed, "random"),
-        "Optuna's TPE": lambda seed: tpe(grid, seed),
-    }
-    for name, search in searches.items():
-        gaps = np.array([min(search(seed)) for seed in range(options.seeds)]) - errors.min()
+    for name, search in {"FSA-AMC": "fsa-amc", "Random": "random", "Optuna's TPE": "tpe"}.items():
+        gaps = np.array([min(ours(grid, seed, search)) for seed in range(options.seeds)]) - errors.min()
         print_row([name, *(np.sum(gaps <= limit) for limit in TOLERANCES_MM), f"{gaps.mean():.4f}"])
 
 

@@ -9,7 +9,7 @@ import pytest
 import slicer
 
 from corelib import ChronoRegError
-from corelib.settings.packages import CUPY, LEARNING, REQUIREMENTS
+from corelib.settings.packages import CUPY, LEARNING, REQUIREMENTS, TPE
 from Testing.slicer_host.conftest import ROOT, scene_content, workers
 
 
@@ -48,6 +48,7 @@ def test_the_requirements_are_the_packages_but_for_the_command_lines():
     assert [text for text in project["dependencies"] if not text.startswith(("rich", "typer"))] == list(REQUIREMENTS)
     assert {version: project["optional-dependencies"][f"cuda{version}"][0] for version in CUPY} == CUPY
     assert project["optional-dependencies"]["learn"] == list(LEARNING.values())
+    assert project["optional-dependencies"]["tpe"] == [TPE]
 
 
 def test_nothing_is_asked_where_nothing_is_missing(app, installing):
@@ -76,6 +77,14 @@ def test_a_refusal_a_failure_and_an_old_package_are_explained(app, logic, nodes,
     slicers_own["numba"] = "0.58.1"
     with pytest.raises(ChronoRegError, match=r"Slicer has 0\.58\.1"):
         logic.register(**nodes)
+
+
+@pytest.mark.parametrize("search", ["tpe", "random"])
+def test_optuna_is_offered_only_for_its_search(app, logic, nodes, slicers_own, search):
+    app.agrees = False
+    with pytest.raises(ChronoRegError, match="Allow the installation"):
+        logic.startTune(**nodes, search=search)
+    assert ("optuna" in app.questions[0]) == (search == "tpe")
 
 
 @pytest.mark.parametrize(("driver", "build"), [("12.4", "cuda12x"), ("13.0", "cuda13x"), ("14.1", "cuda13x")])

@@ -1,5 +1,6 @@
 import itertools
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from corelib.settings.tuning import TuningSettings, parse_vary
 from corelib.tuning import Choice, Range, minimise
 from Testing.benchmarks import replay
 
-SEARCHES = ("fsa-amc", "grid", "random")
+SEARCHES = ("fsa-amc", "grid", "random", "tpe")
 LATTICE = {"x": Range(-5, 5, step=1), "y": Range(0.1, 0.7, step=0.1), "kind": Choice(["a", "b"])}
 SQUARE = {"x": Range(-5, 5), "y": Range(-5, 5)}
 
@@ -50,10 +51,33 @@ def test_a_small_space_is_exhausted(search):
     assert len(minimise(lambda params: params["x"], {"x": Range(1, 6, step=1)}, search=search).trials) == 6
 
 
-@pytest.mark.parametrize("search", ["fsa-amc", "random"])
+@pytest.mark.parametrize("search", ["fsa-amc", "random", "tpe"])
 def test_the_seed_decides_the_trials(search):
-    first, again, other = (minimise(bowl, SQUARE, search=search, seed=seed) for seed in (4, 4, 5))
+    first, again, other = (minimise(bowl, SQUARE, search=search, evaluations=30, seed=seed) for seed in (4, 4, 5))
     assert first == again != other
+
+
+def test_tpe_beats_chance_in_silence_and_avoids_what_is_ruled_out(capfd, recwarn):
+    def walled(params):
+        return bowl(params) if params["x"] > -2 else math.nan
+
+    tpe, random = (
+        np.median([minimise(walled, SQUARE, search=search, evaluations=50, seed=seed).best.cost for seed in range(5)])
+        for search in ("tpe", "random")
+    )
+    assert tpe < random / 4
+    assert (*capfd.readouterr(), len(recwarn)) == ("", "", 0)
+
+
+def test_tpe_exhausts_a_space_beside_an_unlisted_start():
+    found = minimise(lambda params: params["x"], {"x": Range(1, 30, step=1)}, search="tpe", start={"x": 17.2})
+    assert sorted(trial.cost for trial in found.trials) == sorted([17.2, *range(1, 31)])
+
+
+def test_tpe_says_how_to_get_optuna(monkeypatch):
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    with pytest.raises(ChronoRegError, match=r'needs Optuna.* -m pip install "optuna'):
+        minimise(bowl, SQUARE, search="tpe")
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1, 1e6])

@@ -52,8 +52,10 @@ def test_a_poor_setting_is_mended(pair, search):
     assert error.held_out_mm.mean() < error.untuned_mm.mean() / 5.4
 
 
-def test_a_landmark_has_no_say_in_the_setting_that_scores_it(pair):
-    marks, options = landmarks(pair[0].grid, 10), {"evaluations": 16, "vary": {"smoothness": Range(0.1, 20, log=True)}}
+@pytest.mark.parametrize("search", ["fsa-amc", "tpe"])
+def test_a_landmark_has_no_say_in_the_setting_that_scores_it(pair, search):
+    marks = landmarks(pair[0].grid, 10)
+    options = {"search": search, "evaluations": 16, "vary": {"smoothness": Range(0.1, 20, log=True)}}
     # Were the search to see it, a partner that lies where a stiff field puts it would draw the search there.
     stiff = corelib.register(*pair, params={"smoothness": 20}).field.to_moving(marks["fixed_landmarks"].points_mm)
     lures = stiff[0] + 6 * np.vstack([np.eye(3), -np.eye(3)])
@@ -133,9 +135,11 @@ def test_one_lung_is_cropped_and_scored_on_its_own_landmarks(phantom, lung, side
     )
 
 
-@pytest.mark.parametrize("objective", ["landmarks", "keypoints"])
-def test_a_stopped_search_resumes_to_the_same_trials(pair, tmp_path, objective):
-    options = {"evaluations": 14, "seed": 3, "objective": objective, **landmarks(pair[0].grid)}
+@pytest.mark.parametrize(
+    ("objective", "search"), [("landmarks", "fsa-amc"), ("keypoints", "fsa-amc"), ("landmarks", "tpe")]
+)
+def test_a_stopped_search_resumes_to_the_same_trials(pair, tmp_path, objective, search):
+    options = {"search": search, "evaluations": 14, "seed": 3, "objective": objective, **landmarks(pair[0].grid)}
     path, activities = tmp_path / "checkpoint.jsonl", []
 
     def stop(fraction, activity):

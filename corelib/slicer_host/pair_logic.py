@@ -31,7 +31,8 @@ class PairLogic(JobLogic):
         if learned := options.get("model") is not None:
             options["model"] = given_path(options["model"], "model's folder")
         request = TASKS[task].bind(**options)
-        ensure_packages(gpu=options.get("device") == "cuda" and not learned, learning=learned)
+        gpu = options.get("device") == "cuda" and not learned
+        ensure_packages(gpu=gpu, learning=learned, tpe=options.get("search") == "tpe")
         return request
 
     def _startPair(

@@ -36,7 +36,7 @@ def anneal(starts: list[Position], random: np.random.Generator, temperature: flo
         for _ in range(_STEPS_PER_TEMPERATURE):
             factor = np.clip(abs(change) / first_change, *_FACTOR_BOUNDS) if math.isfinite(cost) else 1
             width = _WIDTH * factor / (math.sqrt(stage) if math.isfinite(cost) else 1)
-            candidate = _reflected(current + width * np.tan(np.pi * (random.random(len(current)) - 0.5)))
+            candidate = reflected(current + width * np.tan(np.pi * (random.random(len(current)) - 0.5)))
             candidate_cost = yield candidate
             change = candidate_cost - cost if candidate_cost != cost else 0
             if change <= 0 or random.random() < math.exp(-change * stage / temperature):
@@ -45,6 +45,6 @@ def anneal(starts: list[Position], random: np.random.Generator, temperature: flo
                 best, best_cost = current, cost
 
 
-def _reflected(position: Position) -> Position:
+def reflected(position: Position) -> Position:
     """Clipping would pile samples on the bounds."""
     return 1 - abs(position % 2 - 1)

@@ -3,13 +3,14 @@
 import itertools
 import math
 from collections.abc import Generator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from corelib.settings.search import USUAL_EVALUATIONS, SearchSettings
 from corelib.settings.space import Choice, Space
-from corelib.tuning.annealing import STARTS, anneal
+from corelib.tuning import annealing, parzen
 
 Params = dict[str, Any]
 Proposals = Generator[Params, float, None]
@@ -32,8 +33,9 @@ def _size(space: Space, start: Mapping[str, Any] | None) -> float:
 
 
 def starting_count(settings: SearchSettings) -> int:
-    """How many settings annealing samples blindly. Short searches keep half of their trials for annealing."""
-    return min(STARTS, max((settings.evaluations or USUAL_EVALUATIONS) // 2, 2))
+    """How many settings an adaptive search samples blindly. A short one keeps half of its trials for adapting."""
+    usual = parzen.STARTS if settings.search == "tpe" else annealing.STARTS
+    return min(usual, max((settings.evaluations or USUAL_EVALUATIONS) // 2, 2))
 
 
 def proposals(
@@ -46,7 +48,7 @@ def proposals(
     def at(position: np.ndarray) -> Params:
         return {name: values.at(float(place)) for (name, values), place in zip(space.items(), position, strict=True)}
 
-    if settings.search != "fsa-amc":
+    if not settings.is_adaptive:
         samples = (at(random.random(len(space))) for _ in itertools.count())
         if settings.search == "grid":
             axes = (axis.values for axis in _grid(space, settings, start).values())
@@ -57,11 +59,18 @@ def proposals(
         return
     starts = [np.array([values.position(params[name]) for name, values in space.items()]) for params in first]
     starts += list(random.random((starting_count(settings) - len(first), len(space))))
-    walk = anneal(starts, np.random.default_rng([settings.seed, chain + 1]), temperature)
+    own = np.random.default_rng([settings.seed, chain + 1])
+    if settings.search == "tpe":
+        walk = parzen.estimate(starts, own, lambda position: repr(at(position)))
+    else:
+        walk = annealing.anneal(starts, own, temperature)
     position = next(walk)
     cost = yield first[0] if first else at(position)
-    while True:
-        cost = yield at(walk.send(cost))
+    with suppress(StopIteration):
+        while True:
+            cost = yield at(walk.send(cost))
+    # An unlisted start hides the listed setting nearest to it.
+    yield at(position)
 
 
 def _grid(space: Space, settings: SearchSettings, start: Mapping[str, Any] | None) -> Space:

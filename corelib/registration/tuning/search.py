@@ -72,10 +72,8 @@ def tune_case(
 
     count = len(targets.fixed_mm)
     holds_out = steering is not None and count >= choosing.FEWEST_TO_HOLD_OUT
-    # Annealing follows the errors that it sees, so it runs as two chains, each blind to half of the landmarks.
-    guides = (
-        choosing.halves(count, settings.seed) if holds_out and settings.search == "fsa-amc" else [np.full(count, True)]
-    )
+    # An adaptive search follows the errors that it sees, so it runs as two chains, each blind to half of the landmarks.
+    guides = choosing.halves(count, settings.seed) if holds_out and settings.is_adaptive else [np.full(count, True)]
     start = {name: getattr(untuned, name) for name in space}
     planned = planned_evaluations(space, settings, start)
     # Settings differ far more at keypoints than at landmarks, so haste does not reorder them there.

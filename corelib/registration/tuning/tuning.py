@@ -26,6 +26,7 @@ from corelib.results.resuming import Identity
 from corelib.settings.flow import given_values
 from corelib.settings.registration import RegistrationSettings
 from corelib.settings.tuning import TuningSettings, Vary, check_lung
+from corelib.tuning.parzen import require_optuna
 
 _log = logging.getLogger(__name__)
 
@@ -92,6 +93,8 @@ class TuningProblem:
 
     def __post_init__(self) -> None:
         self.tuning.space(self.settings.parameters)
+        if self.tuning.search == "tpe":
+            require_optuna()
         if self.pair.guides or self.settings.keep_rigid or isinstance(self.pair.start, DisplacementField):
             raise ChronoRegError(
                 "Tuning takes no guides, and as a start only a matrix.", "Tune first, and register with its parameters."
