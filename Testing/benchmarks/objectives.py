@@ -14,7 +14,8 @@ from corelib.progress import silent
 from corelib.quality.landmark_error import landmark_errors
 from corelib.registration.methods import method_of
 from corelib.registration.pair import ImagePair
-from corelib.registration.tuning.case import keypoint_targets, whole_case
+from corelib.registration.tuning.case import whole_case
+from corelib.registration.tuning.keypoints import keypoint_targets
 from corelib.settings.registration import RegistrationSettings
 from corelib.settings.tuning import TuningSettings
 from Testing.benchmarks import pairs

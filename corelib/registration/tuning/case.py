@@ -7,43 +7,33 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy
 
-from corelib.anatomy.keypoints import match_keypoints
 from corelib.anatomy.lungs import find_lungs, split_lungs
 from corelib.errors import ChronoRegError
-from corelib.flow import AlignedPair, SolverContext
-from corelib.flow.feature_flow import feature_flow, finest_level
+from corelib.flow import AlignedPair
 from corelib.geometry import Volume
 from corelib.geometry.arrays import Doubles
-from corelib.geometry.field import adopt_field
 from corelib.geometry.grid import box_round
-from corelib.geometry.regridding import blurring_bands, coarsened, filtered, regridded
-from corelib.geometry.volume import adopt_volume, occupied_corners_mm
-from corelib.kernels import Kernels, cpu_kernels
+from corelib.geometry.volume import occupied_corners_mm
 from corelib.preprocessing.intensities import mask_on, prepared
 from corelib.preprocessing.prepared_image import PreparedImage
 from corelib.progress import Progress, portion
 from corelib.quality.landmark_error import LandmarkPairs
 from corelib.registration.methods.flow import FlowMethod, PreparedPair
 from corelib.registration.pair import ImagePair
-from corelib.settings.flow import FeatureParameters
 
 _LUNG_MARGIN_MM = 15.0
 # Landmarks are often set on vessels and on the pleura, which a mask may leave out.
 _LANDMARK_REACH_MM = 6.0
-# Follows large motion and real change more closely than the default does. Keypoints lean a little towards it.
-_GUESS = FeatureParameters(contrast_weight=2.2, noise_floor=0.02, descriptor_reach=6.5, pyramid_factor=1.5)
-# In multiples of the finest scale. Keypoints would inherit the guess's fine detail, and favour settings like it.
-_GUESS_SIGMA = 2.0
-_FEWEST_KEYPOINTS = 20
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Case:
-    """`fixed` is cropped for one lung. `region`, on its 3D grid, is where folding counts and keypoints are sought.
+    """`fixed` is cropped for one lung. `region`, on its 3D grid, is where folding counts.
 
-    With `strict`, no voxel of the region may fold. `normalised` is the pair as the feature method takes it.
+    With `strict`, no voxel of the region may fold, and keypoints lie only there.
+    `normalised` is the pair as the feature method takes it.
     """
 
     method: FlowMethod
@@ -139,33 +129,3 @@ class Targets:
 def landmark_targets(landmarks: LandmarkPairs) -> Targets:
     ends = landmarks.fixed_mm, landmarks.moving_mm
     return Targets(*(np.pad(points, ((0, 0), (0, 3 - points.shape[1]))) for points in ends))
-
-
-def keypoint_targets(case: Case, progress: Progress) -> Targets:
-    """Landmarks as a person would set them: a distinct spot, a rough registration, and a close look round there."""
-    kernels, pair, host = case.method.kernels, case.normalised, cpu_kernels()
-    grid, scale_mm = finest_level(pair.fixed.grid, pair.moving.grid, pair.start, _GUESS)
-    flow = feature_flow(kernels, pair, _GUESS, SolverContext(rough=True), portion(progress, 0, 0.5))
-    progress(0.5, "Matching keypoints")
-    inside = np.ones((1, *grid.shape), np.float32)
-    if case.region:
-        inside = regridded(host, host.upload(case.region.array[None]), case.region.grid, grid)
-
-    # Weighted, so that the chest wall's motion is not blurred into the lungs'.
-    blur, weights = blurring_bands(grid, grid, _GUESS_SIGMA * scale_mm), inside + np.float32(1e-3)
-    components = kernels.download(flow.displacements(kernels, grid))
-    guess = adopt_field(filtered(host, components * weights, blur) / filtered(host, weights, blur), grid, pair.start)
-    moving = pair.moving.on(kernels, coarsened(pair.moving.grid, scale_mm))
-    warped = guess.warp(adopt_volume(_known(kernels, moving), moving.grid), outside=np.nan, labels=False).array
-    matches = match_keypoints(_known(kernels, pair.fixed.on(kernels, grid)), warped, inside[0] >= 0.5, grid, scale_mm)
-    if len(matches.points_mm) < _FEWEST_KEYPOINTS:
-        raise ChronoRegError(
-            f"Only {len(matches.points_mm)} keypoints could be matched, and tuning needs {_FEWEST_KEYPOINTS}.",
-            "Check that the images show the same anatomy, or give landmarks.",
-        )
-    return Targets(matches.points_mm.round(4), guess.to_moving(matches.partners_mm).round(4))
-
-
-def _known(kernels: Kernels, scan: PreparedImage) -> np.typing.NDArray[np.float32]:
-    known = None if scan.known is None else kernels.download(scan.known)
-    return replace(scan, intensities=kernels.download(scan.intensities), known=known).known_intensities()[0]

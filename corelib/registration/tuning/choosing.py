@@ -4,6 +4,8 @@
 more voxels each trial folds than it may.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,9 +27,15 @@ def penalised(error_mm: float, excess: int, untuned_mm: float) -> float:
     return error_mm + (untuned_mm * (1 + float(np.log10(excess))) if excess else 0)
 
 
-def winner(errors: Doubles, excess: Doubles, *, cautious: bool) -> int:
-    """With `cautious`, the untuned setting stays unless it is clearly beaten."""
+def winner(errors: Doubles, excess: Doubles, *, cautious: bool, groups: Sequence[NDArray[np.bool_]] = ()) -> int:
+    """With `cautious`, the untuned setting stays unless it is clearly beaten.
+
+    A gain elsewhere does not pay for a loss in one of the `groups` of points.
+    """
     allowed = _least_folding(errors, excess, np.arange(len(errors)))
+    for group in groups if allowed[0] == 0 else ():
+        means = errors[allowed][:, group].mean(axis=1)
+        allowed = allowed[means <= means[0]]
     best = int(allowed[errors[allowed].mean(axis=1).argmin()])
     if cautious and allowed[0] == 0:
         gains = errors[0] - errors[best]

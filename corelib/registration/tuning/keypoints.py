@@ -1,0 +1,93 @@
+"""Targets for tuning without landmarks, set as a person would: a distinct spot, a rough registration, a close look."""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy
+from numpy.typing import NDArray
+
+from corelib.anatomy.body import find_body
+from corelib.anatomy.keypoints import Image, match_keypoints
+from corelib.errors import ChronoRegError
+from corelib.flow import SolverContext
+from corelib.flow.feature_flow import feature_flow, finest_level
+from corelib.geometry import Grid
+from corelib.geometry.arrays import Doubles
+from corelib.geometry.field import adopt_field
+from corelib.geometry.regridding import blurring_bands, coarsened, filtered, long_axes, regridded
+from corelib.geometry.volume import adopt_volume
+from corelib.kernels import Kernels, cpu_kernels
+from corelib.preprocessing.prepared_image import PreparedImage
+from corelib.progress import Progress, portion
+from corelib.registration.tuning.case import Case, Targets
+from corelib.settings.flow import FeatureParameters
+
+# Follows large motion and real change more closely than the default does. Keypoints lean a little towards it.
+_GUESS = FeatureParameters(contrast_weight=2.2, noise_floor=0.02, descriptor_reach=6.5, pyramid_factor=1.5)
+# In multiples of the finest scale. Keypoints would inherit the guess's fine detail, and favour settings like it.
+_GUESS_SIGMA = 2.0
+# Tissue is hardly strained by more. Where the guess is, it has smeared a sliding surface or has lost its way.
+_MOST_SHEAR = 0.3
+_FEWEST_KEYPOINTS = 20
+
+
+def keypoint_targets(case: Case, progress: Progress) -> Targets:
+    """In the user's mask or the separate lung, or else all over the body."""
+    kernels, pair, host = case.method.kernels, case.normalised, cpu_kernels()
+    grid, scale_mm = finest_level(pair.fixed.grid, pair.moving.grid, pair.start, _GUESS)
+    flow = feature_flow(kernels, pair, _GUESS, SolverContext(rough=True), portion(progress, 0, 0.5))
+    progress(0.5, "Matching keypoints")
+    components = kernels.download(flow.displacements(kernels, grid))
+    fixed, coarse = pair.fixed.on(kernels, grid), pair.moving.on(kernels, coarsened(pair.moving.grid, scale_mm))
+    image, moving = _known(kernels, fixed), adopt_volume(_known(kernels, coarse), coarse.grid)
+    blur = blurring_bands(grid, grid, _GUESS_SIGMA * scale_mm)
+
+    def matched(share: Image, *, may_slide: bool) -> tuple[Doubles, Doubles]:
+        # Weighted, so that the chest wall's motion and the lungs' are not blurred into each other.
+        weights = share + np.float32(1e-3)
+        smooth = filtered(host, components * weights, blur) / filtered(host, weights, blur)
+        guess = adopt_field(smooth, grid, pair.start)
+        warped = guess.warp(moving, outside=np.nan, labels=False).array
+        inside = share[0] >= 0.5
+        if may_slide:
+            inside &= find_body(image, grid) & (_shear(smooth, grid) <= _MOST_SHEAR)
+        matches = match_keypoints(image, warped, inside, grid, scale_mm)
+        return matches.points_mm, guess.to_moving(matches.partners_mm)
+
+    rest, found = np.ones((1, *grid.shape), np.float32), []
+    if case.region:
+        region = regridded(host, host.upload(case.region.array[None]), case.region.grid, grid)
+        found.append(matched(region, may_slide=False))
+        rest = (rest - region).clip(min=0)
+    if not (case.region and case.strict):
+        found.append(matched(rest, may_slide=True))
+    targets = Targets(*(np.vstack(points).round(4) for points in zip(*found, strict=True)))
+    if len(targets.fixed_mm) < _FEWEST_KEYPOINTS:
+        raise ChronoRegError(
+            f"Only {len(targets.fixed_mm)} keypoints could be matched, and tuning needs {_FEWEST_KEYPOINTS}.",
+            "Check that the images show the same anatomy, or give landmarks.",
+        )
+    return targets
+
+
+def keypoint_groups(case: Case, targets: Targets) -> list[NDArray[np.bool_]]:
+    """Those in the lungs and those elsewhere, each if there are enough to judge by."""
+    if not case.region:
+        return []
+    indices = case.region.grid.to_index(targets.fixed_mm).T[::-1]
+    inside = scipy.ndimage.map_coordinates(case.region.array > 0, indices, order=0, mode="nearest")
+    return [group for group in (inside, ~inside) if group.sum() >= _FEWEST_KEYPOINTS]
+
+
+def _shear(components: Image, grid: Grid) -> Image:
+    """The norm of the displacement's gradient."""
+    squares = np.zeros(grid.shape, np.float32)
+    for axis in np.flatnonzero(long_axes(grid)):
+        for component in components:
+            squares += np.gradient(component, float(grid.spacing_mm[axis]), axis=2 - axis) ** 2
+    return np.sqrt(squares)
+
+
+def _known(kernels: Kernels, scan: PreparedImage) -> Image:
+    known = None if scan.known is None else kernels.download(scan.known)
+    return replace(scan, intensities=kernels.download(scan.intensities), known=known).known_intensities()[0]
