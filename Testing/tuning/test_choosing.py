@@ -30,13 +30,25 @@ def test_a_trial_that_was_proposed_with_a_points_help_cannot_score_it():
 
 def test_a_folding_or_diverged_setting_does_not_win():
     errors = np.array([[3.0], [1], [2], [np.inf]]).repeat(20, 1)
-    assert choosing.winner(errors, np.array([0, 1, 0, 0]), cautious=False) == 2
-    assert choosing.winner(errors, np.array([4, 9, 5, 0]), cautious=False) == 0
+    assert choosing.winner(errors, np.array([0, 1, 0, 0])) == 2
+    assert choosing.winner(errors, np.array([4, 9, 5, 0])) == 0
 
 
 def test_caution_keeps_the_untuned_setting_unless_it_is_clearly_beaten():
     doubtful, slight, clear = 1.8 + np.resize([-1, 1], 20), np.full(20, 1.99), np.full(20, 1.8)
     winners = [
-        choosing.winner(np.array([EVERY * 2, row]), np.zeros(2), cautious=True) for row in (doubtful, slight, clear)
+        choosing.winner(np.array([EVERY * 2, row]), np.zeros(2), choosing.Caution())
+        for row in (doubtful, slight, clear)
     ]
     assert winners == [0, 0, 1]
+
+
+def test_a_gain_within_the_keypoints_own_error_does_not_count():
+    errors = np.array([[2.0], [1.8]]).repeat(20, 1)
+    assert [choosing.winner(errors, np.zeros(2), choosing.Caution(least)) for least in (0.1, 0.3)] == [1, 0]
+
+
+def test_a_gain_in_the_chest_wall_does_not_pay_for_a_loss_in_the_lungs():
+    errors, lungs = np.array([[1, 4], [1.1, 1], [1, 2]]).repeat(20, 1), np.arange(40) < 20
+    assert choosing.winner(errors, np.zeros(3), choosing.Caution()) == 1
+    assert choosing.winner(errors, np.zeros(3), choosing.Caution(groups=[lungs, ~lungs])) == 2

@@ -5,6 +5,7 @@ more voxels each trial folds than it may.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,14 @@ _LEAST_STANDARD_ERRORS = 3.0
 _LEAST_GAIN_SHARE = 0.01
 
 
+@dataclass(frozen=True)
+class Caution:
+    """What a setting must gain over the untuned one, and the `groups` of points in none of which it may lose."""
+
+    least_gain_mm: float = 0.0
+    groups: Sequence[NDArray[np.bool_]] = ()
+
+
 def halves(count: int, seed: int) -> list[NDArray[np.bool_]]:
     first = np.random.default_rng(seed).permutation(count) % 2 == 0
     return [first, ~first]
@@ -27,21 +36,18 @@ def penalised(error_mm: float, excess: int, untuned_mm: float) -> float:
     return error_mm + (untuned_mm * (1 + float(np.log10(excess))) if excess else 0)
 
 
-def winner(errors: Doubles, excess: Doubles, *, cautious: bool, groups: Sequence[NDArray[np.bool_]] = ()) -> int:
-    """With `cautious`, the untuned setting stays unless it is clearly beaten.
-
-    A gain elsewhere does not pay for a loss in one of the `groups` of points.
-    """
+def winner(errors: Doubles, excess: Doubles, caution: Caution | None = None) -> int:
+    """With `caution`, the untuned setting stays unless it is clearly beaten."""
     allowed = _least_folding(errors, excess, np.arange(len(errors)))
-    for group in groups if allowed[0] == 0 else ():
+    if caution is None or allowed[0] != 0:
+        return int(allowed[errors[allowed].mean(axis=1).argmin()])
+    for group in caution.groups:
         means = errors[allowed][:, group].mean(axis=1)
         allowed = allowed[means <= means[0]]
     best = int(allowed[errors[allowed].mean(axis=1).argmin()])
-    if cautious and allowed[0] == 0:
-        gains = errors[0] - errors[best]
-        doubt = _LEAST_STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
-        return best if gains.mean() > max(doubt, _LEAST_GAIN_SHARE * errors[0].mean()) else 0
-    return best
+    gains = errors[0] - errors[best]
+    doubt = _LEAST_STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
+    return best if gains.mean() > max(doubt, _LEAST_GAIN_SHARE * errors[0].mean(), caution.least_gain_mm) else 0
 
 
 def cross_fitted(errors: Doubles, excess: Doubles, blind: list[tuple[NDArray[np.bool_], set[int]]]) -> NDArray[np.intp]:

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import scipy
-from numpy.typing import NDArray
 
 from corelib.anatomy.body import find_body
 from corelib.anatomy.keypoints import Image, match_keypoints
@@ -20,14 +19,17 @@ from corelib.kernels import Kernels, cpu_kernels
 from corelib.preprocessing.prepared_image import PreparedImage
 from corelib.progress import Progress, portion
 from corelib.registration.tuning.case import Case, Targets
+from corelib.registration.tuning.choosing import Caution
 from corelib.settings.flow import FeatureParameters
 
-# Follows large motion and real change more closely than the default does. Keypoints lean a little towards it.
-_GUESS = FeatureParameters(contrast_weight=2.2, noise_floor=0.02, descriptor_reach=6.5, pyramid_factor=1.5)
+# Keypoints lean a little towards the guess, and the default is the safest setting to lean towards.
+_GUESS = FeatureParameters()
 # In multiples of the finest scale. Keypoints would inherit the guess's fine detail, and favour settings like it.
 _GUESS_SIGMA = 2.0
 # Tissue is hardly strained by more. Where the guess is, it has smeared a sliding surface or has lost its way.
 _MOST_SHEAR = 0.3
+# Of a voxel's longest side. A supple setting gains about this much by fitting the noise that misplaced the keypoints.
+_LEAST_GAIN = 0.03
 _FEWEST_KEYPOINTS = 20
 
 
@@ -70,13 +72,14 @@ def keypoint_targets(case: Case, progress: Progress) -> Targets:
     return targets
 
 
-def keypoint_groups(case: Case, targets: Targets) -> list[NDArray[np.bool_]]:
-    """Those in the lungs and those elsewhere, each if there are enough to judge by."""
-    if not case.region:
-        return []
-    indices = case.region.grid.to_index(targets.fixed_mm).T[::-1]
-    inside = scipy.ndimage.map_coordinates(case.region.array > 0, indices, order=0, mode="nearest")
-    return [group for group in (inside, ~inside) if group.sum() >= _FEWEST_KEYPOINTS]
+def keypoint_caution(case: Case, targets: Targets) -> Caution:
+    """The lungs and the rest of the body are judged apart, each if it has enough keypoints."""
+    grid, groups = case.pair.images.fixed.grid, []
+    if case.region:
+        indices = case.region.grid.to_index(targets.fixed_mm).T[::-1]
+        inside = scipy.ndimage.map_coordinates(case.region.array > 0, indices, order=0, mode="nearest")
+        groups = [group for group in (inside, ~inside) if group.sum() >= _FEWEST_KEYPOINTS]
+    return Caution(_LEAST_GAIN * float(grid.spacing_mm[long_axes(grid)].max()), groups)
 
 
 def _shear(components: Image, grid: Grid) -> Image:

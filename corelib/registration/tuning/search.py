@@ -14,7 +14,7 @@ from corelib.registration.methods.flow import UNSUPPORTED
 from corelib.registration.result import Registration
 from corelib.registration.tuning import choosing
 from corelib.registration.tuning.case import Case, landmark_targets
-from corelib.registration.tuning.keypoints import keypoint_groups, keypoint_targets
+from corelib.registration.tuning.keypoints import keypoint_caution, keypoint_targets
 from corelib.registration.tuning.checkpoint import Checkpoint
 from corelib.registration.tuning.trials import TrialRunner, Trials, TuningTrial
 from corelib.settings.flow import overridden, parameter_values
@@ -86,8 +86,8 @@ def tune_case(
         return [trials.latest_cost(guide) for guide in guides]
 
     visited = run_chains(evaluate, space, settings, start, case.method.annealing_temperature, chains=len(guides))
-    groups = [] if steering else keypoint_groups(case, targets)
-    best, field = trials.confirmed_winner(portion(progress, 0.97, 1), cautious=steering is None, groups=groups)
+    caution = None if steering else keypoint_caution(case, targets)
+    best, field = trials.confirmed_winner(portion(progress, 0.97, 1), caution)
     rows = trials.rows(best)
     _remark(rows, best, on_keypoints=steering is None)
 

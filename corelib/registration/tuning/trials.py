@@ -2,9 +2,8 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -129,17 +128,14 @@ class Trials:
         latest, untuned = (float(self._outcomes[row].errors_mm[points].mean()) for row in (-1, 0))
         return choosing.penalised(latest, self._excess(self._outcomes[-1]), untuned)
 
-    def confirmed_winner(
-        self, progress: Progress, *, cautious: bool, groups: Sequence[np.typing.NDArray[np.bool_]]
-    ) -> tuple[int, DisplacementField]:
+    def confirmed_winner(self, progress: Progress, caution: choosing.Caution | None) -> tuple[int, DisplacementField]:
         """A trial is only an estimate, so the winner must still win once it is registered in full."""
         latest = 0, self.untuned_field
-        winner = partial(choosing.winner, groups=groups)
-        while (best := winner(self.errors(), self.excess(), cautious=cautious)) not in (0, latest[0]):
+        while (best := choosing.winner(self.errors(), self.excess(), caution)) not in (0, latest[0]):
             full, field = self._in_full(best, lambda *_: progress(0, "Checking the best setting"))
             self._outcomes[best], latest = replace(self._outcomes[best], folded=full.folded), (best, field)
         exact = np.array([self._exact[0], self._exact[best]])
-        return latest if winner(exact, self.excess()[[0, best]], cautious=False) else (0, self.untuned_field)
+        return latest if choosing.winner(exact, self.excess()[[0, best]], caution) else (0, self.untuned_field)
 
     def exact_errors(self, choices: np.typing.NDArray[np.intp], progress: Progress) -> Doubles:
         """Each point's error under its own choice of trial, without the trials' approximations."""
