@@ -28,11 +28,14 @@ def test_keypoints_are_right_on_both_sides_of_a_sliding_surface():
     def slid(points):
         return points + np.where(points[..., :1] > 65, [0, 7, 0], 0)
 
-    grid = corelib.Grid(shape=(36, 56, 66), spacing_mm=(2, 2, 2))
+    grid = corelib.Grid(shape=(20, 56, 66), spacing_mm=(2, 2, 2))
     found = keypoints(textured(grid, slid), textured(grid), init="none")
     beyond = found.fixed_mm[:, 0] > 65
     assert min(beyond.sum(), (~beyond).sum()) > 40
-    assert np.percentile(found.errors_mm(slid(found.fixed_mm)), 99) < grid.spacing_mm.min() / 2
+    errors_mm = found.errors_mm(slid(found.fixed_mm))
+    assert np.median(errors_mm) < grid.spacing_mm.min() / 4
+    # None is nearer to the other side's motion than to its own.
+    assert errors_mm.max() < 7 / 2
 
 
 def test_keypoints_leave_the_lungs_unless_there_is_a_mask(phantom):

@@ -9,6 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import corelib
+from corelib.registration.tuning.choosing import halves
+from corelib.settings.flow import SAME_CONTRAST
 from corelib.tuning import Choice, Range
 from Testing.scenes import interior_points, mean_distance, moved, rotation, swirl, textured
 
@@ -52,10 +54,8 @@ def test_a_poor_setting_is_mended(pair, search):
     assert error.held_out_mm.mean() < error.untuned_mm.mean() / 5.4
 
 
-@pytest.mark.parametrize("search", ["fsa-amc", "tpe"])
-def test_a_landmark_has_no_say_in_the_setting_that_scores_it(pair, search):
-    marks = landmarks(pair[0].grid, 10)
-    options = {"search": search, "evaluations": 16, "vary": {"smoothness": Range(0.1, 20, log=True)}}
+def test_a_landmark_has_no_say_in_the_setting_that_scores_it(pair):
+    marks, options = landmarks(pair[0].grid, 10), {"evaluations": 16, "vary": {"smoothness": Range(0.1, 20, log=True)}}
     # Were the search to see it, a partner that lies where a stiff field puts it would draw the search there.
     stiff = corelib.register(*pair, params={"smoothness": 20}).field.to_moving(marks["fixed_landmarks"].points_mm)
     lures = stiff[0] + 6 * np.vstack([np.eye(3), -np.eye(3)])
@@ -135,11 +135,9 @@ def test_one_lung_is_cropped_and_scored_on_its_own_landmarks(phantom, lung, side
     )
 
 
-@pytest.mark.parametrize(
-    ("objective", "search"), [("landmarks", "fsa-amc"), ("keypoints", "fsa-amc"), ("landmarks", "tpe")]
-)
-def test_a_stopped_search_resumes_to_the_same_trials(pair, tmp_path, objective, search):
-    options = {"search": search, "evaluations": 14, "seed": 3, "objective": objective, **landmarks(pair[0].grid)}
+@pytest.mark.parametrize("objective", ["landmarks", "keypoints"])
+def test_a_stopped_search_resumes_to_the_same_trials(pair, tmp_path, objective):
+    options = {"evaluations": 14, "seed": 3, "objective": objective, **landmarks(pair[0].grid)}
     path, activities = tmp_path / "checkpoint.jsonl", []
 
     def stop(fraction, activity):
@@ -165,6 +163,23 @@ def test_a_stopped_search_resumes_to_the_same_trials(pair, tmp_path, objective, 
             corelib.tune(*pair, checkpoint=path, **options | change)
     with pytest.raises(corelib.ChronoRegError, match="differs from this one: the images"):
         corelib.tune(pair[1], pair[1], checkpoint=path, **options)
+
+
+def test_tpe_resumes_to_the_same_trials_and_has_a_chain_that_is_blind_to_half_the_landmarks(tmp_path):
+    grid, path = corelib.Grid(shape=(40, 44), spacing_mm=(2, 2)), tmp_path / "checkpoint.jsonl"
+    images, marks = (textured(grid, swirl), textured(grid)), landmarks(grid, 10)
+    options = {"search": "tpe", "evaluations": 12, "init": "none", "vary": {"smoothness": Range(0.1, 20, log=True)}}
+    options["params"] = {"warps": 1, "sliding_rounds": 0, "data_term": SAME_CONTRAST}
+    whole = corelib.tune(*images, checkpoint=path, **options, **marks)
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:10]))
+    assert without_times(corelib.tune(*images, checkpoint=path, **options, **marks)) == without_times(whole)
+
+    # Landmarks that stay put draw the chain that sees them to stiff settings.
+    partners, half = marks["moving_landmarks"].points_mm.copy(), halves(10, 0)[0]
+    partners[half] = marks["fixed_landmarks"].points_mm[half]
+    lured = corelib.tune(*images, **options, **marks | {"moving_landmarks": corelib.Landmarks(partners)})
+    same = [ours.params == theirs.params for ours, theirs in zip(whole.trials[6:], lured.trials[6:], strict=True)]
+    assert all(same[::2]) != all(same[1::2])
 
 
 def test_a_checkpoint_of_format_1_is_resumed(tmp_path):

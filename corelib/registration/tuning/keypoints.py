@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import scipy
+from numpy.typing import NDArray
 
 from corelib.anatomy.body import find_body
 from corelib.anatomy.keypoints import Image, match_keypoints
@@ -27,7 +28,7 @@ _GUESS = FeatureParameters()
 # In multiples of the finest scale. Keypoints would inherit the guess's fine detail, and favour settings like it.
 _GUESS_SIGMA = 2.0
 # Tissue is hardly strained by more. Where the guess is, it has smeared a sliding surface or has lost its way.
-_MOST_SHEAR = 0.3
+_MOST_SHEAR, _MOST_LUNG_SHEAR = 0.2, 0.4
 # Of a voxel's longest side. A supple setting gains about this much by fitting the noise that misplaced the keypoints.
 _LEAST_GAIN = 0.03
 _FEWEST_KEYPOINTS = 20
@@ -44,25 +45,23 @@ def keypoint_targets(case: Case, progress: Progress) -> Targets:
     image, moving = _known(kernels, fixed), adopt_volume(_known(kernels, coarse), coarse.grid)
     blur = blurring_bands(grid, grid, _GUESS_SIGMA * scale_mm)
 
-    def matched(share: Image, *, may_slide: bool) -> tuple[Doubles, Doubles]:
+    def matched(share: Image, within: NDArray[np.bool_] | bool, most_shear: float) -> tuple[Doubles, Doubles]:
         # Weighted, so that the chest wall's motion and the lungs' are not blurred into each other.
         weights = share + np.float32(1e-3)
         smooth = filtered(host, components * weights, blur) / filtered(host, weights, blur)
         guess = adopt_field(smooth, grid, pair.start)
         warped = guess.warp(moving, outside=np.nan, labels=False).array
-        inside = share[0] >= 0.5
-        if may_slide:
-            inside &= find_body(image, grid) & (_shear(smooth, grid) <= _MOST_SHEAR)
+        inside = within & (share[0] >= 0.5) & (_shear(smooth, grid) <= most_shear)
         matches = match_keypoints(image, warped, inside, grid, scale_mm)
         return matches.points_mm, guess.to_moving(matches.partners_mm)
 
     rest, found = np.ones((1, *grid.shape), np.float32), []
     if case.region:
         region = regridded(host, host.upload(case.region.array[None]), case.region.grid, grid)
-        found.append(matched(region, may_slide=False))
+        found.append(matched(region, True, _MOST_LUNG_SHEAR))
         rest = (rest - region).clip(min=0)
     if not (case.region and case.strict):
-        found.append(matched(rest, may_slide=True))
+        found.append(matched(rest, find_body(image, grid), _MOST_SHEAR))
     targets = Targets(*(np.vstack(points).round(4) for points in zip(*found, strict=True)))
     if len(targets.fixed_mm) < _FEWEST_KEYPOINTS:
         raise ChronoRegError(
@@ -83,11 +82,12 @@ def keypoint_caution(case: Case, targets: Targets) -> Caution:
 
 
 def _shear(components: Image, grid: Grid) -> Image:
-    """The norm of the displacement's gradient."""
+    """The norm of the displacement's gradient, less its median: a turn that the start has missed is no sliding."""
     squares = np.zeros(grid.shape, np.float32)
     for axis in np.flatnonzero(long_axes(grid)):
         for component in components:
-            squares += np.gradient(component, float(grid.spacing_mm[axis]), axis=2 - axis) ** 2
+            slope = np.gradient(component, float(grid.spacing_mm[axis]), axis=2 - axis)
+            squares += (slope - np.median(slope[::2, ::2, ::2])) ** 2
     return np.sqrt(squares)
 
 

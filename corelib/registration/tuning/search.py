@@ -14,8 +14,8 @@ from corelib.registration.methods.flow import UNSUPPORTED
 from corelib.registration.result import Registration
 from corelib.registration.tuning import choosing
 from corelib.registration.tuning.case import Case, landmark_targets
-from corelib.registration.tuning.keypoints import keypoint_caution, keypoint_targets
 from corelib.registration.tuning.checkpoint import Checkpoint
+from corelib.registration.tuning.keypoints import keypoint_caution, keypoint_targets
 from corelib.registration.tuning.trials import TrialRunner, Trials, TuningTrial
 from corelib.settings.flow import overridden, parameter_values
 from corelib.settings.tuning import TuningSettings
