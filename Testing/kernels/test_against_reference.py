@@ -140,3 +140,11 @@ def test_no_smoothness_on_a_flat_image_leaves_the_field_alone(kernels):
     flat, field = kernels.upload(np.ones((1, 4, 5, 6))), kernels.upload(np.full((3, 4, 5, 6), 0.5))
     constraint = kernels.brightness_constraint(flat, flat, field, SPACING, 0)
     assert_allclose(kernels.download(kernels.jacobi(constraint, field, [1 / 6] * 3, 3)), 0.5, atol=1e-6)
+
+
+def test_the_gain_of_a_match_is_bounded_and_nothing_where_unknown(kernels):
+    fixed, first, second = np.random.default_rng(0).normal(0, 2, (3, 1, 3, 5, 7)).astype(np.float32)
+    fixed[0, 0, 0, 0] = first[0, 1, 2, 3] = second[0, 2, 4, 6] = np.nan
+    before, after = (1 / (1 / (image - fixed) ** 2 + 1 / 1.5) for image in (first, second))
+    gain = kernels.download(kernels.match_gain(*map(kernels.upload, (fixed, first, second)), 1.5))
+    assert_allclose(gain, np.nan_to_num(before - after), atol=1e-6)

@@ -3,12 +3,13 @@
 import numpy as np
 
 from corelib.flow.given_region import GivenRegion
+from corelib.flow.terms import Channels
 from corelib.geometry import Grid
 from corelib.geometry.regridding import bands_between, blurring_bands, filtered
 from corelib.kernels import Kernels, Stack
 from corelib.kernels.bands import pooling_band
 
-# Squared residuals of local contrast count up to about this.
+# Squared residuals of local contrast count up to this, so that one edge does not outvote its neighbours.
 _MOST_MISMATCH = 2.0
 # Lengths are multiples of the scale. Evidence reaches this far along the slip, and agreement this far across it.
 _ALONG, _ACROSS = 11.0, 0.9
@@ -17,19 +18,10 @@ _LEAST_SLIP = 0.8
 _AGREEMENT, _TEMPERATURE = 0.03, 0.01
 
 
-def mismatch(fixed: Stack, warped: Stack) -> Stack:
-    """Bounded, so that one edge does not outvote its neighbours. NaN where either image is unknown."""
-    squared = warped - fixed
-    squared *= squared
-    squared /= squared + np.float32(_MOST_MISMATCH)
-    return squared
-
-
-def gain(kernels: Kernels, first: Stack, second: Stack, voxels: Grid, grid: Grid) -> Stack:
-    """By how much the second `mismatch` is the smaller one, on a coarser grid."""
-    difference = first - second
-    kernels.xp.copyto(difference, np.float32(0), where=difference != difference)
-    return _MOST_MISMATCH * filtered(kernels, difference, bands_between(voxels, grid, pooling_band))
+def gain(kernels: Kernels, fixed: Channels, first: Stack, second: Stack, grid: Grid) -> Stack:
+    """By how much the second warped image is the better match, on a coarser grid."""
+    gains = kernels.match_gain(fixed.values, first, second, _MOST_MISMATCH)
+    return filtered(kernels, gains, bands_between(fixed.grid, grid, pooling_band))
 
 
 def second_share(
@@ -43,21 +35,19 @@ def second_share(
     length = xp.sqrt((slip * slip).sum(axis=0)[None])
     reach = slip * (np.float32(_ALONG * scale_mm) / (length + np.float32(0.7 * scale_mm)))
     gains, prior = given.evidence(gains, grid) if given else (gains, 0)
-    evidence = (blurred_along(kernels, gains, grid, reach, 3) + prior) / np.float32(_TEMPERATURE)
+    evidence = (blurred_along(kernels, gains, grid, reach, 2) + prior) / np.float32(_TEMPERATURE)
     across = blurring_bands(grid, grid, _ACROSS * grid.spacing_mm.max())
-    neighbours = blurred_along(kernels, filtered(kernels, xp.tanh(evidence), across), grid, reach, 2)
+    neighbours = blurred_along(kernels, filtered(kernels, xp.tanh(evidence), across), grid, reach, 1)
     side = xp.tanh(evidence + np.float32(_AGREEMENT / _TEMPERATURE) * neighbours)
     apart = xp.minimum(xp.maximum(length * np.float32(2 / (_LEAST_SLIP * scale_mm)) - 1, 0), 1)
     return (side + 1) / 2, apart
 
 
-def blurred_along(kernels: Kernels, values: Stack, grid: Grid, reach_mm: Stack, halvings: int) -> Stack:
-    """The mean over a line through each voxel, from -`reach_mm` to +`reach_mm`, at 2 ** `halvings` points."""
-    for halving in range(1, halvings + 1):
-        step = np.diag(0.5**halving / grid.spacing_mm)
-        ahead, behind = (
-            kernels.warp(values, grid.shape, np.eye(4), field=reach_mm, vector_to_image=way * step) for way in (1, -1)
-        )
-        ahead += behind
-        values = ahead
-    return values / np.float32(2**halvings)
+def blurred_along(kernels: Kernels, values: Stack, grid: Grid, reach_mm: Stack, passes: int) -> Stack:
+    """The mean over a line through each voxel, from -`reach_mm` to +`reach_mm`, at 3 ** `passes` points."""
+    for done in range(passes):
+        step, total = np.diag(2 / 3 ** (done + 1) / grid.spacing_mm), values.copy()
+        for way in (1, -1):
+            total += kernels.warp(values, grid.shape, np.eye(4), field=reach_mm, vector_to_image=way * step)
+        values = total
+    return values / np.float32(3**passes)

@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from corelib.flow.folding import unfolded
 from corelib.flow.given_region import GivenRegion
 from corelib.flow.layer import Layer, tiling_nodes
-from corelib.flow.ownership import blurred_along, gain, mismatch, second_share
+from corelib.flow.ownership import blurred_along, gain, second_share
 from corelib.flow.pyramid import Level
 from corelib.flow.terms import Term
 from corelib.geometry import Grid
@@ -76,7 +75,7 @@ def separated(
         second = stepped(second, second.warped(term), ones, ones, _SECOND_SMOOTHNESS)
     for done in range(rounds):
         warps = first.warped(term), second.warped(term)
-        gains = gain(kernels, mismatch(fixed, warps[0]), mismatch(fixed, warps[1]), grid, nodes)
+        gains = gain(kernels, term.fixed, warps[0], warps[1], nodes)
         if region is not None and given is None:
             given = GivenRegion.judged(kernels, region, grid, scale_mm, gains, nodes)
         side, apart = second_share(kernels, gains, second.at(nodes) - first.vectors, nodes, scale_mm, given)
@@ -90,18 +89,18 @@ def separated(
 def joined(first: Layer, slide: Slide, term: Term, scale_mm: float, parameters: FeatureParameters) -> Layer:
     """One field, on nodes as fine as the slide's grid. `term` is the finest local contrast."""
     kernels, nodes, fixed = first.kernels, first.nodes, term.fixed.values
-    first, second = first.holding(unfolded(kernels, first.vectors, nodes, None)), slide.second.on(nodes)
-    before, warped = mismatch(fixed, first.warped(term)), second.warped(term)
-    gains = gain(kernels, before, mismatch(fixed, warped), term.fixed.grid, slide.grid)
+    second = slide.second.on(nodes)
+    warped = second.warped(term)
+    gains = gain(kernels, term.fixed, first.warped(term), warped, slide.grid)
     tensor, smoothness = second.tensor_of(term, fixed, warped) * slide.share, _SECOND_SMOOTHNESS * parameters.smoothness
-    del before, warped
+    del warped
     second = second.relaxed(second.system(tensor, 1 + second.stiffening(), smoothness, scale_mm), parameters.sweeps)
 
     vectors = first.at(slide.grid)
     slip = second.at(slide.grid) - vectors
     side, apart = second_share(kernels, gains, slip, slide.grid, slide.scale_mm, slide.given)
     # A share that changes along the slip no faster than the slip is long leaves neither a gap nor an overlap.
-    slip *= blurred_along(kernels, side * apart, slide.grid, np.float32(_RAMP) * slip, 4)
+    slip *= blurred_along(kernels, side * apart, slide.grid, np.float32(_RAMP) * slip, 2)
     vectors += slip
     return Layer(kernels, vectors, slide.grid)
 
@@ -112,9 +111,8 @@ def _stiffness(share: Stack) -> Stack:
 
 def _second_start(first: Layer, term: Term, sparse: Grid, scale_mm: float) -> Layer | None:
     """Of the two ends of the first field's main motion, the shift that explains more of what that field does not."""
-    kernels, fixed, grid, nodes = first.kernels, term.fixed.values, term.fixed.grid, first.nodes
-    flat = kernels.zeros(*fixed.shape)
-    texture = gain(kernels, mismatch(fixed, flat), flat, grid, nodes)[0]
+    kernels, fixed, nodes = first.kernels, term.fixed.values, first.nodes
+    texture = gain(kernels, term.fixed, kernels.zeros(*fixed.shape), fixed, nodes)[0]
     vectors = first.vectors[:, texture > texture.mean()]
     if vectors.shape[1] < 100 / _END_PERCENT:
         return None
@@ -124,10 +122,10 @@ def _second_start(first: Layer, term: Term, sparse: Grid, scale_mm: float) -> La
         return None
     along: Stack = sum(centred[i] * part for i, part in enumerate(np.linalg.eigh(moments)[1][:, -1].tolist()))
     low, high = (kernels.xp.percentile(along, percent) for percent in (_END_PERCENT, 100 - _END_PERCENT))
-    now, blur = mismatch(fixed, first.warped(term)), blurring_bands(nodes, nodes, 2 * scale_mm)
+    now, blur = first.warped(term), blurring_bands(nodes, nodes, 2 * scale_mm)
 
     def explained(layer: Layer) -> float:
-        gains = gain(kernels, now, mismatch(fixed, layer.warped(term)), grid, nodes)
+        gains = gain(kernels, term.fixed, now, layer.warped(term), nodes)
         return kernels.xp.maximum(filtered(kernels, gains, blur), 0).sum().item()
 
     shifts = (vectors[:, end].mean(axis=1).reshape(3, 1, 1, 1) for end in (along <= low, high <= along))

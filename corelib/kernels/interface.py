@@ -26,7 +26,15 @@ SYSTEM_CHANNELS = 12
 HOST_KERNELS = ("filter_axis", "jacobian", "warp")
 """The start and the checks run these on the CPU, whatever the device."""
 FLOW_KERNELS = {
-    "features": (*HOST_KERNELS, "assemble", "motion_tensor", "normalise_distances", "patch_distances", "relax"),
+    "features": (
+        *HOST_KERNELS,
+        "assemble",
+        "match_gain",
+        "motion_tensor",
+        "normalise_distances",
+        "patch_distances",
+        "relax",
+    ),
     "intensity": (*HOST_KERNELS, "brightness_constraint", "jacobi"),
 }
 """By method."""
@@ -143,6 +151,12 @@ class Kernels(ABC):
         rows = self.empty(TENSOR_CHANNELS, fixed.shape[1], y.size, fixed.shape[3])
         self.run("motion_tensor", fixed, warped, _constants(spacing_mm), weight, outlier, y, rows)
         return self.filter(rows, x=x, z=z)
+
+    def match_gain(self, fixed: Stack, first: Stack, second: Stack, most: float) -> Stack:
+        """By how much `second` matches one channel better than `first`. Squared differences count up to `most`."""
+        gain = self.empty(*fixed.shape)
+        self.run("match_gain", fixed, first, second, most, gain)
+        return gain
 
     def assemble(self, tensor: Stack, field: Stack, stiffness: Stack, coupling: ArrayLike, damping: float) -> Stack:
         """The Horn-Schunck equations for the whole field, linearised about `field`, ready for `relax`."""

@@ -13,6 +13,7 @@ from corelib.kernels.cpu import (
     filtering,
     inverting,
     jacobian,
+    mismatch,
     motion_tensor,
     paper,
     relaxation,
@@ -39,6 +40,7 @@ KERNELS = {
         descriptor.normalise_distances,
         paper.brightness_constraint,
         aligning.vote,
+        mismatch.match_gain,
     )
 }
 """The slowest to compile come first."""
