@@ -126,7 +126,8 @@ def _refined(
     weights, links = slide.weights(layer) if slide else ([], 1)
     for warp, afresh in enumerate(linearises):
         if afresh:
-            tensor = layer.tensor(terms, weights)
+            # The search for sliding has left little for self-similarity's reach to find.
+            tensor = layer.tensor(terms[:1] if slide and not warp and sum(linearises) > 2 else terms, weights)
             if anchor_mm:
                 pull = (parameters.smoothness / anchor_mm) ** 2
                 tensor[:3] += pull

@@ -13,7 +13,6 @@ from corelib.geometry.grid import respaced
 from corelib.geometry.regridding import bands_between, filtered, regridded
 from corelib.kernels import Kernels, Stack
 from corelib.kernels.bands import pooling_band, spline_band
-from corelib.kernels.interface import TENSOR_CHANNELS
 
 # Holds a step back where the images say nothing, and keeps every node's equations solvable.
 _DAMPING = 0.01
@@ -41,11 +40,15 @@ class Layer:
 
     def tensor(self, terms: Sequence[Term], weights: Sequence[Stack] = ()) -> Stack:
         """The data terms, linearised about this field. Each may have a weight for each node."""
-        total = self.kernels.zeros(TENSOR_CHANNELS, *self.nodes.shape)
+        total = None
         for index, term in enumerate(terms):
             up = bands_between(self.nodes, term.fixed.grid, spline_band)
             part = self.tensor_of(term, *term.compared(self.kernels, self.vectors, up))
-            total += part * weights[index] if weights else part
+            if weights:
+                part *= weights[index]
+            if total is not None:
+                part += total
+            total = part
         return total
 
     def tensor_of(self, term: Term, fixed: Stack, warped: Stack) -> Stack:

@@ -32,15 +32,17 @@ def second_share(
     `slip` is the second field less the first. Where the images leave it open, a place follows its neighbours.
     """
     xp = kernels.xp
-    length = xp.sqrt((slip * slip).sum(axis=0)[None])
+    length = xp.sqrt(slip[:1] * slip[:1] + slip[1:2] * slip[1:2] + slip[2:] * slip[2:])
     reach = slip * (np.float32(_ALONG * scale_mm) / (length + np.float32(0.7 * scale_mm)))
     gains, prior = given.evidence(gains, grid) if given else (gains, 0)
-    evidence = (blurred_along(kernels, gains, grid, reach, 2) + prior) / np.float32(_TEMPERATURE)
+    evidence = blurred_along(kernels, gains, grid, reach, 2)
+    evidence += prior
+    evidence /= _TEMPERATURE
     across = blurring_bands(grid, grid, _ACROSS * grid.spacing_mm.max())
     neighbours = blurred_along(kernels, filtered(kernels, xp.tanh(evidence), across), grid, reach, 1)
-    side = xp.tanh(evidence + np.float32(_AGREEMENT / _TEMPERATURE) * neighbours)
-    apart = xp.minimum(xp.maximum(length * np.float32(2 / (_LEAST_SLIP * scale_mm)) - 1, 0), 1)
-    return (side + 1) / 2, apart
+    neighbours *= _AGREEMENT / _TEMPERATURE
+    evidence += neighbours
+    return (xp.tanh(evidence) + 1) / 2, xp.clip(length * np.float32(2 / (_LEAST_SLIP * scale_mm)) - 1, 0, 1)
 
 
 def blurred_along(kernels: Kernels, values: Stack, grid: Grid, reach_mm: Stack, passes: int) -> Stack:
@@ -50,4 +52,5 @@ def blurred_along(kernels: Kernels, values: Stack, grid: Grid, reach_mm: Stack, 
         for way in (1, -1):
             total += kernels.warp(values, grid.shape, np.eye(4), field=reach_mm, vector_to_image=way * step)
         values = total
-    return values / np.float32(3**passes)
+    values /= 3**passes
+    return values

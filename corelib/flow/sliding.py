@@ -24,6 +24,8 @@ _SUPPLE_ROUNDS = 2
 # Where a field does not rule, it follows its own side and hardly pulls back.
 _FOREIGN_STIFFNESS = 0.1
 _END_PERCENT = 5
+# A second field that wins less of the image has won by chance.
+_LEAST_SHARE = 0.005
 # Self-similarity reaches across a surface. Within about this many scales of one, local contrast takes over.
 _SURFACE_REACH, _SURFACE_CONTRAST, _SURFACE_DESCRIPTOR = 6.0, 3.5, 0.3
 # A given region may have no contrast along its surface, and a field crosses a flat place only slowly.
@@ -66,7 +68,8 @@ def separated(
         return first, None
 
     def stepped(layer: Layer, warped: Stack, weight: Stack, stiffness: Stack, smoothness: float) -> Layer:
-        tensor = layer.tensor_of(term, fixed, warped) * weight
+        tensor = layer.tensor_of(term, fixed, warped)
+        tensor *= weight
         system = layer.system(tensor, stiffness, smoothness * parameters.smoothness, scale_mm)
         return layer.relaxed(system, sweeps)
 
@@ -83,7 +86,8 @@ def separated(
         second = stepped(second, warps[1], weight, ones, _SECOND_SMOOTHNESS)
         smoothness = _SEEKING_SMOOTHNESS if done < rounds - _SUPPLE_ROUNDS else 1
         first = stepped(first, warps[0], 1 - share, (1 + first.stiffening()) * _stiffness(share), smoothness)
-    return first, Slide(second, share, grid, scale_mm, given) if share.max().item() > 0.5 else None
+    slides = share.max().item() > 0.5 if given else share.mean().item() > _LEAST_SHARE
+    return first, Slide(second, share, grid, scale_mm, given) if slides else None
 
 
 def joined(first: Layer, slide: Slide, term: Term, scale_mm: float, parameters: FeatureParameters) -> Layer:

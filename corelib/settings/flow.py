@@ -55,7 +55,7 @@ class FeatureParameters(Parameters):
         ["auto", SAME_CONTRAST, CROSS_CONTRAST],
         "What is matched. auto chooses from the images, and keeps the start where they cannot support a deformation.",
     )
-    sliding_rounds: int = number(5, 0, 100, "Rounds of the search for organs that slide; 0 lets none slide.")
+    sliding_rounds: int = number(4, 0, 100, "Rounds of the search for organs that slide; 0 lets none slide.")
     jacobian_blur: float = number(6.0, 0, 30, "Width of the blur that evens out the Jacobian's noise; 0 leaves it.")
     mask_margin: float = number(
         3.0, 0, 20, "How far beyond a mask the images are matched, so that its own edge counts."

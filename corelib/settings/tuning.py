@@ -29,7 +29,7 @@ SPACES: Mapping[str, Space] = {
         "descriptor_spacing": Choice([1.4, 2.0, 3.0]),
         "warps": Range(2, 6, step=1),
         "sweeps": Choice([6, 12, 24]),
-        "sliding_rounds": Choice([0, 5]),
+        "sliding_rounds": Choice([0, 4]),
         "jacobian_blur": Choice([0.0, 6.0]),
         "mask_margin": Choice([0.0, 2.0, 4.0]),
     },
