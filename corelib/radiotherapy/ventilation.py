@@ -13,7 +13,7 @@ from corelib.kernels import cpu_kernels
 Floats = NDArray[np.float32]
 _RIM_MM = 5.0
 # Sigmas: of the band round a sliding surface, and of the lung that stands in for it.
-_BAND_MM, _FILL_MM = 6.0, 12.0
+_BAND_MM, _FILL_MM = 7.0, 15.0
 # A curl below this is no sliding, however calm the rest of the lungs is.
 _LEAST_CURL = 0.05
 # Lung does not shear so much: this is the surface itself.

@@ -94,7 +94,8 @@ class FlowMethod(Method):
         fixed, moving, began = pair.fixed.grid, pair.moving.grid, time.perf_counter() - prepared.seconds
         # Unmoved on one grid, as the phases of a 4DCT are, both directions match the same features.
         mirrored = prepared.init == "none" and np.array_equal(fixed.index_to_world, moving.index_to_world)
-        mirrored = mirrored and fixed.shape == moving.shape
+        # Of two masks, the moving one is widened more.
+        mirrored = mirrored and fixed.shape == moving.shape and not (pair.fixed_mask and pair.moving_mask)
         kept = SolverContext(self._spare_bytes(fixed, moving) if mirrored else 0)
 
         def reverse(progress: Progress) -> DisplacementField:
