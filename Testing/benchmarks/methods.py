@@ -79,7 +79,7 @@ def _peer(solve, fixed, moving):
     from corelib.io.images.itk_images import to_itk
 
     shift = moving.grid.centre_mm - fixed.grid.centre_mm
-    images = [to_itk(np.maximum(volume.array, _AIR_HU).astype(np.float32), volume.grid) for volume in (fixed, moving)]
+    images = [to_itk(np.maximum(volume.array.astype(np.float32), _AIR_HU), volume.grid) for volume in (fixed, moving)]
     background = max(float(moving.array.min()), _AIR_HU)
     images[1] = sitk.Resample(
         images[1], images[0], sitk.TranslationTransform(3, shift.tolist()), sitk.sitkLinear, background

@@ -89,7 +89,9 @@ def test_points_and_labels_go_the_same_way_and_come_back(study, phantom):
     assert "residual" in chronoreg("apply", study.pair, "points.mrk.json", "--out", "points.fcsv")
     labels, points = voxels("labels.nrrd"), corelib.read_landmarks("points.fcsv")
     assert (np.unique(labels).tolist(), points.labels[0]) == ([0, 300], "=GTV")
-    assert_allclose(points.points_mm[0], voxel_centres_mm(grid)[labels > 0].mean(axis=0), atol=1)
+    # Whole voxels of 4 mm cannot follow a motion of 1 mm, so the labels are held against the true motion's.
+    true = phantom.motion.warp(corelib.read_volume("labels.nii.gz"), labels=True).array
+    assert_allclose(*(voxel_centres_mm(grid)[one > 0].mean(axis=0) for one in (labels, true)), atol=0.5)
     assert_allclose(phantom.motion.to_moving(points.points_mm)[0], TUMOUR_MM, atol=1)
     chronoreg("apply", study.pair, "points.fcsv", "--inverse", "--out", "back.mrk.json")
     assert_allclose(corelib.read_landmarks("back.mrk.json").points_mm[0], TUMOUR_MM, atol=0.01)
