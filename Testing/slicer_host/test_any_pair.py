@@ -82,3 +82,13 @@ def test_refine_mends_the_latest_result_round_a_pair_of_points(app, is_applied):
     assert mean_distance(seen_under(second, partner), POINTS[:1]) < 0.4
     far = apply_affine(TRUTH, POINTS[np.linalg.norm(POINTS - POINTS[0], axis=1) > 35])
     assert mean_distance(seen_under(second, far), seen_under(first, far)) < 0.1
+
+
+def test_the_panel_hands_a_sliding_region_to_the_job(app, phantom):
+    ui = (panel := app.open("OptFlowTuner")).ui
+    ui.fixed.setCurrentNode(volume_node(phantom.exhale))
+    ui.moving.setCurrentNode(volume_node(phantom.inhale))
+    ui.slidingRegion.setCurrentNode(volume_node(phantom.exhale_lungs, "Lungs", "vtkMRMLLabelMapVolumeNode"))
+    ui.registerButton.click()
+    finish(app, ui)
+    assert "Lungs" in panel.logic.lastResult().record["inputs"]["fixed"]["sliding_region"]
