@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from corelib.flow.folding import jacobian_on
 from corelib.flow.layer import Layer
-from corelib.geometry.regridding import blurring_bands, filtered
+from corelib.geometry.regridding import blurring_bands, filtered, long_axes
 from corelib.kernels import Stack
 
 # Of the Jacobian's logarithm. Where it varies by much more than this, the variation is taken to be real.
@@ -19,10 +20,10 @@ def evened(layer: Layer, sigma_mm: float) -> Layer:
     """The fine detail of the Jacobian diffuses, as under a Gaussian blur of `sigma_mm`."""
     kernels, nodes, xp = layer.kernels, layer.nodes, layer.kernels.xp
     vectors, spacing, gate = layer.vectors.copy(), nodes.spacing_mm, None
-    steps = math.ceil((sigma_mm / spacing[np.array(nodes.shape[::-1]) > 1].min(initial=np.inf)) ** 2)
+    steps = math.ceil((sigma_mm / spacing[long_axes(nodes)].min(initial=np.inf)) ** 2)
     trend, around = (blurring_bands(nodes, nodes, reach * sigma_mm) for reach in (_TREND, _NEIGHBOURHOOD))
     for _ in range(steps):
-        detail = xp.log(xp.maximum(kernels.jacobian(vectors, np.diag(1 / spacing)), _LEAST_JACOBIAN))
+        detail = xp.log(xp.maximum(jacobian_on(kernels, vectors, nodes), _LEAST_JACOBIAN))
         detail = detail - filtered(kernels, detail, trend)
         if gate is None:
             excess = filtered(kernels, detail * detail, around) / np.float32(_MOTTLE**2)

@@ -7,7 +7,7 @@ import itertools
 
 import numpy as np
 
-from corelib.flow.folding import LEAST_JACOBIAN
+from corelib.flow.folding import LEAST_JACOBIAN, jacobian_on
 from corelib.flow.layer import Layer
 from corelib.geometry import Grid
 from corelib.geometry.regridding import samples_between
@@ -41,7 +41,7 @@ def finely_unfolded(layer: Layer, voxels: Grid | None) -> Layer:
 
 
 def _below(kernels: Kernels, vectors: Stack, grid: Grid, least: float) -> Stack:
-    return kernels.xp.flatnonzero(kernels.jacobian(vectors, np.diag(1 / grid.spacing_mm)) < least)
+    return kernels.xp.flatnonzero(jacobian_on(kernels, vectors, grid) < least)
 
 
 def _smooth(layer: Layer, cells: Stack) -> None:

@@ -20,7 +20,7 @@ _MOST_SMOOTHINGS = 100
 
 def stiffening(kernels: Kernels, vectors: Stack, nodes: Grid) -> Stack:
     """What to add to the regulariser's local weight: more, the nearer the field is to folding."""
-    shortfall = kernels.xp.maximum(_STIFFENS_BELOW - _jacobian(kernels, vectors, nodes), 0)
+    shortfall = kernels.xp.maximum(_STIFFENS_BELOW - jacobian_on(kernels, vectors, nodes), 0)
     blur = tuple(linear_band(Samples(side, side), 0.7) for side in nodes.shape[::-1])
     return _STIFFENING * filtered(kernels, shortfall, blur)
 
@@ -49,7 +49,7 @@ def _smoothed_until(
     up, down = bands_between(nodes, probes, basis), bands_between(probes, nodes, pooling_band)
     blur = blurring_bands(nodes, nodes, nodes.spacing_mm)
     for _ in range(_MOST_SMOOTHINGS):
-        jacobian = _jacobian(kernels, filtered(kernels, vectors, up), probes)
+        jacobian = jacobian_on(kernels, filtered(kernels, vectors, up), probes)
         if jacobian.min().item() >= least:
             break
         too_low = filtered(kernels, (jacobian < least).astype(np.float32), down)
@@ -58,5 +58,5 @@ def _smoothed_until(
     return vectors
 
 
-def _jacobian(kernels: Kernels, vectors: Stack, grid: Grid) -> Stack:
+def jacobian_on(kernels: Kernels, vectors: Stack, grid: Grid) -> Stack:
     return kernels.jacobian(vectors, np.diag(1 / grid.spacing_mm))
