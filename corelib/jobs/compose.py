@@ -61,7 +61,7 @@ def compose_results(
             files = RegistrationFiles(draft, solution)
             assessment = assess(solution, quality, portion(progress, 0.3, 0.9), meanwhile=files.write)
             record = registration_record(CompositionRecord, pair, asked, assessment, warnings=warnings)
-            return folder.finish(record, files.report(record))
+            return folder.finish(record, files.finish(record, assessment))
 
 
 def _outer_guides(first: Guiding | None, second: Guiding | None) -> Guiding | None:

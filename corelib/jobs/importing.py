@@ -64,7 +64,7 @@ def import_files(
             files = RegistrationFiles(draft, solution)
             assessment = assess(solution, quality, portion(progress, 0.3, 0.9), meanwhile=files.write)
             record = registration_record(ImportRecord, pair, asked, assessment, warnings=warnings)
-            record = folder.finish(record, files.report(record))
+            record = folder.finish(record, files.finish(record, assessment))
             progress(1, "Finished")
     return record
 

@@ -206,7 +206,7 @@ def _register(
         files, asked = RegistrationFiles(folder, solution), method.settings.record() | vars(quality)
         assessment = assess(solution, quality, portion(progress, 0.4, 1), meanwhile=files.write)
         record = registration_record(RegistrationRecord, pair, asked, assessment, warnings=warnings)
-        return place.finish(record, files.report(record))
+        return place.finish(record, files.finish(record, assessment))
 
 
 def _write_motion(

@@ -37,6 +37,6 @@ def register_files(
             files, asked = RegistrationFiles(draft, solution), settings.record() | vars(quality)
             assessment = assess(solution, quality, portion(progress, 0.5, 0.9), meanwhile=files.write)
             record = registration_record(RegistrationRecord, pair, asked, assessment, warnings=warnings)
-            record = folder.finish(record, files.report(record))
+            record = folder.finish(record, files.finish(record, assessment))
             progress(1, "Finished")
     return record

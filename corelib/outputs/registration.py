@@ -20,7 +20,7 @@ from corelib.registration.methods.linear import box_within
 from corelib.registration.qa.assessing import Assessment
 from corelib.registration.qa.measuring import Measurements
 from corelib.results.measures import Rigid
-from corelib.results.names import ERRORS_FILE, FIELD_FILE, JACOBIAN_FILE, PARAMS_FILE, WARPED_FILE
+from corelib.results.names import ERRORS_FILE, FIELD_FILE, JACOBIAN_FILE, PARAMS_FILE, UNCERTAINTY_FILE, WARPED_FILE
 from corelib.results.records import RegistrationRecord
 
 Kind = TypeVar("Kind", bound=RegistrationRecord)
@@ -53,6 +53,8 @@ def registration_record(
         tre_mm=errors.summary() if errors else None,
         landmarks={"used": len(errors.after_mm), "outside": len(errors.pairs.outside), **seen} if errors else None,
         quality=assessment.quality,
+        verdict=assessment.verdict,
+        uncertainty=assessment.uncertainty,
         transform=result.transform,
         data_term=result.data_term,
         deformation_supported=result.supported,
@@ -85,7 +87,17 @@ class RegistrationFiles:
         from corelib.reports.registration import drafted_report
 
         write_registration(self._folder, self._solution, measured, {})
-        self.report = drafted_report(self._solution, measured)
+        self._report = drafted_report(self._solution, measured)
+
+    def finish(self, record: RegistrationRecord, assessment: Assessment) -> str:
+        """Write what had to wait for the checks. This returns the report."""
+        write_radius(self._folder, assessment)
+        return self._report(record, assessment)
+
+
+def write_radius(folder: Path, assessment: Assessment) -> None:
+    if assessment.radius:
+        write_volume(assessment.radius, folder / UNCERTAINTY_FILE)
 
 
 def write_registration(

@@ -15,6 +15,7 @@ from corelib.preprocessing.cone_beam import cone_beam_view
 from corelib.preprocessing.intensities import intensity_window
 from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval
 from corelib.registration.methods import Solution
+from corelib.registration.qa.assessing import Assessment
 from corelib.registration.qa.measuring import Measurements
 from corelib.reports.canvas import picture_uri
 from corelib.reports.landmark_chart import landmark_chart
@@ -33,11 +34,11 @@ from corelib.settings.flow import CROSS_CONTRAST
 _WORST_LANDMARKS = 5
 
 
-def drafted_report(solution: Solution, measured: Measurements) -> Callable[[Record], str]:
+def drafted_report(solution: Solution, measured: Measurements) -> Callable[[Record, Assessment], str]:
     """All the slow work. The function makes the page from the record, once that is known."""
     pictures = registration_pictures(solution, measured, None)
     compile_templates("registration.html", "page.html", "quality.html", "headlines.html", "warnings.html")
-    return lambda record: page("registration.html", **registration_content(record, pictures, measured))
+    return lambda record, assessment: page("registration.html", **registration_content(record, pictures, measured))
 
 
 def registration_content(record: Record, pictures: Mapping[str, str], measured: Measurements) -> dict[str, Any]:

@@ -9,6 +9,8 @@ from typing import Any, ClassVar
 from corelib.json_files import read_record
 from corelib.results import names
 from corelib.results.measures import Guiding, JacobianSummary, Match, Quality, Rigid, Tre
+from corelib.results.uncertainty import UncertaintySummary
+from corelib.results.verdict import Verdict
 from corelib.settings.flow import CROSS_CONTRAST
 from corelib.settings.tuning import LUNGS
 
@@ -16,7 +18,8 @@ FORMAT_VERSION = 1
 Block = dict[str, Any]
 
 _ENDING = names.REPORT_FILE, names.RESULT_FILE
-_MADE_OF_A_FIELD = names.WARPED_FILE, names.JACOBIAN_FILE, names.PARAMS_FILE, names.ERRORS_FILE, *_ENDING
+_MAPS = names.WARPED_FILE, names.JACOBIAN_FILE, names.UNCERTAINTY_FILE
+_MADE_OF_A_FIELD = *_MAPS, names.PARAMS_FILE, names.ERRORS_FILE, *_ENDING
 _RIGID_COLUMNS = [
     name.format(axis) for name in ("shift_{}_mm", "rotation_{}_degrees", "isocentre_{}_mm") for axis in "xyz"
 ]
@@ -79,6 +82,8 @@ class RegistrationRecord(Record):
     transform: str
     data_term: str | None
     deformation_supported: bool
+    verdict: Verdict | None = None
+    uncertainty: UncertaintySummary | None = None
     rigid: Rigid | None = None
     guides: Guiding | None = None
     jacobian_in_mask: JacobianSummary | None = None

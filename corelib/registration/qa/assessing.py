@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from corelib.errors import ChronoRegError
-from corelib.geometry import DisplacementField
+from corelib.geometry import DisplacementField, Volume
 from corelib.geometry.field import field_in_3d
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import long_axes
@@ -19,8 +19,13 @@ from corelib.progress import Progress, silent
 from corelib.quality.sliding import on_sliding_surface
 from corelib.quality.structures import agreement, cut_off
 from corelib.registration.methods import Reverse, Solution
+from corelib.registration.qa.judging import judged
 from corelib.registration.qa.measuring import Measurements, Previews, measure
+from corelib.registration.uncertainty.estimating import Uncertainty, estimate_uncertainty
+from corelib.registration.uncertainty.summary import summarised
 from corelib.results.measures import Check, Quality
+from corelib.results.uncertainty import UncertaintySummary
+from corelib.results.verdict import Verdict
 from corelib.settings.quality import QualitySettings
 
 # Of the window: brighter than air, and darker than lung.
@@ -29,6 +34,7 @@ _MOST_POINTS = 50_000
 _LEAST_MASK_OVERLAP = 0.5
 # For each voxel, to measure and write a result while the pair is registered the other way.
 _SIDE_BY_SIDE_BYTES = 400
+_TURNED_OFF = Uncertainty(None, "The uncertainty was turned off.")
 _WORDS = {
     "dice": "Dice of {structure!r}, {after:.2f}, is under the tolerance of {tolerance:g}",
     "surface_mm": "mean surface distance of {structure!r}, {after:.2f} mm, is over the tolerance of {tolerance:.3g} mm",
@@ -46,6 +52,9 @@ class Assessment:
     solution: Solution
     measured: Measurements
     quality: Quality
+    radius: Volume | None
+    uncertainty: UncertaintySummary
+    verdict: Verdict
 
 
 def assess(
@@ -72,12 +81,14 @@ def assess(
         if free_host_bytes() < _SIDE_BY_SIDE_BYTES * max(pair.fixed.array.size, pair.moving.array.size):
             measuring.result()
         reverse = _reverse_field(solution.reverse, progress)
+        found = estimate_uncertainty(solution, reverse) if settings.uncertainty else _TURNED_OFF
         progress(1, "Assessing")
         measured = measuring.result()
     quality = _quality(solution, measured, reverse, settings)
     for concern in (*measured.concerns, *_concerns(quality["checks"], quality["structures"])):
         _log.warning("%s", concern)
-    return Assessment(solution, measured, quality)
+    verdict = judged(solution, measured, quality, reverse, found.radius)
+    return Assessment(solution, measured, quality, found.radius, summarised(found, solution, measured), verdict)
 
 
 def _reverse_field(reverse: Reverse | None, progress: Progress) -> DisplacementField | None:

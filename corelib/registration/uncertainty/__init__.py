@@ -1,0 +1,1 @@
+"""How far the true point may lie from where a field puts it."""
