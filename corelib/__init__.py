@@ -32,9 +32,11 @@ if TYPE_CHECKING:
     from corelib.io.transforms.matrices import write_matrix
     from corelib.preprocessing.cohort import CohortRow
     from corelib.registration import Registration, register
+    from corelib.registration.assessment import Assessment, assess
     from corelib.registration.tuning import TunedError, Tuning, TuningTrial, tune
 
 __all__ = [
+    "Assessment",
     "ChronoRegError",
     "CohortRow",
     "DisplacementField",
@@ -47,6 +49,7 @@ __all__ = [
     "TuningTrial",
     "Volume",
     "__version__",
+    "assess",
     "compose",
     "read_cohort",
     "read_field",
@@ -74,6 +77,7 @@ __getattr__ = lazy_names(
         "io": " ".join(name for name in __all__ if name.startswith(("read_", "write_"))),
         "preprocessing.cohort": "CohortRow",
         "registration": "Registration register",
+        "registration.assessment": "Assessment assess",
         "registration.tuning": "TunedError Tuning TuningTrial tune",
         **dict.fromkeys(("curriculum", "longitudinal", "tuning"), ""),
     },

@@ -15,7 +15,7 @@ from corelib.geometry.field import field_in_3d
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import long_axes
 from corelib.memory import free_host_bytes
-from corelib.progress import Progress, silent
+from corelib.progress import Progress, portion, silent
 from corelib.quality.sliding import on_sliding_surface
 from corelib.quality.structures import agreement, cut_off
 from corelib.registration.methods import Reverse, Solution
@@ -80,8 +80,11 @@ def assess(
         measuring = beside.submit(measured_and_used)
         if free_host_bytes() < _SIDE_BY_SIDE_BYTES * max(pair.fixed.array.size, pair.moving.array.size):
             measuring.result()
-        reverse = _reverse_field(solution.reverse, progress)
-        found = estimate_uncertainty(solution, reverse) if settings.uncertainty else _TURNED_OFF
+        reverse, found = _reverse_field(solution.reverse, portion(progress, 0, 0.6)), _TURNED_OFF
+        if settings.uncertainty:
+            found = estimate_uncertainty(
+                solution, reverse, lambda fraction, _: progress(0.6 + 0.4 * fraction, "Estimating the uncertainty")
+            )
         progress(1, "Assessing")
         measured = measuring.result()
     quality = _quality(solution, measured, reverse, settings)

@@ -1,0 +1,68 @@
+"""What the fixed and the warped image still say to each other, on any device."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from corelib.flow.layer import Layer, tiling_nodes
+from corelib.geometry import Grid
+from corelib.geometry.regridding import bands_between, coarsened, long_axes, regridded
+from corelib.kernels import Kernels, Stack
+from corelib.kernels.bands import pooling_band
+from corelib.quality.local_correlation import local_correlation
+
+# The calibration holds for these values, whatever the flow's parameters. Lengths are multiples of the scale.
+_WINDOW, _NODE_SPACING = 2.0, 3.0
+_CORRELATION_FLOOR, _CONTRAST_FLOOR = 0.01, 0.03
+_WEIGHT, _OUTLIER, _SWEEPS = 3.24, 1.0, 14
+_SUPPLE, _STIFF = 0.25, 0.8
+_LEAST_TEXTURE = 0.003
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """Stacks on the host. Vectors are in millimetres along the grid's axes.
+
+    `pulls` are the motions that a supple and a stiff flow would still find. `sag` is how the regulariser alone would
+    bend the field, where the images let it. `texture` sums all directions, and `looseness` is ruled by the weakest.
+    """
+
+    pulls: list[np.ndarray]
+    sag: np.ndarray
+    r_squared: np.ndarray
+    texture: np.ndarray
+    looseness: np.ndarray
+
+
+def residuals(
+    kernels: Kernels, images: Stack, grid: Grid, scale_mm: float, deformation: Layer, *, across_contrasts: bool
+) -> Residuals:
+    """`images` holds both on `grid`, with NaN for no data. The results lie on the nodes of `deformation`."""
+    xp, target, nodes = kernels.xp, deformation.nodes, tiling_nodes(grid, grid, _NODE_SPACING * scale_mm)
+    local = local_correlation(kernels, images[:1], images[1:], grid, _WINDOW * scale_mm, _CORRELATION_FLOOR)
+    gains = 1 / xp.sqrt(local.deviations * local.deviations + _CONTRAST_FLOOR**2)
+    if across_contrasts:
+        gains[:1] *= local.r
+        gains[1:] *= xp.sqrt(local.r * local.r)
+    details, (x, y, z) = local.details, local.up
+    details *= kernels.filter(gains, x=x, y=y, z=z)
+    pooling = bands_between(grid, nodes, pooling_band)
+    tensor = kernels.motion_tensor(details[:1], details[1:], grid.spacing_mm, pooling, _WEIGHT, _OUTLIER)
+
+    def on_target(stack: Stack, source: Grid = nodes) -> np.ndarray:
+        return kernels.download(regridded(kernels, stack, source, target))
+
+    def moved(layer: Layer, smoothness: float) -> np.ndarray:
+        solved = layer.relaxed(layer.system(tensor, ones, smoothness, scale_mm), _SWEEPS)
+        return kernels.download(layer.holding(solved.vectors - layer.vectors).at(target))
+
+    still, ones = Layer(kernels, kernels.zeros(3, *nodes.shape), nodes), xp.ones((1, *nodes.shape), np.float32)
+    pulls = [moved(still, smoothness) for smoothness in (_SUPPLE, _STIFF)]
+    tensor[6:] = 0
+    sag = moved(deformation.on(nodes), _STIFF)
+    tensor *= np.float32(scale_mm**2)
+    inverse = kernels.assemble(tensor, still.vectors, ones, np.zeros(3), _LEAST_TEXTURE)
+    looseness = sum(inverse[axis : axis + 1] for axis in np.flatnonzero(long_axes(grid)).tolist())
+    r_squared = on_target(local.r * local.r, coarsened(grid, _WINDOW * scale_mm))
+    texture = on_target(tensor[:1] + tensor[1:2] + tensor[2:3] + _LEAST_TEXTURE)
+    return Residuals(pulls, sag, r_squared, texture, on_target(looseness))
