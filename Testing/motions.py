@@ -158,6 +158,14 @@ def shaded(body, fixed, moving, vectors):
     return corelib.Volume(body.low + body.span * scaled, fixed.grid), moving, vectors
 
 
+def denser(body, fixed, moving, vectors):
+    """In a CT, lung keeps its mass."""
+    jacobian = corelib.DisplacementField(vectors, fixed.grid).jacobian().array.clip(0.5, 2)
+    in_lung = ndimage.gaussian_filter(fixed.array, 2) < -400
+    voxels = np.where(in_lung, np.minimum(-1000 + (fixed.array + 1000) * jacobian, fixed.array.clip(40)), fixed.array)
+    return corelib.Volume(voxels, fixed.grid), moving, vectors
+
+
 def mottled(body, fixed, moving, vectors):
     """Detail that only one image has, as from flow, contrast medium or streaks."""
     sigma_mm, depth = body.between(1, 2) * body.grid.spacing_mm.prod() ** (1 / 3), body.between(0.03, 0.15)

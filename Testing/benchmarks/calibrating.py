@@ -1,6 +1,6 @@
 """Fit the weights of the uncertainty radius anew: python -m Testing.benchmarks.calibrating [--cache FOLDER].
 
-Do so whenever the flow or the signs change. It takes about a quarter of an hour, and needs torch.
+Do so whenever the flow or the signs change. It takes about half an hour, and needs torch.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from corelib.registration.uncertainty import estimating
 from corelib.registration.uncertainty.calibration import LEAST_GUESS, WEIGHTS_FILE, predicted
 from Testing.benchmarks import known_motions
 
-_POINTS, _HIDDEN, _LAWS = 6000, 16, 6
+_POINTS, _HIDDEN, _LAWS, _FOLDS = 6000, 16, 6, 2
 _STEPS, _PAIRS_IN_BATCH, _POINTS_IN_BATCH = 5000, 32, 64
 # There are few pairs, so a number that describes a whole pair is blurred, or the weights would learn each by heart.
 _OVERALL_NOISE = 0.3
@@ -71,6 +71,10 @@ class Radius(torch.nn.Module):
         return torch.logsumexp(2 * terms, -1) / 2, guess
 
 
+def radii_of(weights, pair):
+    return predicted(weights, pair["local"].T, pair["overall"], list(pair["vectors"].T))
+
+
 def _correlation(first, second, weights):
     """Within each pair."""
     first, second = (
@@ -109,19 +113,25 @@ def fitted(pairs, steps=_STEPS):
         schedule.step()
 
     with torch.no_grad():
-        # The blur of the overall signs has widened the radius a little.
-        excess = (lengths.log() - model(signs, vectors)[0])[in_tissue > 0].quantile(0.95)
-        model.laws.bias += excess
-        model.guess += excess
         weights = {"shares": model.shares.weight / sizes[:, None], "shares bias": model.shares.bias / sizes}
-        weights |= {"laws of the guess": model.powers, "guess": (2 * model.guess).exp()}
+        weights |= {"laws of the guess": model.powers, "guess": (2 * model.guess).exp(), "scale": torch.ones(1)}
         for name, layer, power in (("hidden", model.hidden, 1), ("laws", model.laws, 2)):
             weights[name] = power * layer.weight / deviation
             weights[f"{name} bias"] = power * layer.bias - weights[name] @ mean
         weights = {name: own.detach().numpy() for name, own in weights.items()}
-        ours = predicted(weights, local[0].numpy().T, overall[0].numpy(), list(pairs[0]["vectors"].T))
+        ours = radii_of(weights, pairs[0])
         np.testing.assert_allclose(ours, model(signs[0], vectors[0])[0].exp(), rtol=1e-3)
     return weights
+
+
+def calibrated(pairs, steps=_STEPS):
+    """Weights flatter the pairs that they were fitted to. So the scale comes from fits that leave some out."""
+    needed = []
+    for fold in range(_FOLDS):
+        weights = fitted([pair for number, pair in enumerate(pairs) if number % _FOLDS != fold], steps)
+        for pair in pairs[fold::_FOLDS]:
+            needed.append((np.linalg.norm(pair["errors"], axis=1) / radii_of(weights, pair))[pair["in_tissue"]])
+    return fitted(pairs, steps) | {"scale": np.quantile(np.concatenate(needed), [0.95])}
 
 
 def write_weights(names, weights):
@@ -138,7 +148,7 @@ def main(cache):
     pairs = [
         pair for number in range(known_motions.CALIBRATION_CASES) if (pair := dict(np.load(cache / f"{number}.npz")))
     ]
-    write_weights(pairs[0]["names"].tolist(), fitted(pairs))
+    write_weights(pairs[0]["names"].tolist(), calibrated(pairs))
     print(f"Fitted to {len(pairs)} pairs.")
 
 

@@ -30,7 +30,10 @@ KERNEL_TESTS = "Testing/kernels/test_against_reference.py"
 TESTS = (
     KERNEL_TESTS,
     "Testing/kernels/test_cuda.py",
+    "Testing/flow/test_cross_contrast.py",
     "Testing/flow/test_folding.py",
+    "Testing/flow/test_result.py",
+    "Testing/quality/test_local_correlation.py",
     "Testing/tuning/test_tune.py",
     "Testing/learned/test_training.py",
     "Testing/longitudinal/test_comparing.py",

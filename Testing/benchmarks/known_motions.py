@@ -15,7 +15,7 @@ from Testing import breaths, motions
 from Testing.benchmarks import pairs, sliding
 from Testing.scenes import data_folder
 
-CALIBRATION_CASES, _FIRST_SMOOTH_CASE = 190, 130
+_FIRST_SMOOTH_CASE, _FIRST_BREATH, CALIBRATION_CASES = 130, 190, 220
 _POINTS = 20_000
 # With the finest spacing that is kept.
 _CALIBRATION_SCANS = (
@@ -111,6 +111,14 @@ def calibration_case(number):
     options = {"preset": random.choice(["default", "fast", "accurate"], p=[0.75, 0.17, 0.08]).item()}
     if random.random() < 0.2:
         options["params"] = {"smoothness": float(np.exp(random.uniform(-1.4, 1)))}
+    if number >= _FIRST_BREATH:
+        lung = scan(f"lung/followup-pair/{random.choice(['baseline', 'followup'])}.mha", 1.3)
+        changes = [motions.denser, *(change for change in list(_CHANCES)[:3] if random.random() < 0.2)]
+        motion = motions.piston if number % 3 else motions.billows
+        made = motions.moved(
+            lung, motion, random.uniform(10, 60), seed=number, noise=random.uniform(0.005, 0.025), changes=changes
+        )
+        return _sampled(made, _tissues(made.clean, lung.grid), number, **options)
     if name == "phantom":
         spacing_mm = random.choice([2, 2.5, 4]) * np.array([1, 1, 1.25])
         made = breathing_pair(spacing_mm=tuple(spacing_mm), breath_mm=random.uniform(3, 32), seed=number)

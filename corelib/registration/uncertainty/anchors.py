@@ -7,7 +7,7 @@ from corelib.geometry.regridding import blurring_bands, coarsened, filtered, lon
 from corelib.kernels import cpu_kernels
 
 # In voxels.
-_SHIFTS, _WINDOW, _DETAIL = range(2, 8), 3.0, 1.5
+_SHIFTS, _WINDOW, _DETAIL = range(2, 8), 1.5, 1.0
 _FLAT = 1e-5
 
 

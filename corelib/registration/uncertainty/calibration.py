@@ -16,7 +16,7 @@ from corelib.registration.uncertainty.signs import Signs
 WEIGHTS_FILE = Path(__file__).with_name("calibration.json")
 LEAST_GUESS = 0.01
 # Unseen tissue may strain by this much, however little the rest has moved. It begins so many units from an anchor.
-_UNSEEN_STRAIN, _ANCHOR_REACH = 0.2, 3.0
+_UNSEEN_STRAIN, _ANCHOR_REACH = 0.2, 2.0
 _CHUNK = 2**13
 
 
@@ -54,7 +54,7 @@ def predicted(
     guess = sum(share * vector for share, vector in zip(shares, vectors, strict=True))
     squared = np.square(guess).sum(axis=0) + LEAST_GUESS**2
     laws = layer("laws") + weights["laws of the guess"][:, None] * np.log(squared)
-    return np.sqrt(weights["guess"] * squared + np.exp(np.minimum(laws, 40)).sum(axis=0))
+    return weights["scale"] * np.sqrt(weights["guess"] * squared + np.exp(np.minimum(laws, 40)).sum(axis=0))
 
 
 @cache

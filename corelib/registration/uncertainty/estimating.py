@@ -48,7 +48,8 @@ def estimate_uncertainty(
 ) -> Uncertainty:
     """A failure here costs only the radius."""
     method, pair, result = solution.method, solution.pair, solution.result
-    if pair.fixed is pair.moving and not components_of(result.field).any():
+    # As for the reference among phases, which is not registered.
+    if pair.fixed is pair.moving and not result.seconds and not components_of(result.field).any():
         radius = adopt_volume(np.zeros(pair.fixed.grid.shape, np.float32), pair.fixed.grid)
         return Uncertainty(radius, "An image lies exactly on itself.")
     try:
@@ -71,11 +72,11 @@ def _held_against_flow(solution: Solution, progress: Progress) -> Uncertainty:
     # Another program's start is a part of what is in doubt.
     start = affine_in_3d(result.field.initial_matrix) if is_ours else flows.own_start()
     flow = flows.solved(start, "auto" if result.supported else CROSS_CONTRAST)
-    flow = flow if flow.supported else flows.solved(start, CROSS_CONTRAST)
+    flow = flows.solved(start, CROSS_CONTRAST) if is_ours and not flow.supported else flow
     reference = dense_field(flows.method.kernels, flow, pair.fixed.grid)
     if not is_ours:
         measured = measure(reference, replace(pair, landmarks=None), data_term=flow.data_term)
-        if measured.match["after"] < measured.least_match:
+        if not flow.supported or measured.match["after"] < measured.least_match:
             return Uncertainty(
                 None,
                 "This field has no radius. That would rest on a registration by optical flow, which matches these "

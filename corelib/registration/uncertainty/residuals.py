@@ -21,17 +21,15 @@ _LEAST_TEXTURE = 0.003
 
 @dataclass(frozen=True)
 class Residuals:
-    """Stacks on the host. Vectors are in millimetres along the grid's axes.
+    """Stacks on the host. `vectors` are in millimetres along the grid's axes.
 
-    `pulls` are the motions that a supple and a stiff flow would still find. `sag` is how the regulariser alone would
-    bend the field, where the images let it. `texture` sums all directions, and `looseness` is ruled by the weakest.
+    The pulls are the motions that a supple and a stiff flow would still find. The sag is how the regulariser alone
+    would bend the field, where the images let it. Texture sums all directions, and looseness follows the weakest.
     """
 
-    pulls: list[np.ndarray]
-    sag: np.ndarray
+    vectors: dict[str, np.ndarray]
+    logarithms: dict[str, np.ndarray]
     r_squared: np.ndarray
-    texture: np.ndarray
-    looseness: np.ndarray
 
 
 def residuals(
@@ -57,12 +55,13 @@ def residuals(
         return kernels.download(layer.holding(solved.vectors - layer.vectors).at(target))
 
     still, ones = Layer(kernels, kernels.zeros(3, *nodes.shape), nodes), xp.ones((1, *nodes.shape), np.float32)
-    pulls = [moved(still, smoothness) for smoothness in (_SUPPLE, _STIFF)]
+    vectors = {"supple pull": moved(still, _SUPPLE), "stiff pull": moved(still, _STIFF)}
     tensor[6:] = 0
-    sag = moved(deformation.on(nodes), _STIFF)
+    vectors["sag"] = moved(deformation.on(nodes), _STIFF)
     tensor *= np.float32(scale_mm**2)
     inverse = kernels.assemble(tensor, still.vectors, ones, np.zeros(3), _LEAST_TEXTURE)
     looseness = sum(inverse[axis : axis + 1] for axis in np.flatnonzero(long_axes(grid)).tolist())
     r_squared = on_target(local.r * local.r, coarsened(grid, _WINDOW * scale_mm))
     texture = on_target(tensor[:1] + tensor[1:2] + tensor[2:3] + _LEAST_TEXTURE)
-    return Residuals(pulls, sag, r_squared, texture, on_target(looseness))
+    maps = {"mismatch": 1.003 - r_squared, "texture": texture, "looseness": on_target(looseness)}
+    return Residuals(vectors, {name: np.log(own) for name, own in maps.items()}, r_squared)

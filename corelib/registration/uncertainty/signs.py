@@ -1,26 +1,39 @@
 """What tells of a field's error without landmarks. No sign has a unit, so one calibration serves all sizes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from corelib.flow.feature_flow import finest_level
+from corelib.flow.folding import jacobian_on
 from corelib.flow.layer import Layer
 from corelib.geometry import DisplacementField, Grid
 from corelib.geometry.arrays import Doubles, affine_in_3d
 from corelib.geometry.field import components_of
-from corelib.geometry.regridding import blurring_bands, coarsened, filtered, long_axes, regridded, resolution_along
-from corelib.kernels import Kernels, Stack, cpu_kernels
+from corelib.geometry.regridding import blurring_bands, coarsened, filtered, long_axes
+from corelib.kernels import Kernels, cpu_kernels
 from corelib.preprocessing.prepared_image import PreparedImage
 from corelib.registration.uncertainty.anchors import distance_mm, likeness_to_neighbours
+from corelib.registration.uncertainty.overlay import fixed_and_warped, pulled_back, shrunk
 from corelib.registration.uncertainty.residuals import residuals
 from corelib.settings.flow import FeatureParameters
 
-# In voxels of the signs' grid.
-_NEAR, _FAR = 1.0, 4.0
-_LEAST_LENGTH = 0.01
-_ANCHOR_R_SQUARED, _ANCHOR_LIKENESS = 0.3, 0.9
+# Blurs are in the signs' unit. The lengths of these vectors also tell of their neighbourhood.
+_NEAR, _FAR = 2.0, 8.0
+_SPREAD = (
+    "inconsistency",
+    "supple pull",
+    "stiff pull",
+    "coarse stiff pull",
+    "sag",
+    "coarse sag",
+    "ripple",
+    "swell",
+    "deformation",
+)
+_LEAST_LENGTH = _LEAST_STRAIN = 0.01
+_ANCHOR_R_SQUARED, _ANCHOR_LIKENESS = 0.2, 0.85
 
 
 @dataclass(frozen=True)
@@ -52,78 +65,53 @@ def signs_of(
     axes = long_axes(finest)
     unit_mm = float(finest.spacing_mm[axes].prod() ** (1 / axes.sum()))
     grid = coarsened(finest, 2 * unit_mm, tolerance=1.0)
+    to_axes = np.linalg.inv(start[:3, :3] @ grid.direction).astype(np.float32)
 
-    def blurred(stack: np.ndarray, voxels: float) -> np.ndarray:
-        return filtered(host, stack, blurring_bands(grid, grid, 2 * voxels * unit_mm))
-
-    def along_axes(vectors_mm: np.ndarray) -> np.ndarray:
-        turn = np.linalg.inv(start[:3, :3] @ grid.direction).astype(np.float32)
-        return np.tensordot(turn, vectors_mm, 1)
+    def blurred(stack: np.ndarray, units: float) -> np.ndarray:
+        return filtered(host, stack, blurring_bands(grid, grid, units * unit_mm))
 
     shifts = filtered(host, components_of(field), blurring_bands(fixed.grid, grid, 0))
-    deformation = along_axes(shifts - _shifts_of(start, grid))
-    layer = Layer(kernels, kernels.upload(deformation), grid)
-    pair = _fixed_and_warped(kernels, images, field, finest)
+    deformation = np.tensordot(to_axes, shifts - _shifts_of(start, grid), 1)
+    layer, pair = Layer(kernels, kernels.upload(deformation), grid), fixed_and_warped(kernels, images, field, finest)
     fine = residuals(kernels, pair, finest, unit_mm, layer, across_contrasts=across_contrasts)
-    pair, shared = _shrunk(kernels, pair, finest, grid)
+    pair, shared = shrunk(kernels, pair, finest, grid)
     coarse = residuals(kernels, pair, grid, 2 * unit_mm, layer, across_contrasts=across_contrasts)
-
-    near, middle = blurred(deformation, 1), blurred(deformation, 2.2)
+    misses = shifts + pulled_back(host, components_of(reverse), moving.grid, shifts, grid)
     vectors = {
-        "inconsistency": along_axes(shifts + _pulled_back(host, components_of(reverse), moving.grid, shifts, grid)),
-        **dict(zip(("supple pull", "stiff pull"), fine.pulls, strict=True)),
-        **dict(zip(("coarse supple pull", "coarse stiff pull"), coarse.pulls, strict=True)),
-        "sag": fine.sag,
-        "coarse sag": coarse.sag,
-        "ripple": deformation - near,
-        "wave": near - middle,
-        "smooth ripple": blurred(deformation - near, 1),
-        "smooth wave": blurred(near - middle, 2.2),
-        "swell": middle - blurred(middle, 3.3),
+        "inconsistency": np.tensordot(to_axes, misses, 1),
+        **fine.vectors,
+        **{f"coarse {name}": own for name, own in coarse.vectors.items()},
+        **_bands(deformation, blurred),
     }
-    for stack in vectors.values():
+    strains = _strains(blurred(deformation, _NEAR), grid)
+    for stack in (*vectors.values(), deformation):
         stack /= unit_mm
 
     likeness = likeness_to_neighbours(np.nan_to_num(kernels.download(pair[:1])), grid)
-    matched = np.maximum(fine.r_squared, coarse.r_squared) * shared
-    adrift_mm = distance_mm((matched > _ANCHOR_R_SQUARED) & (likeness < _ANCHOR_LIKENESS), grid)
+    is_anchor = (fine.r_squared > _ANCHOR_R_SQUARED) & (shared > 0.5) & (likeness < _ANCHOR_LIKENESS)
+    adrift_mm = distance_mm(is_anchor, grid)
+    lengths = {
+        name: np.sqrt(np.einsum("i...,i...", own, own))[None] + _LEAST_LENGTH
+        for name, own in (vectors | {"deformation": deformation}).items()
+    }
+    logarithms = strains | fine.logarithms | {f"coarse {name}": own for name, own in coarse.logarithms.items()}
+    local = {
+        **{f"{name} near": np.log(blurred(lengths[name], _NEAR)) for name in _SPREAD},
+        **{f"{name} far": np.log(blurred(lengths[name], _FAR)) for name in _SPREAD},
+        **logarithms,
+        **{f"{name} far": blurred(own, _FAR) for name, own in logarithms.items()},
+        "shared": shared,
+        "shared near": blurred(shared, 3),
+        "shared far": blurred(shared, 10),
+        "likeness": np.log(np.clip(1.01 - likeness, 0.01, 1.5)),
+        "adrift": np.log1p(adrift_mm / (4 * unit_mm)),
+        "face": np.exp(_depths_mm(grid) / (-4 * unit_mm)),
+    }
     weights = fine.r_squared * shared + 1e-6
     weights /= weights.sum()
-
-    local: dict[str, np.ndarray] = {}
-    overall = {}
-    for name in (
-        "inconsistency",
-        "supple pull",
-        "stiff pull",
-        "coarse stiff pull",
-        "sag",
-        "coarse sag",
-        "ripple",
-        "swell",
-        "move",
-    ):
-        stack = deformation / unit_mm if name == "move" else vectors[name]
-        length = np.sqrt(np.einsum("i...,i...", stack, stack))[None] + _LEAST_LENGTH
-        local |= {f"{name} near": np.log(blurred(length, _NEAR)), f"{name} far": np.log(blurred(length, _FAR))}
-        overall[name] = float((weights * np.log(length)).sum())
-    for name, values in {
-        "mismatch": 1.003 - fine.r_squared,
-        "coarse mismatch": 1.003 - coarse.r_squared,
-        "texture": fine.texture,
-        "coarse texture": coarse.texture,
-        "looseness": fine.looseness,
-        "coarse looseness": coarse.looseness,
-    }.items():
-        local[name] = np.log(values)
-        local[f"{name} far"] = blurred(local[name], _FAR)
-        overall[name] = float((weights * local[name]).sum())
-    local |= {"unshared": 1 - shared, "unshared near": blurred(1 - shared, 1.5), "unshared far": blurred(1 - shared, 5)}
-    local |= {"likeness": np.log(np.clip(1.01 - likeness, 0.01, 1.5)), "adrift": np.log1p(adrift_mm / (4 * unit_mm))}
-    inner = np.zeros((1, *grid.shape), bool)
-    inner[(0, *(slice(1, -1) if side > 2 else slice(None) for side in grid.shape))] = True
-    local["face"] = np.exp(-distance_mm(~inner, grid) / (4 * unit_mm))
-    overall |= {
+    overall = {
+        **{name: float(np.vdot(weights, np.log(own))) for name, own in lengths.items()},
+        **{name: float(np.vdot(weights, own)) for name, own in logarithms.items()},
         "cross-contrast": float(across_contrasts),
         "one slice": float(not axes.all()),
         "anisotropy": float(np.log(finest.spacing_mm[axes].max() / unit_mm)),
@@ -131,47 +119,34 @@ def signs_of(
     return Signs(grid, unit_mm, vectors, local, overall, adrift_mm)
 
 
+def _bands(deformation: np.ndarray, blurred: Callable[[np.ndarray, float], np.ndarray]) -> dict[str, np.ndarray]:
+    """The field's own detail, from fine to coarse. Some of it is noise, and some is motion that was smoothed."""
+    near, middle = blurred(deformation, 2), blurred(deformation, 4.4)
+    ripple, wave = deformation - near, near - middle
+    smooth = {"smooth ripple": blurred(ripple, 2), "smooth wave": blurred(wave, 4.4)}
+    return {"ripple": ripple, "wave": wave, **smooth, "swell": middle - blurred(middle, 6.6)}
+
+
+def _strains(deformation: np.ndarray, grid: Grid) -> dict[str, np.ndarray]:
+    """As logarithms. Stretched tissue no longer looks as it did."""
+    squared = np.full((1, *grid.shape), _LEAST_STRAIN**2, np.float32)
+    for axis in np.flatnonzero(long_axes(grid)).tolist():
+        slopes = np.gradient(deformation, np.float32(grid.spacing_mm[axis]), axis=3 - axis)
+        squared += np.einsum("i...,i...", slopes, slopes)
+    swelling = abs(jacobian_on(cpu_kernels(), deformation, grid) - 1)
+    return {"strain": np.log(squared) / 2, "swelling": np.log(swelling + 2 * _LEAST_STRAIN)}
+
+
+def _depths_mm(grid: Grid) -> np.ndarray:
+    """To the nearest face."""
+    depths = np.full((1, *grid.shape), np.inf, np.float32)
+    for index, step_mm in zip(np.indices(grid.shape, sparse=True), grid.spacing_mm[::-1], strict=True):
+        if index.size > 1:
+            np.minimum(depths, (step_mm * np.minimum(index, index.max() - index)).astype(np.float32), out=depths)
+    return depths
+
+
 def _shifts_of(matrix: Doubles, grid: Grid) -> np.ndarray:
     z, y, x = np.indices(grid.shape, np.float32, sparse=True)
     rows = ((matrix - np.eye(4)) @ grid.index_to_world)[:3].tolist()
     return np.array([(per_x * x + per_y * y + at_origin) + per_z * z for per_x, per_y, per_z, at_origin in rows])
-
-
-def _pulled_back(
-    kernels: Kernels, stack: Stack, source: Grid, shifts: Stack, grid: Grid, outside: float | None = None
-) -> Stack:
-    matrix = source.world_to_index @ grid.index_to_world
-    return kernels.warp(
-        stack, grid.shape, matrix, field=shifts, vector_to_image=source.world_to_index[:3, :3], outside=outside
-    )
-
-
-def _fixed_and_warped(kernels: Kernels, images: Sequence[PreparedImage], field: DisplacementField, grid: Grid) -> Stack:
-    """NaN marks what is unknown, masked or beyond the moving image."""
-    (fixed, moving), back = images, np.linalg.inv(affine_in_3d(field.initial_matrix))[:3, :3]
-
-    def marked(image: PreparedImage, on: Grid) -> Stack:
-        image = image.uploaded(kernels).on(kernels, on)
-        values = image.intensities.copy()
-        if (excluded := image.excluded(kernels, on)) is not None:
-            kernels.xp.copyto(values, np.float32(np.nan), where=excluded)
-        return values
-
-    source = coarsened(moving.grid, resolution_along(grid, back @ moving.grid.direction))
-    shifts = filtered(kernels, kernels.upload(components_of(field)), blurring_bands(fixed.grid, grid, 0))
-    pair = kernels.empty(2, *grid.shape)
-    pair[:1], pair[1:] = (
-        marked(fixed, grid),
-        _pulled_back(kernels, marked(moving, source), source, shifts, grid, np.nan),
-    )
-    return pair
-
-
-def _shrunk(kernels: Kernels, pair: Stack, source: Grid, grid: Grid) -> tuple[Stack, np.ndarray]:
-    """Also the part of each voxel that both images hold, on the host. This spoils `pair`."""
-    xp, shared = kernels.xp, kernels.xp.isfinite(pair[:1] + pair[1:]).astype(np.float32)
-    xp.copyto(pair, np.float32(0), where=shared < 0.5)
-    shared = regridded(kernels, shared, source, grid)
-    small = regridded(kernels, pair, source, grid) / xp.maximum(shared, 0.01)
-    xp.copyto(small, np.float32(np.nan), where=shared < 0.5)
-    return small, kernels.download(shared)

@@ -1,0 +1,52 @@
+"""The fixed image and the warped one on one grid, on any device."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from corelib.geometry import DisplacementField, Grid
+from corelib.geometry.arrays import affine_in_3d
+from corelib.geometry.field import components_of
+from corelib.geometry.regridding import blurring_bands, coarsened, filtered, regridded, resolution_along
+from corelib.kernels import Kernels, Stack
+from corelib.preprocessing.prepared_image import PreparedImage
+
+
+def pulled_back(
+    kernels: Kernels, stack: Stack, source: Grid, shifts: Stack, grid: Grid, outside: float | None = None
+) -> Stack:
+    matrix = source.world_to_index @ grid.index_to_world
+    return kernels.warp(
+        stack, grid.shape, matrix, field=shifts, vector_to_image=source.world_to_index[:3, :3], outside=outside
+    )
+
+
+def fixed_and_warped(kernels: Kernels, images: Sequence[PreparedImage], field: DisplacementField, grid: Grid) -> Stack:
+    """NaN marks what is unknown, masked or beyond the moving image."""
+    (fixed, moving), back = images, np.linalg.inv(affine_in_3d(field.initial_matrix))[:3, :3]
+
+    def marked(image: PreparedImage, on: Grid) -> Stack:
+        image = image.uploaded(kernels).on(kernels, on)
+        values = image.intensities.copy()
+        if (excluded := image.excluded(kernels, on)) is not None:
+            kernels.xp.copyto(values, np.float32(np.nan), where=excluded)
+        return values
+
+    source = coarsened(moving.grid, resolution_along(grid, back @ moving.grid.direction))
+    shifts = filtered(kernels, kernels.upload(components_of(field)), blurring_bands(fixed.grid, grid, 0))
+    pair = kernels.empty(2, *grid.shape)
+    pair[:1], pair[1:] = (
+        marked(fixed, grid),
+        pulled_back(kernels, marked(moving, source), source, shifts, grid, np.nan),
+    )
+    return pair
+
+
+def shrunk(kernels: Kernels, pair: Stack, source: Grid, grid: Grid) -> tuple[Stack, np.ndarray]:
+    """Also the part of each voxel that both images hold, on the host. This spoils `pair`."""
+    xp, shared = kernels.xp, kernels.xp.isfinite(pair[:1] + pair[1:]).astype(np.float32)
+    xp.copyto(pair, np.float32(0), where=shared < 0.5)
+    shared = regridded(kernels, shared, source, grid)
+    small = regridded(kernels, pair, source, grid) / xp.maximum(shared, 0.01)
+    xp.copyto(small, np.float32(np.nan), where=shared < 0.5)
+    return small, kernels.download(shared)
