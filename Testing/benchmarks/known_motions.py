@@ -155,32 +155,30 @@ def _as_known(marked):
     return Known(**vars(marked))
 
 
+def _brain(number):
+    return partial(scan, f"brain/ixi-unaligned/IXI{number}.nii.gz")
+
+
 def _chest():
     return breaths.chest()[0]
 
 
 _abdomen = partial(scan, "multimodal/pancreas/planning_ct.nii.gz")
-_liver = partial(scan, "liver-4dmri/dataset19/exhale.nii.gz")
+_liver = partial(scan, "liver-4dmri/dataset18/exhale.nii.gz")
 _UNLIKE = {"changes": (motions.smoothed, motions.shaded, motions.repositioned), "noise": 0.02}
 REPORTED = {
     "Chest CT, `deep-breath`": lambda: _as_known(sliding.deep_breath()),
-    "Chest CT, a breath of 15 mm": partial(_breath, 15),
-    "Chest CT, a breath of 35 mm": partial(_breath, 35),
-    "Chest CT, sines of 12 mm": partial(_moved, _chest, motions.sines, 12, 201),
-    "Chest CT, knots of 10 mm, unlike": partial(_moved, _chest, motions.knots, 10, 202, **_UNLIKE),
-    "Abdominal CT, sines of 8 mm": partial(_moved, _abdomen, motions.sines, 8, 203),
-    "Abdominal CT, a twist of 12 mm": partial(_moved, _abdomen, motions.twist, 12, 204, noise=0.005),
-    "Abdominal CT, knots of 12 mm, unlike": partial(_moved, _abdomen, motions.knots, 12, 205, **_UNLIKE),
-    "Liver MR, knots of 8 mm": partial(_moved, _liver, motions.knots, 8, 206),
-    "Brain MR, sines of 5 mm": partial(
-        _moved, partial(scan, "brain/ixi-unaligned/IXI385.nii.gz"), motions.sines, 5, 207
-    ),
-    "Brain MR, a twist of 6 mm": partial(
-        _moved, partial(scan, "brain/ixi-unaligned/IXI386.nii.gz"), motions.twist, 6, 208
-    ),
-    "Brain MR, knots of 6 mm, unlike": partial(
-        _moved, partial(scan, "brain/ixi-unaligned/IXI387.nii.gz"), motions.knots, 6, 209, **_UNLIKE
-    ),
+    "Chest CT, a breath of 25 mm": partial(_breath, 25),
+    "Chest CT, a breath of 50 mm": partial(_breath, 50),
+    "Chest CT, a twist of 15 mm": partial(_moved, _chest, motions.twist, 15, 301),
+    "Chest CT, knots of 14 mm, unlike": partial(_moved, _chest, motions.knots, 14, 302, **_UNLIKE),
+    "Abdominal CT, knots of 9 mm": partial(_moved, _abdomen, motions.knots, 9, 303),
+    "Abdominal CT, sines of 14 mm": partial(_moved, _abdomen, motions.sines, 14, 304, noise=0.008),
+    "Abdominal CT, a twist of 10 mm, unlike": partial(_moved, _abdomen, motions.twist, 10, 305, **_UNLIKE),
+    "Liver MR, sines of 10 mm": partial(_moved, _liver, motions.sines, 10, 306),
+    "Brain MR, knots of 5 mm": partial(_moved, _brain(396), motions.knots, 5, 307),
+    "Brain MR, a twist of 8 mm": partial(_moved, _brain(387), motions.twist, 8, 308),
+    "Brain MR, sines of 6 mm, unlike": partial(_moved, _brain(386), motions.sines, 6, 309, **_UNLIKE),
 }
 
 

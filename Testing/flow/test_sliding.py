@@ -15,6 +15,7 @@ from corelib.geometry.grid import respaced, voxel_centres_mm
 from corelib.kernels import cpu_kernels
 from corelib.settings.flow import PRESETS, given_values, overridden, parameter_values
 from Testing.benchmarks.sliding import OFF, deep_breath, livers
+from Testing.benchmarks.uncertainty import TISSUES, at
 
 GRID = corelib.Grid(shape=(64, 48, 48), spacing_mm=(4, 4, 4))
 RADIUS_MM = 84
@@ -131,11 +132,17 @@ def test_a_search_that_began_before_there_was_sliding_resumes_without_it(tmp_pat
 
 
 @pytest.mark.usefixtures("data")
-def test_a_deep_breath_is_right_all_over_the_body():
+def test_a_deep_breath_is_right_all_over_the_body_and_within_its_radius():
     pair = deep_breath()
-    errors = pair.errors_mm(field := corelib.register(pair.fixed, pair.moving).field)
+    result = corelib.register(pair.fixed, pair.moving)
+    errors = pair.errors_mm(field := result.field)
     assert (errors["lung"] <= 0.65, errors["bone"] <= 1, errors["body"] <= 2) == (True,) * 3, errors
     assert field.jacobian().array.min() > 0
+
+    radii = at(corelib.assess(pair.fixed, pair.moving, result).radius, pair.fixed_mm)
+    held = np.linalg.norm(field.to_moving(pair.fixed_mm) - pair.moving_mm, axis=1) <= radii
+    assert [0.9 <= held[pair.kinds == tissue].mean() <= 0.99 for tissue in TISSUES] == [True] * 3
+    assert np.median(radii[pair.kinds == "lung"]) <= 2
 
 
 @pytest.mark.usefixtures("data")

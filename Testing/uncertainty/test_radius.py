@@ -20,8 +20,8 @@ FROM_MIDDLE_MM = np.linalg.norm(POINTS - GRID.centre_mm, axis=-1)
 CORE, RIM = FROM_MIDDLE_MM < 12, (FROM_MIDDLE_MM > 44) & (FROM_MIDDLE_MM < 49)
 
 
-def texture():
-    smooth = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=GRID.shape), 1.5)
+def texture(seed=0):
+    smooth = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=GRID.shape), 1.5)
     return 100 * smooth / smooth.std()
 
 
@@ -43,7 +43,8 @@ def test_the_stored_radius_holds_and_ranks_the_errors():
     field, radius = uncertainty.stored(made().fixed, made().moving)
     errors = errors_mm(field)
     assert radius.grid == GRID
-    assert 0.9 <= (errors <= radius.array).mean() <= 0.995
+    # So smooth a motion is held more often than most, but a radius of two thirds the size must fall short.
+    assert (errors <= radius.array / 1.5).mean() < 0.95 <= (errors <= radius.array).mean()
     assert stats.spearmanr(errors.ravel()[::7], radius.array.ravel()[::7]).statistic >= 0.6
     assert np.median(radius.array) < 1
 
@@ -78,9 +79,8 @@ def test_another_programs_field_gets_a_radius_that_holds_its_blunder():
 
 
 def test_a_field_between_unrelated_images_says_that_it_has_no_radius():
-    grid = awkward_grid()
-    still = corelib.DisplacementField(np.zeros((*grid.shape, 3)), grid)
-    found = corelib.assess(textured(grid), textured(grid, seed=1), still, device="cpu")
+    still = corelib.DisplacementField(np.zeros((*GRID.shape, 3)), GRID)
+    found = corelib.assess(corelib.Volume(texture(), GRID), corelib.Volume(texture(1), GRID), still, device="cpu")
     assert (found.radius, "median_mm" in found.uncertainty) == (None, False)
     assert "has no radius" in found.uncertainty["basis"]
 
@@ -157,16 +157,17 @@ def test_distances_to_anchors_are_those_of_a_plain_search(seed):
 
 def test_calibrating_finds_the_radius_of_errors_whose_spread_is_known():
     random = np.random.default_rng(0)
-    local = random.normal(size=(8, 500, 2)).astype(np.float32)
+    local = random.normal(size=(16, 500, 2)).astype(np.float32)
     pairs = [
         {
             "local": own,
             "overall": np.zeros(1),
             "vectors": random.normal(size=(500, 3, 2)),
             "errors": np.exp(own[:, :1]) * random.normal(size=(500, 3)),
-            "in_tissue": np.ones(500),
+            "in_tissue": np.ones(500, bool),
         }
         for own in local
     ]
-    radii = calibrating.predicted(calibrating.fitted(pairs, 200), local[0].T, np.zeros(1), list(pairs[0]["vectors"].T))
-    assert np.median(abs(np.log(radii / np.exp(local[0, :, 0]) / stats.chi(3).ppf(0.95)))) < 0.1
+    radii = calibrating.radii_of(calibrating.calibrated(pairs, 100), pairs[0])
+    assert np.median(radii / np.exp(local[0, :, 0])) == pytest.approx(stats.chi(3).ppf(0.95), rel=0.1)
+    assert stats.spearmanr(radii, local[0, :, 0]).statistic > 0.95
