@@ -27,13 +27,14 @@ class Body:
     def __init__(self, scan, random):
         window = intensity_window(scan, "moving")
         self.grid, self.random, self.low, self.span = scan.grid, random, window.low, window.high - window.low
+        self.voxels = scan.array
         points = voxel_centres_mm(scan.grid).astype(np.float32)
         tissue = points[scan.array > self.low + 0.08 * self.span][::11]
-        self.points, self._tissue = points - tissue.mean(axis=0), tissue - tissue.mean(axis=0)
+        self.points, self.tissue = points - tissue.mean(axis=0), tissue - tissue.mean(axis=0)
         self.size_mm = float(np.ptp(tissue, axis=0).max())
 
     def somewhere(self):
-        return self.points - self.random.choice(self._tissue)
+        return self.points - self.random.choice(self.tissue)
 
     def direction(self):
         vector = self.random.normal(size=3)
@@ -88,12 +89,25 @@ def piston(body, peak_mm):
     offsets = body.points - 0.05 * body.size_mm * body.direction()
     along = offsets @ axis
     across = np.linalg.norm((offsets - along[..., None] * axis) * body.random.uniform(0.85, 1.2, 3), axis=-1)
-    radius_mm = np.percentile(np.linalg.norm(body._tissue[:, :2], axis=1), body.random.uniform(40, 75))
+    radius_mm = np.percentile(np.linalg.norm(body.tissue[:, :2], axis=1), body.random.uniform(40, 75))
     inside = special.expit((radius_mm - across) / body.between(0.5, 4))
     slip = inside * special.expit(-along / max(0.2 * body.size_mm, peak_mm)) * (1 + 0.08 * body.noise(50))
     return (
         waves(body, peak_mm * body.between(0.1, 0.4)) + body.random.choice([-1, 1]) * peak_mm * slip[..., None] * axis
     )
+
+
+def organ(body, peak_mm):
+    """What is dark, such as a lung, slides along its own curved edge, where the slip is hardest to see."""
+    steps_mm, scaled = body.grid.spacing_mm[::-1], (body.voxels - body.low) / body.span
+    smooth = ndimage.gaussian_filter(scaled, 3 / steps_mm)
+    region = smooth < 0.25
+    share = ndimage.gaussian_filter(region.astype(np.float32), 5 / steps_mm)
+    slopes = np.stack(np.gradient(ndimage.gaussian_filter(share, 6 / steps_mm), *steps_mm)[::-1], axis=-1)
+    normals = slopes @ body.grid.direction.T / (np.linalg.norm(slopes, axis=-1, keepdims=True) + 0.002)
+    slip = peak_mm * (np.float32([0, 0, 1]) + 0.3 * body.direction()) * (0.6 + 0.25 * body.noise(60))[..., None]
+    slip -= normals * (normals * slip).sum(axis=-1, keepdims=True)
+    return waves(body, peak_mm) + slip * special.expit((share - 0.5) * body.between(6, 25))[..., None]
 
 
 def sines(body, peak_mm):

@@ -125,13 +125,14 @@ def fitted(pairs, steps=_STEPS):
 
 
 def calibrated(pairs, steps=_STEPS):
-    """Weights flatter the pairs that they were fitted to. So the scale comes from fits that leave some out."""
+    """Weights flatter their own pairs. So the scale is what the median pair needs when a fit leaves it out."""
     needed = []
     for fold in range(_FOLDS):
         weights = fitted([pair for number, pair in enumerate(pairs) if number % _FOLDS != fold], steps)
         for pair in pairs[fold::_FOLDS]:
             needed.append((np.linalg.norm(pair["errors"], axis=1) / radii_of(weights, pair))[pair["in_tissue"]])
-    return fitted(pairs, steps) | {"scale": np.quantile(np.concatenate(needed), [0.95])}
+    scale = np.median([np.quantile(own, 0.95) for own in needed], keepdims=True)
+    return fitted(pairs, steps) | {"scale": scale}
 
 
 def write_weights(names, weights):

@@ -15,7 +15,7 @@ from Testing import breaths, motions
 from Testing.benchmarks import pairs, sliding
 from Testing.scenes import data_folder
 
-_FIRST_SMOOTH_CASE, _FIRST_BREATH, CALIBRATION_CASES = 130, 190, 220
+_FIRST_SMOOTH_CASE, _FIRST_BREATH, _FIRST_ORGAN, CALIBRATION_CASES = 130, 190, 220, 244
 _POINTS = 20_000
 # With the finest spacing that is kept.
 _CALIBRATION_SCANS = (
@@ -115,9 +115,10 @@ def calibration_case(number):
         lung = scan(f"lung/followup-pair/{random.choice(['baseline', 'followup'])}.mha", 1.3)
         changes = [motions.denser, *(change for change in list(_CHANCES)[:3] if random.random() < 0.2)]
         motion = motions.piston if number % 3 else motions.billows
-        made = motions.moved(
-            lung, motion, random.uniform(10, 60), seed=number, noise=random.uniform(0.005, 0.025), changes=changes
+        motion, peak_mm = (
+            (motions.organ, random.uniform(2, 14)) if number >= _FIRST_ORGAN else (motion, random.uniform(10, 60))
         )
+        made = motions.moved(lung, motion, peak_mm, seed=number, noise=random.uniform(0.005, 0.025), changes=changes)
         return _sampled(made, _tissues(made.clean, lung.grid), number, **options)
     if name == "phantom":
         spacing_mm = random.choice([2, 2.5, 4]) * np.array([1, 1, 1.25])
@@ -145,8 +146,8 @@ def _moved(source, motion, peak_mm, seed, **nuisance):
     return _sampled(made, _tissues(made.clean, made.fixed.grid))
 
 
-def _breath(peak_mm):
-    made = breaths.breath(peak_mm, seed=sliding.BREATHS[peak_mm])
+def _breath(peak_mm, seed):
+    made = breaths.breath(peak_mm, seed=seed)
     kinds = np.select([made.tissues[name] for name in ("lung", "bone", "body")], ["lung", "bone", "soft"], "air")
     return _sampled(made, kinds)
 
@@ -168,17 +169,17 @@ _liver = partial(scan, "liver-4dmri/dataset18/exhale.nii.gz")
 _UNLIKE = {"changes": (motions.smoothed, motions.shaded, motions.repositioned), "noise": 0.02}
 REPORTED = {
     "Chest CT, `deep-breath`": lambda: _as_known(sliding.deep_breath()),
-    "Chest CT, a breath of 25 mm": partial(_breath, 25),
-    "Chest CT, a breath of 50 mm": partial(_breath, 50),
-    "Chest CT, a twist of 15 mm": partial(_moved, _chest, motions.twist, 15, 301),
-    "Chest CT, knots of 14 mm, unlike": partial(_moved, _chest, motions.knots, 14, 302, **_UNLIKE),
-    "Abdominal CT, knots of 9 mm": partial(_moved, _abdomen, motions.knots, 9, 303),
-    "Abdominal CT, sines of 14 mm": partial(_moved, _abdomen, motions.sines, 14, 304, noise=0.008),
-    "Abdominal CT, a twist of 10 mm, unlike": partial(_moved, _abdomen, motions.twist, 10, 305, **_UNLIKE),
-    "Liver MR, sines of 10 mm": partial(_moved, _liver, motions.sines, 10, 306),
-    "Brain MR, knots of 5 mm": partial(_moved, _brain(396), motions.knots, 5, 307),
-    "Brain MR, a twist of 8 mm": partial(_moved, _brain(387), motions.twist, 8, 308),
-    "Brain MR, sines of 6 mm, unlike": partial(_moved, _brain(386), motions.sines, 6, 309, **_UNLIKE),
+    "Chest CT, a breath of 25 mm": partial(_breath, 25, 20),
+    "Chest CT, a breath of 40 mm": partial(_breath, 40, 21),
+    "Chest CT, a twist of 15 mm": partial(_moved, _chest, motions.twist, 15, 401),
+    "Chest CT, knots of 14 mm, unlike": partial(_moved, _chest, motions.knots, 14, 402, **_UNLIKE),
+    "Abdominal CT, knots of 9 mm": partial(_moved, _abdomen, motions.knots, 9, 403),
+    "Abdominal CT, sines of 14 mm": partial(_moved, _abdomen, motions.sines, 14, 404, noise=0.008),
+    "Abdominal CT, a twist of 10 mm, unlike": partial(_moved, _abdomen, motions.twist, 10, 405, **_UNLIKE),
+    "Liver MR, sines of 10 mm": partial(_moved, _liver, motions.sines, 10, 406),
+    "Brain MR, knots of 5 mm": partial(_moved, _brain(396), motions.knots, 5, 407),
+    "Brain MR, a twist of 8 mm": partial(_moved, _brain(387), motions.twist, 8, 408),
+    "Brain MR, sines of 6 mm, unlike": partial(_moved, _brain(386), motions.sines, 6, 409, **_UNLIKE),
 }
 
 
