@@ -9,8 +9,9 @@ from typing import Any, ClassVar
 from corelib.json_files import read_record
 from corelib.results import names
 from corelib.results.measures import Guiding, JacobianSummary, Match, Quality, Rigid, Tre
+from corelib.results.passed_verdicts import verdict_lines
 from corelib.results.uncertainty import UncertaintySummary
-from corelib.results.verdict import Verdict
+from corelib.results.verdict import GRADES, Verdict
 from corelib.settings.flow import CROSS_CONTRAST
 from corelib.settings.tuning import LUNGS
 
@@ -37,6 +38,8 @@ class Record:
     """It marks an unfinished folder as one to resume."""
     AFTER_INTERRUPT: ClassVar[str] = "The result is not finished."
 
+    verdict: Verdict | None = None
+    """Of a field, and of all that is made from fields."""
     inputs: Block
     settings: Block
     device: str
@@ -54,6 +57,10 @@ class Record:
 
     def summary(self) -> Iterator[str]:
         """A few lines for a terminal or a panel."""
+        yield from verdict_lines(self.verdict)
+        yield from self._lines()
+
+    def _lines(self) -> Iterator[str]:
         yield from ()
 
 
@@ -82,7 +89,6 @@ class RegistrationRecord(Record):
     transform: str
     data_term: str | None
     deformation_supported: bool
-    verdict: Verdict | None = None
     uncertainty: UncertaintySummary | None = None
     rigid: Rigid | None = None
     guides: Guiding | None = None
@@ -95,8 +101,15 @@ class RegistrationRecord(Record):
         """Then `initial_matrix` is the whole transform."""
         return self.transform in ("rigid", "affine")
 
-    def summary(self) -> Iterator[str]:
+    def _lines(self) -> Iterator[str]:
         yield from self._opening()
+        if (radius := self.uncertainty) and "median_mm" in radius:
+            yield (
+                f"Uncertainty (95 % radius): {radius['median_mm']:.1f} mm median; "
+                f"over {radius['p95_mm']:.1f} mm in a twentieth of the tissue."
+            )
+        elif radius:
+            yield f"Uncertainty: none. {radius['basis']}"
         if self.data_term == CROSS_CONTRAST and not self.is_linear:
             yield "The images were matched across contrasts."
         if rigid := self.rigid:
@@ -120,6 +133,9 @@ class RegistrationRecord(Record):
         checks, rigid = self.quality["checks"], self.rigid
         statuses = [check["status"] for check in checks.values()]
         return {
+            "verdict": self.verdict and self.verdict["grade"],
+            "verdict_reasons": self.verdict and " ".join(self.verdict["reasons"]),
+            "uncertainty_mm": self.uncertainty.get("median_mm") if self.uncertainty else None,
             "match_before": self.match["after_init"],
             "match": self.match["after"],
             "landmarks_before_mm": checks["landmarks_mm"]["before"],
@@ -183,7 +199,7 @@ class LungsRecord(Record):
     different_patients: bool
     lungs: dict[str, Block]
 
-    def summary(self) -> Iterator[str]:
+    def _lines(self) -> Iterator[str]:
         return _tuning_lines(self, self.lungs)
 
 
@@ -204,7 +220,7 @@ class PhasesRecord(Record):
     def names(self) -> list[str]:
         return [str(phase["name"]) for phase in self.phases]
 
-    def summary(self) -> Iterator[str]:
+    def _lines(self) -> Iterator[str]:
         yield f"Phases {', '.join(self.names)}, registered to {self.reference}."
         litres = {phase["name"]: phase["lung_litres"] for phase in self.phases}
         for end, name in (("Exhale", self.exhale), ("Inhale", self.inhale)) if self.exhale else ():
@@ -224,7 +240,7 @@ class DoseRecord(Record):
     max_dose: float
     structures: list[Block]
 
-    def summary(self) -> Iterator[str]:
+    def _lines(self) -> Iterator[str]:
         yield f"Accumulated {len(self.doses)} doses on phase {self.reference}."
         yield f"The largest dose is {self.max_dose:.4g}."
         yield from (f"{row['name']}: D95 {row['d95']:.4g}, mean {row['mean']:.4g}." for row in self.structures)
@@ -240,8 +256,11 @@ class BatchRecord(Record):
     failed: int
     pairs: list[Block]
 
-    def summary(self) -> Iterator[str]:
+    def _lines(self) -> Iterator[str]:
         doubtful, count = sum(bool(row.get("failed_checks")) for row in self.pairs), len(self.pairs)
+        grades = [row.get("verdict") for row in self.pairs]
+        if any(grades):
+            yield f"Verdicts: {', '.join(f'{grades.count(grade)} {grade}' for grade in GRADES)}."
         yield f"{count - self.failed} of {count} pairs are finished, of which {doubtful} failed a quality check."
         yield from (f"Line {row['line']} ({row['name']}) failed: {row['error']}" for row in self.pairs if row["error"])
 
@@ -289,7 +308,7 @@ class NetworkRecord(TrainingRecord):
     best_epoch: int
     validation: Block
 
-    def summary(self) -> Iterator[str]:
+    def _lines(self) -> Iterator[str]:
         yield (
             f"Trained in {self.seconds['train'] / 60:.1f} min on {self.device}; "
             f"the model is that of epoch {self.best_epoch} of {self.settings['epochs']}."
@@ -313,7 +332,7 @@ class PairnetRecord(TrainingRecord):
     folds: list[Block]
     frame: Block
 
-    def summary(self) -> Iterator[str]:
+    def _lines(self) -> Iterator[str]:
         folds = f", cross-validated in {len(self.folds)} folds" if len(self.folds) > 1 else ""
         yield f"Trained in {self.seconds['train'] / 60:.1f} min on {self.device}{folds}."
         if test := self.test:
@@ -335,6 +354,6 @@ class ComparisonRecord(Record):
     usual_change: float
     scores: list[float]
 
-    def summary(self) -> Iterator[str]:
+    def _lines(self) -> Iterator[str]:
         for image, score in zip(self.inputs["images"], self.scores, strict=True):
             yield f"{image['name']}: {score:+.4g}"
