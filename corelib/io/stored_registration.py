@@ -21,7 +21,9 @@ from corelib.io.structures import ANY_SERIES
 from corelib.io.transforms.fields import OTHER_PATIENT_WARNING
 from corelib.quality.structures import cut_off
 from corelib.results.names import FIELD_FILE, RESULT_FILE
+from corelib.results.passed_verdicts import verdict_lines
 from corelib.results.records import Record, RegistrationRecord, TuningRecord, read_result
+from corelib.results.verdict import GOOD
 
 _TOP_FOLDERS = {"tune-lungs": "left or right", "phases": "that of one phase", "batch": "that of one pair"}
 
@@ -78,6 +80,12 @@ class StoredRegistration:
         level = logging.WARNING if misses.max(initial=0) > 0.1 * self.field.grid.spacing_mm.min() else logging.INFO
         _log.log(level, "The inverse's residual at the points is at most %.4f mm.", misses.max(initial=0))
         return fixed
+
+    def say_verdict(self) -> None:
+        """For a command that makes a file, and has no summary for it to head."""
+        if verdict := self.record.verdict:
+            level = logging.INFO if verdict["grade"] == GOOD else logging.WARNING
+            _log.log(level, "%s", "\n".join(verdict_lines(verdict)))
 
     def warn_if_cut_off(self, structure: Structure) -> None:
         field = field_in_3d(self.field)

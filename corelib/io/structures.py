@@ -18,6 +18,8 @@ from corelib.io.dicom import objects, structure_sets
 from corelib.io.dicom.objects import ImageRecord
 from corelib.io.images import itk_images
 from corelib.io.images.volumes import read_volume, write_volume
+from corelib.io.verdicts import verdict_header
+from corelib.results.verdict import Verdict
 
 SEGMENTATION_SUFFIX = ".seg.nrrd"
 ANY_SERIES = "If it holds for that one too, pass --any-series."
@@ -60,13 +62,15 @@ def read_structures(path: Path, image: ImageRecord, role: str, *, remedy: str | 
     return StoredStructures(_distinctly_numbered(structures), dataset, own_grid)
 
 
-def write_structures(stored: StoredStructures, grid: Grid, image: ImageRecord, path: Path) -> None:
+def write_structures(
+    stored: StoredStructures, grid: Grid, image: ImageRecord, path: Path, verdict: Verdict | None = None
+) -> None:
     """On `grid`, which is that of `image` or a box in it."""
     name, structures, whole = path.name.lower(), stored.structures, grid_in_3d(grid)
     if name.endswith(".dcm"):
         with writing(path) as target:
             objects.require_dicom(image, "the image that it is mapped onto")
-            structure_sets.write_structure_set(structures, image, stored.dataset, target)
+            structure_sets.write_structure_set(structures, image, stored.dataset, target, verdict)
         return
     layers, places = label_layers(structures, whole)
     written = [set(np.unique(layer[layer > 0]).tolist()) for layer in layers]
@@ -79,14 +83,15 @@ def write_structures(stored: StoredStructures, grid: Grid, image: ImageRecord, p
     if name.endswith(SEGMENTATION_SUFFIX):
         with writing(path) as target:
             voxels = layers[0] if len(layers) == 1 else np.stack(layers, axis=-1)
-            itk_images.write_itk(voxels, whole, target, _header(structures, places, whole), compressed=True)
+            header = {**_header(structures, places, whole), **verdict_header(verdict)}
+            itk_images.write_itk(voxels, whole, target, header, compressed=True)
     elif len(layers) > 1:
         overlapping = structures[places.index(1)].name
         raise ChronoRegError(
             f"{path}: {overlapping!r} overlaps another structure.", "End the name in .seg.nrrd or .dcm."
         )
     else:
-        write_volume(Volume(layers[0].reshape(grid.shape), grid), path)
+        write_volume(Volume(layers[0].reshape(grid.shape), grid), path, verdict=verdict)
 
 
 def _distinctly_numbered(structures: list[Structure]) -> list[Structure]:

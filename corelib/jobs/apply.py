@@ -47,6 +47,7 @@ def apply_file(
     check_output(out, result, source, overwrite=overwrite)
     progress(0, "Mapping")
     registration = read_registration(result, inverse=settings.inverse)
+    registration.say_verdict()
     with reading(source):
         modality, has_segments = objects.modality_of(source), is_segmentation(source)
     if modality == "RTDOSE":
@@ -82,7 +83,8 @@ def _landmarks(registration: StoredRegistration, source: Path, out: Path, coordi
         raise ChronoRegError(
             f"{source}: No point lies in {registration.source_name}.", "Check its coordinates, and --inverse."
         )
-    write_landmarks(Landmarks(registration.points(points.points_mm), labels=points.labels), out)
+    mapped = Landmarks(registration.points(points.points_mm), labels=points.labels)
+    write_landmarks(mapped, out, verdict=registration.record.verdict)
     return f"{len(points)} points"
 
 
@@ -99,7 +101,13 @@ def _structures(registration: StoredRegistration, source: Path, out: Path, setti
             _log.warning("%r has lost most of its volume.", structure.name)
         if points is not None and out.suffix.lower() != ".dcm":
             _log.warning("The points of %r are left out: only an RTSTRUCT can hold them.", structure.name)
-    write_structures(replace(stored, structures=propagated), registration.resampling.grid, registration.target, out)
+    write_structures(
+        replace(stored, structures=propagated),
+        registration.resampling.grid,
+        registration.target,
+        out,
+        registration.record.verdict,
+    )
     return f"{len(propagated)} structures"
 
 
@@ -113,9 +121,11 @@ def _dose(registration: StoredRegistration, source: Path, out: Path, settings: A
         assert dataset is not None
         with writing(out) as target:
             objects.require_dicom(registration.target, f"the {registration.roles[1]} image")
-            doses.write_dose(mapped, registration.target, dataset, target, "Deformed by ChronoReg")
+            doses.write_dose(
+                mapped, registration.target, dataset, target, "Deformed by ChronoReg", registration.record.verdict
+            )
     else:
-        write_volume(mapped, out)
+        write_volume(mapped, out, verdict=registration.record.verdict)
     return "a dose"
 
 
@@ -138,11 +148,12 @@ def _volume(
     else:
         mapped = _warped(registration, volume, source, min(lowest_value(volume), 0))
     if out.suffix or not uids:
-        write_volume(mapped, out)
+        write_volume(mapped, out, verdict=registration.record.verdict)
     else:
         with writing(out) as target:
             objects.require_dicom(registration.target, f"the {registration.roles[1]} image")
-            write_series(mapped, target, uids["modality"], objects.identity(registration.target, None))
+            identity = objects.identity(registration.target, None)
+            write_series(mapped, target, uids["modality"], identity, verdict=registration.record.verdict)
     return "a label map" if as_labels else "an image"
 
 

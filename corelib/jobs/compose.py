@@ -19,6 +19,7 @@ from corelib.registration.qa.assessing import assess
 from corelib.results.folder import ResultFolder
 from corelib.results.measures import Guiding
 from corelib.results.names import RESULT_FILE
+from corelib.results.passed_verdicts import worst_verdict
 from corelib.results.records import CompositionRecord
 from corelib.results.warning_log import collecting_warnings
 from corelib.settings.flow import CROSS_CONTRAST
@@ -60,6 +61,9 @@ def compose_results(
         with folder.drafting() as draft:
             files = RegistrationFiles(draft, solution)
             assessment = assess(solution, quality, portion(progress, 0.3, 0.9), meanwhile=files.write)
+            of_steps = {"First step": steps[0].record.verdict, "Second step": steps[1].record.verdict}
+            verdict = worst_verdict({"": assessment.verdict, **of_steps})
+            assessment = replace(assessment, verdict=verdict or assessment.verdict)
             record = registration_record(CompositionRecord, pair, asked, assessment, warnings=warnings)
             return folder.finish(record, files.finish(record, assessment))
 

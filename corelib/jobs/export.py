@@ -21,17 +21,20 @@ def export_field(
     check_output(out, result, result, overwrite=overwrite)
     progress(0, "Exporting")
     registration = read_registration(result, inverse=inverse)
+    registration.say_verdict()
     if (record := registration.record).is_linear and out.suffix.lower() in (*_OF_A_MATRIX_ALONE, ".h5", ".dcm"):
         matrix = np.linalg.inv(record.initial_matrix) if inverse else np.array(record.initial_matrix)
-        write_matrix(matrix, out, (registration.target, registration.source))
+        write_matrix(matrix, out, (registration.target, registration.source), verdict=record.verdict)
         return out
     if out.suffix.lower() in _OF_A_MATRIX_ALONE:
         raise ChronoRegError(f"{out}: That format is for a rigid or affine result.", "Write a DVF as .h5 or .nrrd.")
     if out.suffix.lower() != ".dcm":
-        write_field(registration.resampling, out)
+        write_field(registration.resampling, out, verdict=record.verdict)
         return out
     with writing(out) as target:
         for role, image in registration.record.inputs.items():
             objects.require_dicom(image, f"the {role} image")
-        registrations.write_registration(registration.resampling, registration.target, registration.source, target)
+        registrations.write_registration(
+            registration.resampling, registration.target, registration.source, target, record.verdict
+        )
     return out

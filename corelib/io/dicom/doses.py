@@ -14,6 +14,7 @@ from corelib.io.dicom import objects
 from corelib.io.dicom.objects import ImageRecord, References
 from corelib.io.dicom.structure_sets import structure_references
 from corelib.io.integrity import check_size
+from corelib.results.verdict import Verdict
 
 _MOST_STORED = 65535
 _SAME_PLACE_MM = 0.05
@@ -103,7 +104,9 @@ def with_plans_of(dose: Dataset, added: Dataset) -> Dataset:
     return dose
 
 
-def write_dose(dose: Volume, series: ImageRecord, source: Dataset, path: Path, comment: str) -> None:
+def write_dose(
+    dose: Volume, series: ImageRecord, source: Dataset, path: Path, comment: str, verdict: Verdict | None = None
+) -> None:
     """In 16 bits, on a grid of `series`. Its units and plan are those of `source`."""
     grid, values = dose.grid, dose.array
     objects.require_square(grid)
@@ -136,4 +139,4 @@ def write_dose(dose: Volume, series: ImageRecord, source: Dataset, path: Path, c
         "DoseGridScaling": objects.decimals(scaling),
         "PixelData": np.round(values / scaling).astype("<i2" if signed else "<u2").tobytes(),
     }
-    objects.save(path, content)
+    objects.save(path, content, verdict=verdict)

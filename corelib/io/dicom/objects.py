@@ -22,6 +22,8 @@ from corelib.geometry.arrays import Doubles, finite_array
 from corelib.geometry.grid import is_sheared
 from corelib.io.dicom.slices import PARSING_ERRORS, is_dicom
 from corelib.io.integrity import damaged
+from corelib.io.verdicts import described
+from corelib.results.verdict import Verdict
 from corelib.version import __version__
 
 ImageRecord = Mapping[str, Any]
@@ -36,6 +38,7 @@ GREY_16_BITS = {
 }
 _PATIENT = ("PatientName", "PatientID", "PatientBirthDate", "PatientSex")
 _STUDY = ("StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName")
+_FREE_TEXT = {"RTSTRUCT": ("StructureSetDescription", 1024), "REG": ("ContentDescription", 64)}
 
 _log = logging.getLogger(__name__)
 
@@ -230,7 +233,7 @@ def now() -> tuple[str, str]:
     return f"{moment:%Y%m%d}", f"{moment:%H%M%S}"
 
 
-def save(path: Path, values: Mapping[str, Any], *, implicit: bool = False) -> None:
+def save(path: Path, values: Mapping[str, Any], *, implicit: bool = False, verdict: Verdict | None = None) -> None:
     """A new instance, by default in a new series. Only implicit VR can hold a contour of over 64 kB."""
     meta = FileMetaDataset()
     meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
@@ -238,6 +241,11 @@ def save(path: Path, values: Mapping[str, Any], *, implicit: bool = False) -> No
     usual = {"SpecificCharacterSet": "ISO_IR 192", "SeriesNumber": 1, "InstanceNumber": 1, "Manufacturer": "ChronoReg"}
     usual |= {"SoftwareVersions": __version__, "SeriesInstanceUID": uid.generate_uid(None)}
     dataset.update(item(**{**usual, **values}, SOPInstanceUID=uid.generate_uid(None)))
+    if verdict:
+        # A planning system's list of series shows little else.
+        dataset.SeriesDescription = f"{values.get('SeriesDescription', 'ChronoReg image')}; verdict: {verdict['grade']}"
+        keyword, most_bytes = _FREE_TEXT.get(dataset.Modality, ("DerivationDescription", 1024))
+        setattr(dataset, keyword, described(verdict, most_bytes))
     if "PixelData" in dataset:
         dataset["PixelData"].VR = "OW"
     meta.MediaStorageSOPClassUID, meta.MediaStorageSOPInstanceUID = dataset.SOPClassUID, dataset.SOPInstanceUID

@@ -16,6 +16,7 @@ from corelib.io.dicom import objects
 from corelib.io.dicom.objects import ImageRecord, References, item
 from corelib.io.dicom.rigid import rigid_mapping
 from corelib.io.integrity import check_size, damaged
+from corelib.results.verdict import Verdict
 
 _RIGID, _DEFORMABLE = "1.2.840.10008.5.1.4.1.1.66.1", "1.2.840.10008.5.1.4.1.1.66.3"
 
@@ -86,7 +87,9 @@ def _defined(vectors: np.ndarray) -> np.ndarray:
     return vectors[*ndimage.distance_transform_edt(undefined, return_distances=False, return_indices=True)]
 
 
-def write_registration(field: DisplacementField, fixed: ImageRecord, moving: ImageRecord, path: Path) -> None:
+def write_registration(
+    field: DisplacementField, fixed: ImageRecord, moving: ImageRecord, path: Path, verdict: Verdict | None = None
+) -> None:
     """The vectors hold the whole mapping, so there are no matrices."""
     grid, vectors = field.grid, field.vectors_mm
     objects.require_square(grid)
@@ -105,10 +108,12 @@ def write_registration(field: DisplacementField, fixed: ImageRecord, moving: Ima
         DeformableRegistrationGridSequence=[lattice],
         RegistrationTypeCodeSequence=[_content_based()],
     )
-    _save(path, fixed, moving, SOPClassUID=uid.UID(_DEFORMABLE), DeformableRegistrationSequence=[entry])
+    _save(path, fixed, moving, verdict, SOPClassUID=uid.UID(_DEFORMABLE), DeformableRegistrationSequence=[entry])
 
 
-def write_rigid_registration(matrix: Doubles, fixed: ImageRecord, moving: ImageRecord, path: Path) -> None:
+def write_rigid_registration(
+    matrix: Doubles, fixed: ImageRecord, moving: ImageRecord, path: Path, verdict: Verdict | None = None
+) -> None:
     """`matrix` leads from fixed to moving points, and may be affine. The object holds its inverse."""
     if fixed["frame_uid"] == moving["frame_uid"]:
         _log.warning(
@@ -117,7 +122,7 @@ def write_rigid_registration(matrix: Doubles, fixed: ImageRecord, moving: ImageR
         )
     identity = item(CodeValue="125021", CodingSchemeDesignator="DCM", CodeMeaning="Frame of Reference Identity")
     entries = [_rigid_entry(fixed, np.eye(4), identity), _rigid_entry(moving, np.linalg.inv(matrix), _content_based())]
-    _save(path, fixed, moving, SOPClassUID=uid.UID(_RIGID), RegistrationSequence=entries)
+    _save(path, fixed, moving, verdict, SOPClassUID=uid.UID(_RIGID), RegistrationSequence=entries)
 
 
 def _rigid_entry(series: ImageRecord, matrix: Doubles, code: Dataset) -> Dataset:
@@ -137,7 +142,7 @@ def _content_based() -> Dataset:
     return item(CodeValue="125024", CodingSchemeDesignator="DCM", CodeMeaning="Image Content-based Alignment")
 
 
-def _save(path: Path, fixed: ImageRecord, moving: ImageRecord, **content: Any) -> None:
+def _save(path: Path, fixed: ImageRecord, moving: ImageRecord, verdict: Verdict | None, **content: Any) -> None:
     date, time = objects.now()
     values = {
         **objects.identity(fixed, None),
@@ -153,7 +158,7 @@ def _save(path: Path, fixed: ImageRecord, moving: ImageRecord, **content: Any) -
         "ContentDescription": None,
         "ContentCreatorName": None,
     }
-    objects.save(path, values | content)
+    objects.save(path, values | content, verdict=verdict)
 
 
 def _referenced(fixed: ImageRecord, moving: ImageRecord) -> dict[str, list[Dataset]]:

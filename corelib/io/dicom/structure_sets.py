@@ -18,6 +18,7 @@ from corelib.geometry.slabs import slab_edges, slab_overlaps
 from corelib.geometry.structures import Structure, usual_colour
 from corelib.io.dicom import objects
 from corelib.io.dicom.objects import ImageRecord, References, item
+from corelib.results.verdict import Verdict
 
 _CLOSED, _EXCLUSIVE = "CLOSED_PLANAR", "CLOSEDPLANAR_XOR"
 _KIND = "RTROIInterpretedType"
@@ -84,7 +85,11 @@ def _shapes(name: str, contours: Sequence[Dataset]) -> dict[str, list[Doubles]]:
 
 
 def write_structure_set(
-    structures: Sequence[Structure], series: ImageRecord, source: Dataset | None, path: Path
+    structures: Sequence[Structure],
+    series: ImageRecord,
+    source: Dataset | None,
+    path: Path,
+    verdict: Verdict | None = None,
 ) -> None:
     """The structures lie on the slices of `series`. `source` is the object that they came from."""
     images, frame, (date, time) = objects.slice_items(series), series["frame_uid"], objects.now()
@@ -129,7 +134,7 @@ def write_structure_set(
         "ROIContourSequence": drawn,
         "RTROIObservationsSequence": observations,
     }
-    objects.save(path, values, implicit=True)
+    objects.save(path, values, implicit=True, verdict=verdict)
 
 
 def _contours(structure: Structure, grid: Grid, slices: Doubles, images: Sequence[Dataset]) -> Iterator[Dataset]:

@@ -12,6 +12,7 @@ from corelib.geometry import Volume
 from corelib.geometry.volume import volume_in_3d
 from corelib.io.dicom import objects
 from corelib.io.images.raw import holds_int16
+from corelib.results.verdict import Verdict
 
 # Tags that must be present, and may be empty.
 _UNKNOWN = (
@@ -31,7 +32,14 @@ _MODALITIES: dict[str, dict[str, Any]] = {
 }
 
 
-def write_series(volume: Volume, folder: Path, modality: str, identity: Mapping[str, Any] | None = None) -> None:
+def write_series(
+    volume: Volume,
+    folder: Path,
+    modality: str,
+    identity: Mapping[str, Any] | None = None,
+    *,
+    verdict: Verdict | None = None,
+) -> None:
     """Without an `identity`, it is anonymous and in a study of its own."""
     if modality not in _MODALITIES:
         raise ChronoRegError(
@@ -61,7 +69,9 @@ def write_series(volume: Volume, folder: Path, modality: str, identity: Mapping[
     folder.mkdir()
     for index, pixels in enumerate(stored):
         of_slice = {"InstanceNumber": index + 1, "ImagePositionPatient": objects.decimals(grid.to_world([0, 0, index]))}
-        objects.save(folder / f"{index + 1:04d}.dcm", {**shared, **of_slice, "PixelData": pixels.tobytes()})
+        objects.save(
+            folder / f"{index + 1:04d}.dcm", {**shared, **of_slice, "PixelData": pixels.tobytes()}, verdict=verdict
+        )
 
 
 def _as_int16(array: np.ndarray) -> tuple[np.ndarray, float, float]:

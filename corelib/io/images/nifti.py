@@ -16,11 +16,14 @@ from corelib.geometry import Grid, Volume
 from corelib.geometry.arrays import Doubles, affine_in, affine_in_3d
 from corelib.geometry.grid import corners_mm, grid_from_affine, grid_in_3d, is_sheared
 from corelib.io.integrity import check_length, check_size, damaged
+from corelib.io.verdicts import described
+from corelib.results.verdict import Verdict
 
 SUFFIXES = (".nii", ".nii.gz")
 
 _RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _MM_PER_UNIT_CODE = {1: 1000.0, 3: 0.001}
+_DESCRIPTION_BYTES = 79
 _UNREADABLE = (EOFError, OverflowError, ValueError, zlib.error)
 
 _log = logging.getLogger(__name__)
@@ -69,11 +72,11 @@ def checked_image(path: Path) -> Any:
     return image
 
 
-def write_nifti(volume: Volume, path: Path) -> None:
-    placed_image(volume.array.T, volume.grid).to_filename(path)
+def write_nifti(volume: Volume, path: Path, verdict: Verdict | None = None) -> None:
+    placed_image(volume.array.T, volume.grid, verdict).to_filename(path)
 
 
-def placed_image(array: np.ndarray, grid: Grid) -> Any:
+def placed_image(array: np.ndarray, grid: Grid, verdict: Verdict | None = None) -> Any:
     """`array` is indexed x, y, z."""
     import nibabel
 
@@ -82,6 +85,7 @@ def placed_image(array: np.ndarray, grid: Grid) -> Any:
     image.set_sform(to_ras, "scanner")
     image.set_qform(to_ras, "unknown" if is_sheared(grid) else "scanner")
     image.header.set_xyzt_units("mm")
+    image.header["descrip"] = described(verdict, _DESCRIPTION_BYTES).encode()
     return image
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from corelib.geometry import Grid
+from corelib.io.verdicts import NRRD_ROOM
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long int"}
 
@@ -29,7 +30,7 @@ def write_raw_nrrd(array: NDArray[Any], grid: Grid, path: Path, header: Mapping[
     }
     lines = [f"{key}: {value}" for key, value in fields.items()] + [f"{key}:={value}" for key, value in header.items()]
     with path.open("wb") as file:
-        file.write("\n".join(["NRRD0004", *lines, "\n"]).encode())
+        file.write("\n".join(["NRRD0004", *lines, NRRD_ROOM, "\n"]).encode())
         for part in array:
             # NumPy interleaves whole components much faster than it copies short vectors.
             whole = np.stack(list(np.moveaxis(part, -1, 0)), -1) if vectors else part

@@ -11,6 +11,8 @@ from corelib.geometry.grid import is_sheared
 from corelib.geometry.volume import adopt_volume
 from corelib.io import dicom
 from corelib.io.images import itk_images, nifti, raw
+from corelib.io.verdicts import verdict_header
+from corelib.results.verdict import Verdict
 
 _log = logging.getLogger(__name__)
 
@@ -61,7 +63,9 @@ def files_of(path: Path) -> list[Path]:
     return [path, *sorted(path.rglob("*"))]
 
 
-def write_volume(volume: Volume, path: AnyPath, *, dicom_modality: str | None = None) -> None:
+def write_volume(
+    volume: Volume, path: AnyPath, *, dicom_modality: str | None = None, verdict: Verdict | None = None
+) -> None:
     """Write .nrrd, .mha, .nii, .nii.gz or raw .img; or, with `dicom_modality` "CT" or "MR", a new DICOM folder.
 
     corelib.write_volume(result.field.warp(moving), "warped.nii.gz")
@@ -69,11 +73,11 @@ def write_volume(volume: Volume, path: AnyPath, *, dicom_modality: str | None = 
     with writing(path) as target:
         name = target.name.lower()
         if dicom_modality is not None:
-            dicom.write_series(volume, target, dicom_modality)
+            dicom.write_series(volume, target, dicom_modality, verdict=verdict)
         elif name.endswith(itk_images.WRITE_SUFFIXES):
-            itk_images.write_itk(volume.array, volume.grid, target)
+            itk_images.write_itk(volume.array, volume.grid, target, verdict_header(verdict))
         elif name.endswith(nifti.SUFFIXES):
-            nifti.write_nifti(volume, target)
+            nifti.write_nifti(volume, target, verdict)
         elif name.endswith(raw.SUFFIXES):
             raw.write_raw(volume, target)
         else:

@@ -6,17 +6,15 @@ from corelib.geometry import Grid, Landmarks
 from corelib.io.landmarks import markups, point_tables
 from corelib.io.landmarks.coordinates import world_points
 from corelib.io.tables.text import read_table_text
+from corelib.io.verdicts import described
 from corelib.json_files import read_text
+from corelib.results.verdict import Verdict
 from corelib.settings.inputs import LANDMARK_COORDINATES
 
 __all__ = ["read_landmarks", "write_landmarks"]
 
-_WRITERS = {
-    ".json": markups.write_markups_json,
-    ".fcsv": markups.write_fcsv,
-    ".csv": point_tables.write_csv,
-    ".txt": point_tables.write_elastix,
-}
+_MARKUPS_WRITERS = {".json": markups.write_markups_json, ".fcsv": markups.write_fcsv}
+_TABLE_WRITERS = {".csv": point_tables.write_csv, ".txt": point_tables.write_elastix}
 
 
 def read_landmarks(path: AnyPath, *, grid: Grid | None = None, coordinates: str | None = None) -> Landmarks:
@@ -44,12 +42,15 @@ def read_landmarks(path: AnyPath, *, grid: Grid | None = None, coordinates: str 
         return Landmarks(world_points(source, stored, coordinates, grid), labels=stored.labels)
 
 
-def write_landmarks(landmarks: Landmarks, path: AnyPath) -> None:
+def write_landmarks(landmarks: Landmarks, path: AnyPath, *, verdict: Verdict | None = None) -> None:
     """Write .mrk.json, .fcsv, .csv, or .txt as an elastix point file. All say that they are in LPS.
 
     corelib.write_landmarks(points, "points.mrk.json")
     """
     with writing(path) as target:
-        if target.suffix.lower() not in _WRITERS:
+        if (suffix := target.suffix.lower()) in _MARKUPS_WRITERS:
+            _MARKUPS_WRITERS[suffix](landmarks, target, described(verdict))
+        elif suffix in _TABLE_WRITERS:
+            _TABLE_WRITERS[suffix](landmarks, target)
+        else:
             raise ChronoRegError("End the name of a landmark file in .mrk.json, .fcsv, .csv or .txt.")
-        _WRITERS[target.suffix.lower()](landmarks, target)

@@ -69,20 +69,26 @@ def parse_fcsv(text: str) -> StoredPoints:
     return StoredPoints(numbers, labels, (_FCSV_SYSTEMS[system],) if header else ("lps", "ras"))
 
 
-def write_markups_json(landmarks: Landmarks, path: Path) -> None:
+def write_markups_json(landmarks: Landmarks, path: Path, description: str) -> None:
     points = [
-        {"id": str(number), "label": label, "position": position, "positionStatus": "defined"}
+        {
+            "id": str(number),
+            "label": label,
+            "description": description,
+            "position": position,
+            "positionStatus": "defined",
+        }
         for number, (label, position) in enumerate(zip(landmarks.labels, _in_3d(landmarks).tolist(), strict=True), 1)
     ]
     markup = {"type": "Fiducial", "coordinateSystem": "LPS", "coordinateUnits": "mm", "controlPoints": points}
     path.write_text(json.dumps({"@schema": _SCHEMA, "markups": [markup]}, indent=2) + "\n", encoding="utf-8")
 
 
-def write_fcsv(landmarks: Landmarks, path: Path) -> None:
+def write_fcsv(landmarks: Landmarks, path: Path, description: str) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         file.write(f"# Markups fiducial file version = 4.11\n# CoordinateSystem = LPS\n# columns = {_FCSV_COLUMNS}\n")
         csv.writer(file, lineterminator="\n").writerows(
-            [number, *position, 0, 0, 0, 1, 1, 1, 0, label, "", ""]
+            [number, *position, 0, 0, 0, 1, 1, 1, 0, label, description, ""]
             for number, (label, position) in enumerate(
                 zip(landmarks.labels, _in_3d(landmarks).tolist(), strict=True), 1
             )

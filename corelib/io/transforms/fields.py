@@ -11,8 +11,10 @@ from corelib.geometry import DisplacementField, Grid
 from corelib.io import dicom
 from corelib.io.images import itk_images, nifti
 from corelib.io.transforms import itk_transforms, nifti_fields
+from corelib.io.verdicts import verdict_header
 from corelib.results.names import FIELD_FILE, MATRIX_KEY, RESULT_FILE
 from corelib.results.records import LungsRecord, RegistrationRecord, read_result
+from corelib.results.verdict import Verdict
 
 OTHER_PATIENT_WARNING = "The images have different patient IDs. Check that they are the ones that were meant."
 
@@ -77,7 +79,7 @@ def _in_world(vectors: np.ndarray, frame: str) -> np.ndarray:
     return vectors if np.array_equal(axes, np.eye(size)) else vectors @ axes
 
 
-def write_field(field: DisplacementField, path: AnyPath) -> None:
+def write_field(field: DisplacementField, path: AnyPath, *, verdict: Verdict | None = None) -> None:
     """Write .nrrd, .mha, .nii, .nii.gz or ITK's .h5. Only the first two keep the initial matrix.
 
     corelib.write_field(result.field, "displacement.nrrd")
@@ -87,9 +89,9 @@ def write_field(field: DisplacementField, path: AnyPath) -> None:
         if name.endswith(".h5"):
             itk_transforms.write_transform(field, target)
         elif name.endswith(nifti.SUFFIXES):
-            nifti_fields.write_nifti_field(field, target)
+            nifti_fields.write_nifti_field(field, target, verdict)
         elif name.endswith(itk_images.WRITE_SUFFIXES):
             header = {**_DISPLACEMENT_INTENT, MATRIX_KEY: " ".join(map(repr, field.initial_matrix.ravel().tolist()))}
-            itk_images.write_itk(field.vectors_mm, field.grid, target, header)
+            itk_images.write_itk(field.vectors_mm, field.grid, target, header | verdict_header(verdict))
         else:
             raise ChronoRegError("End the name of a field in .nrrd, .mha, .nii, .nii.gz or .h5.")

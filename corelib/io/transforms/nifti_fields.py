@@ -8,6 +8,7 @@ from corelib.errors import ChronoRegError
 from corelib.geometry import DisplacementField
 from corelib.geometry.grid import is_sheared
 from corelib.io.images import nifti
+from corelib.results.verdict import Verdict
 
 _VECTOR_INTENTS = (1006, 1007)
 
@@ -33,10 +34,10 @@ def read_nifti_field(path: Path) -> DisplacementField:
     return DisplacementField(vectors * signs, nifti.grid_of(path, image.header, vectors.shape[:-1]))
 
 
-def write_nifti_field(field: DisplacementField, path: Path) -> None:
+def write_nifti_field(field: DisplacementField, path: Path, verdict: Verdict | None) -> None:
     if is_sheared(field.grid):
         raise ChronoRegError("ITK cannot read NIfTI with the sheared grid of a tilted gantry.", "Use .nrrd or .h5.")
     vectors = field.vectors_mm.reshape(-1, *field.grid.shape[-2:], field.grid.ndim).transpose(2, 1, 0, 3)
-    image = nifti.placed_image(vectors[:, :, :, None], field.grid)
+    image = nifti.placed_image(vectors[:, :, :, None], field.grid, verdict)
     image.header.set_intent("vector")
     image.to_filename(path)
