@@ -9,18 +9,19 @@ import numpy as np
 
 from corelib.errors import ChronoRegError, OccupiedError
 from corelib.files import checked_path, naming, reading
-from corelib.geometry import DisplacementField, Grid
+from corelib.geometry import DisplacementField, Grid, Volume
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.field import field_in_3d, inverted
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.structures import Structure, share_beyond
-from corelib.io import read_field
+from corelib.geometry.volume import adopt_volume
+from corelib.io import read_field, read_volume
 from corelib.io.dicom import objects
 from corelib.io.dicom.objects import ImageRecord
 from corelib.io.structures import ANY_SERIES
 from corelib.io.transforms.fields import OTHER_PATIENT_WARNING
 from corelib.quality.structures import cut_off
-from corelib.results.names import FIELD_FILE, RESULT_FILE
+from corelib.results.names import FIELD_FILE, RESULT_FILE, UNCERTAINTY_FILE
 from corelib.results.passed_verdicts import verdict_lines
 from corelib.results.records import Record, RegistrationRecord, TuningRecord, read_result
 from corelib.results.verdict import GOOD
@@ -99,12 +100,17 @@ class StoredRegistration:
         return None if any_series else f"{other_way} {ANY_SERIES}"
 
 
-def read_registration(folder: Path, *, inverse: bool = False) -> StoredRegistration:
+def registration_record_in(folder: Path) -> RegistrationRecord:
     record = finished_record(folder, "registration")
     if not isinstance(record, RegistrationRecord):
         inner = _TOP_FOLDERS.get(record.task)
         remedy = f"Give a folder in it: {inner}." if inner else "Give the folder of a registration."
         raise ChronoRegError(f"{folder}: It holds no field.", remedy)
+    return record
+
+
+def read_registration(folder: Path, *, inverse: bool = False) -> StoredRegistration:
+    record = registration_record_in(folder)
     checks = record.quality["checks"] if record.quality else {}
     if failed := [name for name, check in checks.items() if check["status"] == "failed"]:
         _log.warning(
@@ -118,6 +124,30 @@ def read_registration(folder: Path, *, inverse: bool = False) -> StoredRegistrat
     if registration.joins_patients and not record.different_patients:
         _log.warning(OTHER_PATIENT_WARNING)
     return registration
+
+
+def why_no_radius(folder: Path, record: RegistrationRecord) -> str | None:
+    """A sentence, or None where the result has one."""
+    if not record.uncertainty:
+        return "An earlier release made it."
+    if "median_mm" not in record.uncertainty:
+        return record.uncertainty["basis"]
+    return None if (folder / UNCERTAINTY_FILE).is_file() else f"Its {UNCERTAINTY_FILE} is gone."
+
+
+def read_radius(folder: Path, record: RegistrationRecord) -> Volume:
+    """On the fixed grid, as float32."""
+    if reason := why_no_radius(folder, record):
+        raise ChronoRegError(
+            f"{folder}: It has no uncertainty radius. {reason}", "Register again, or leave out --margin."
+        )
+    radius = read_volume(path := folder / UNCERTAINTY_FILE)
+    if (
+        radius.grid != Grid(**record.inputs["fixed"]["grid"])
+        or not 0 <= radius.array.min() <= radius.array.max() < np.inf
+    ):
+        raise ChronoRegError(f"{path}: It is not this result's radius.", "Register again.")
+    return adopt_volume(radius.array.astype(np.float32, copy=False), radius.grid)
 
 
 def check_output(out: Path, result: Path, source: Path, *, overwrite: bool) -> None:

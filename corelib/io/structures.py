@@ -30,11 +30,15 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class StoredStructures:
-    """They came from the structure set `dataset`, or from voxels on `grid`."""
+    """They came from the structure set `dataset`, or from voxels on `grid`.
+
+    `margins` are the same structures, grown. They are written beside them.
+    """
 
     structures: list[Structure]
     dataset: Dataset | None = None
     grid: Grid | None = None
+    margins: Sequence[Structure] = ()
 
 
 def is_segmentation(path: Path) -> bool:
@@ -67,6 +71,10 @@ def write_structures(
 ) -> None:
     """On `grid`, which is that of `image` or a box in it."""
     name, structures, whole = path.name.lower(), stored.structures, grid_in_3d(grid)
+    offset = max(100, 10 ** len(str(max((structure.number for structure in structures), default=1))))
+    margins = [replace(grown, number=grown.number + offset) for grown in stored.margins]
+    if name.endswith((".dcm", SEGMENTATION_SUFFIX)):
+        structures = [*structures, *margins]
     if name.endswith(".dcm"):
         with writing(path) as target:
             objects.require_dicom(image, "the image that it is mapped onto")
@@ -91,7 +99,22 @@ def write_structures(
             f"{path}: {overlapping!r} overlaps another structure.", "End the name in .seg.nrrd or .dcm."
         )
     else:
-        write_volume(Volume(layers[0].reshape(grid.shape), grid), path, verdict=verdict)
+        labels = _with_rims(layers[0], margins, whole) if margins else layers[0]
+        write_volume(Volume(labels.reshape(grid.shape), grid), path, verdict=verdict)
+
+
+def _with_rims(labels: np.ndarray, margins: Sequence[Structure], grid: Grid) -> np.ndarray:
+    """A label map has one value for each voxel, so a margin gets only what is still free."""
+    labels, crowded = labels.astype(np.min_scalar_type(max(grown.number for grown in margins))), []
+    for grown in margins:
+        inside = label_layers([grown], grid)[0][0] > 0
+        if len(np.unique(labels[inside & (labels > 0)])) > 1:
+            crowded.append(repr(grown.name))
+        labels[inside & (labels == 0)] = grown.number
+    _log.info("Margins are rims with labels of their own: %s is %d.", repr(margins[0].name), margins[0].number)
+    if crowded:
+        _log.warning("Other labels cut these short: %s. A .seg.nrrd holds them whole.", ", ".join(crowded))
+    return labels
 
 
 def _distinctly_numbered(structures: list[Structure]) -> list[Structure]:

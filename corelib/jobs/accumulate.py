@@ -1,7 +1,7 @@
 """Add up the doses of a 4D study's phases on its reference phase."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,19 +17,27 @@ from corelib.io.dicom import objects
 from corelib.io.dicom.doses import with_plans_of, write_dose
 from corelib.io.doses import read_dose, require_alike, require_one_patient, scale_of
 from corelib.io.phases import phase_named
-from corelib.io.stored_registration import finished_record, read_registration
+from corelib.io.stored_registration import (
+    finished_record,
+    read_radius,
+    read_registration,
+    registration_record_in,
+    why_no_radius,
+)
 from corelib.io.structures import ANY_SERIES, read_structures
 from corelib.io.tables import dose_tables
 from corelib.io.tables.delimited import write_rows, write_table
 from corelib.io.tables.dose_tables import PhaseDose
 from corelib.progress import Progress, portion, silent
 from corelib.quality.similarity import correlation
-from corelib.radiotherapy.accumulation import StructureDose, structure_doses
+from corelib.radiotherapy.accumulation import ScoredStructure, StructureDose, structure_doses
+from corelib.radiotherapy.dose_bands import FieldErrors
 from corelib.reports.phases import dose_report
 from corelib.results import names
 from corelib.results.folder import ResultFolder
 from corelib.results.names import RESULT_FILE
-from corelib.results.records import DoseRecord, PhasesRecord
+from corelib.results.passed_verdicts import worst_of_phases
+from corelib.results.records import DoseRecord, PhasesRecord, RegistrationRecord
 from corelib.results.warning_log import collecting_warnings
 from corelib.settings.radiotherapy import AccumulationSettings
 
@@ -70,14 +78,23 @@ def accumulate_files(
         )
         warped = read_volume(study / phases.reference / names.WARPED_FILE)
         anatomy = adopt_volume(warped.array, Grid(**reference["grid"]))
-        scored = list(structure_doses(given, anatomy.grid))
-        total, units, dataset = _summed(study, rows, anatomy, scored, settings, portion(progress, 0, 0.8))
+        # The reference's own field is zero, and exact.
+        used = {
+            row.phase: registration_record_in(study / row.phase)
+            for row in rows
+            if row.weight and row.phase != phases.reference
+        }
+        why_no_bands = _why_no_bands(study, used) if settings.bands else "They were turned off."
+        scored = list(structure_doses(given, anatomy.grid, bands=not why_no_bands))
+        uncertain = [name for name in phases.names if name in used and scored and not why_no_bands]
+        total, units, dataset = _summed(study, rows, anatomy, scored, uncertain, settings, portion(progress, 0, 0.8))
         progress(0.8, "Writing the result")
         largest = float(max([total.array.max(), *(tally.doses.max() for tally in scored)]))
         levels = np.linspace(0, 1.002 * largest, _LEVELS)
         measured = [tally.measured(levels) for tally in scored]
         paths = {"study": study, "doses": doses, "structures": structures}
         record = DoseRecord(
+            verdict=worst_of_phases({name: own.verdict for name, own in used.items()}, phases.reference),
             inputs={name: path and str(path.absolute()) for name, path in paths.items()},
             settings=vars(settings),
             device="cpu",
@@ -85,25 +102,39 @@ def accumulate_files(
             doses=[{"phase": row.phase, "dose": str(row.dose.absolute()), "weight": row.weight} for row in rows],
             units=units or "as given",
             max_dose=largest,
-            structures=[summary for _, summary, _ in measured],
+            structures=[own.summary for own in measured],
+            why_no_bands=why_no_bands if measured else None,
             warnings=warnings,
         )
         with folder.drafting() as draft:
-            write_volume(total, draft / names.DOSE_FILE)
+            write_volume(total, draft / names.DOSE_FILE, verdict=record.verdict)
             if dataset is not None and objects.is_referable(reference) and not is_sheared(total.grid):
-                write_dose(total, reference, dataset, draft / names.DOSE_DICOM_FILE, "Accumulated by ChronoReg")
-            if measured:
-                summaries, curves = record.structures, np.transpose([levels, *(curve for *_, curve in measured)])
-                write_rows(draft / names.DOSE_TABLE_FILE, summaries)
-                write_table(
-                    draft / names.DVH_FILE, ["dose", *(row["name"] for row in summaries)], curves.round(5).tolist()
+                write_dose(
+                    total, reference, dataset, draft / names.DOSE_DICOM_FILE, "Accumulated by ChronoReg", record.verdict
                 )
-            report = dose_report(
-                record, anatomy, total, levels, [(structure, curve) for structure, _, curve in measured]
-            )
-            record = folder.finish(record, report)
+            if measured:
+                write_rows(draft / names.DOSE_TABLE_FILE, record.structures)
+                _write_histograms(draft / names.DVH_FILE, levels, measured)
+            record = folder.finish(record, dose_report(record, anatomy, total, levels, measured))
             progress(1, "Finished")
     return record
+
+
+def _why_no_bands(study: Path, by_phase: Mapping[str, RegistrationRecord]) -> str | None:
+    """A band from only some of the fields would be too narrow."""
+    reasons = {name: reason for name, own in by_phase.items() if (reason := why_no_radius(study / name, own))}
+    if not reasons:
+        return None
+    return f"There is no uncertainty radius for phase {', '.join(reasons)}. {' '.join(dict.fromkeys(reasons.values()))}"
+
+
+def _write_histograms(path: Path, levels: np.ndarray, measured: Sequence[ScoredStructure]) -> None:
+    columns = [("dose", levels), *((own.structure.name, own.curve) for own in measured)]
+    for own in measured:
+        if own.band is not None:
+            columns += zip((f"{own.structure.name} (low)", f"{own.structure.name} (high)"), own.band, strict=True)
+    header, values = zip(*columns, strict=True)
+    write_table(path, header, np.transpose(values).round(5).tolist())
 
 
 def _weighted(source: Path, phases: Sequence[str], settings: AccumulationSettings) -> list[PhaseDose]:
@@ -133,10 +164,14 @@ def _summed(
     rows: Sequence[PhaseDose],
     anatomy: Volume,
     scored: Sequence[StructureDose],
+    uncertain: Sequence[str],
     settings: AccumulationSettings,
     progress: Progress,
 ) -> tuple[Volume, str | None, Dataset | None]:
-    """The sum; its units, if they are known; and the first dose's data set, if all are DICOM."""
+    """The sum; its units, if they are known; and the first dose's data set, if all are DICOM.
+
+    The errors of the `uncertain` phases are drawn.
+    """
     total, first, scales = np.zeros(anatomy.grid.shape, np.float32), None, []
     remedy = None if settings.any_series else ANY_SERIES
     for number, row in enumerate(rows):
@@ -157,8 +192,11 @@ def _summed(
             raise ChronoRegError(f"{row.dose}: Its values follow those of the study's own image.", "Give a dose.")
         total += np.float32(weight) * np.nan_to_num(mapped)
         dose = adopt_volume(dose.array.astype(np.float32, copy=False), dose.grid)
+        errors = None
+        if row.phase in uncertain:
+            errors = FieldErrors(read_radius(study / row.phase, registration.record), uncertain.index(row.phase))
         for tally in scored:
-            tally.add(dose, registration.field, weight)
+            tally.add(dose, registration.field, weight, errors)
         first = dataset if first is None or dataset is None else with_plans_of(first, dataset)
     require_alike(scales, are_shares=settings.weights == "shares")
     return adopt_volume(total, anatomy.grid), scales[0].units, first

@@ -20,14 +20,16 @@ from corelib.io.doses import read_dose, require_one_patient
 from corelib.io.images import raw
 from corelib.io.images.volumes import read_volume_and_uids
 from corelib.io.landmarks.coordinates import UnknownCoordinatesError
-from corelib.io.stored_registration import StoredRegistration, check_output, read_registration
+from corelib.io.stored_registration import StoredRegistration, check_output, read_radius, read_registration
 from corelib.io.structures import SEGMENTATION_SUFFIX, is_segmentation, read_structures, write_structures
 from corelib.progress import Progress, silent
+from corelib.radiotherapy.margins import with_margin
 from corelib.settings.inputs import LANDMARK_COORDINATES
 from corelib.settings.radiotherapy import ApplySettings
 
 _POINT_SUFFIXES = (".json", ".fcsv", ".csv", ".tsv", ".txt", ".pts")
 _LEAST_VOLUME_KEPT = 0.5
+_ONLY_STRUCTURES = "Only structures and label maps can get a margin."
 
 _log = logging.getLogger(__name__)
 
@@ -50,17 +52,23 @@ def apply_file(
     registration.say_verdict()
     with reading(source):
         modality, has_segments = objects.modality_of(source), is_segmentation(source)
+    are_points = source.is_file() and source.suffix.lower() in _POINT_SUFFIXES
+    if settings.margin and (are_points or modality == "RTDOSE"):
+        raise ChronoRegError(f"{source}: {_ONLY_STRUCTURES}", "Leave out --margin.")
+    radius = read_radius(result, registration.record) if settings.margin else None
     if modality == "RTDOSE":
         kind = _dose(registration, source, out, settings)
     elif modality == "RTSTRUCT" or has_segments:
-        kind = _structures(registration, source, out, settings)
-    elif out.name.lower().endswith((SEGMENTATION_SUFFIX, ".dcm")):
+        kind = _structures(registration, source, out, settings, radius)
+    elif radius or out.name.lower().endswith((SEGMENTATION_SUFFIX, ".dcm")):
         if not (
             settings.kind == "labels" or (settings.kind == "auto" and is_label_map(read_volume(source, series=series)))
         ):
+            if radius:
+                raise ChronoRegError(f"{source}: {_ONLY_STRUCTURES}", "Leave out --margin, or pass --kind labels.")
             raise ChronoRegError(f"{out}: That format is for structures.", "Use .nrrd or .nii, or pass --kind labels.")
-        kind = _structures(registration, source, out, settings)
-    elif source.is_file() and source.suffix.lower() in _POINT_SUFFIXES:
+        kind = _structures(registration, source, out, settings, radius)
+    elif are_points:
         kind = _landmarks(registration, source, out, landmark_coordinates)
     else:
         kind = _volume(registration, source, out, settings, series)
@@ -88,7 +96,9 @@ def _landmarks(registration: StoredRegistration, source: Path, out: Path, coordi
     return f"{len(points)} points"
 
 
-def _structures(registration: StoredRegistration, source: Path, out: Path, settings: ApplySettings) -> str:
+def _structures(
+    registration: StoredRegistration, source: Path, out: Path, settings: ApplySettings, radius: Volume | None
+) -> str:
     stored = read_structures(
         source, registration.source, registration.source_name, remedy=registration.remedy(settings.any_series)
     )
@@ -101,14 +111,11 @@ def _structures(registration: StoredRegistration, source: Path, out: Path, setti
             _log.warning("%r has lost most of its volume.", structure.name)
         if points is not None and out.suffix.lower() != ".dcm":
             _log.warning("The points of %r are left out: only an RTSTRUCT can hold them.", structure.name)
-    write_structures(
-        replace(stored, structures=propagated),
-        registration.resampling.grid,
-        registration.target,
-        out,
-        registration.record.verdict,
-    )
-    return f"{len(propagated)} structures"
+    to_fixed = field if registration.inverse else None
+    margins = [with_margin(own, field.grid, radius, to_fixed) for own in propagated if radius and own.coverage]
+    stored = replace(stored, structures=propagated, margins=margins)
+    write_structures(stored, registration.resampling.grid, registration.target, out, registration.record.verdict)
+    return f"{len(propagated)} structures" + (f", {len(margins)} of them also with a margin," if radius else "")
 
 
 def _dose(registration: StoredRegistration, source: Path, out: Path, settings: ApplySettings) -> str:

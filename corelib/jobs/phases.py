@@ -29,7 +29,9 @@ from corelib.reports.phases import phases_report
 from corelib.results import names
 from corelib.results.folder import ResultFolder
 from corelib.results.names import FIELD_FILE
+from corelib.results.passed_verdicts import worst_of_phases
 from corelib.results.records import PhasesRecord, RegistrationRecord
+from corelib.results.verdict import Verdict
 from corelib.results.warning_log import collecting_warnings
 from corelib.settings.quality import QualitySettings
 from corelib.settings.radiotherapy import PhaseSettings
@@ -57,6 +59,10 @@ def register_phases(
     folder, given = ResultFolder(out, PhasesRecord, overwrite=overwrite), [study] if isinstance(study, Path) else study
     if settings.paths:
         raise ChronoRegError("One start cannot suit every phase.", "Choose an initial alignment by its name.")
+    if options.margin and not (structures and quality.uncertainty):
+        raise ChronoRegError(
+            "A margin needs structures, and their uncertainty.", "Give --structures, and leave out --no-uncertainty."
+        )
     with folder.claimed(None):
         with collecting_warnings() as warnings:
             progress(0, "Sorting the phases")
@@ -77,7 +83,7 @@ def register_phases(
             if stored
             else []
         )
-        tracks, rows = [Track(structure, fixed.volume.grid) for structure in followed], []
+        tracks, rows, verdicts = [Track(own, fixed.volume.grid, options.margin) for own in followed], [], {}
 
         with folder.drafting() as draft:
             for number, phase in enumerate(phases):
@@ -87,6 +93,8 @@ def register_phases(
                 _log.info("Phase %s is registered.", phase.name)
                 warnings += [f"Phase {phase.name}: {text}" for text in of_phase.warnings if text not in warnings]
                 rows.append({"name": phase.name, "lung_litres": volumes.get(phase.name), **of_phase.row()})
+                verdicts[phase.name] = of_phase.verdict
+            verdict = worst_of_phases(verdicts, reference.name)
             breathing = None
             if extremes:
                 progress(0.9, "Mapping ventilation")
@@ -94,14 +102,15 @@ def register_phases(
                 assert lungs
                 exhale, inhale = (read_field(draft / extremes[role] / FIELD_FILE) for role in ("exhale", "inhale"))
                 breathing = ventilation(lungs, exhale, inhale, options.ventilation_blur_mm)
-                write_volume(breathing, draft / names.VENTILATION_FILE)
+                write_volume(breathing, draft / names.VENTILATION_FILE, verdict=verdict)
             progress(0.95, "Writing the report")
             write_rows(draft / names.PHASES_FILE, rows)
             if structures and stored:
                 with collecting_warnings() as lost:
-                    _write_motion(draft, structures, stored, tracks, fixed)
+                    _write_motion(draft, structures, stored, tracks, fixed, verdict)
                 warnings += lost
             record = PhasesRecord(
+                verdict=verdict,
                 inputs={"study": str(given[0].absolute()), "structures": structures and str(structures.absolute())},
                 settings=settings.record() | vars(options) | vars(quality) | {"params": method.params},
                 device=method.device,
@@ -201,22 +210,32 @@ def _register(
         else:
             still = DisplacementField(np.zeros((*fixed.volume.grid.shape, 3), np.float32), fixed.volume.grid)
             solution = Solution(method, pair.images, method.result(still, "none", 0.0))
-        for track in tracks:
-            track.follow(solution.result.field)
         files, asked = RegistrationFiles(folder, solution), method.settings.record() | vars(quality)
         assessment = assess(solution, quality, portion(progress, 0.4, 1), meanwhile=files.write)
+        if phase and not assessment.radius and any(track.has_margin for track in tracks):
+            cause = f"Phase {phase.name} has no uncertainty radius. {assessment.uncertainty['basis']}"
+            raise ChronoRegError(cause, "Leave out --margin.")
+        for track in tracks:
+            track.follow(solution.result.field, assessment.radius if phase else None)
         record = registration_record(RegistrationRecord, pair, asked, assessment, warnings=warnings)
         return place.finish(record, files.finish(record, assessment))
 
 
 def _write_motion(
-    folder: Path, source: Path, stored: StoredStructures, tracks: Sequence[Track], reference: LoadedImage
+    folder: Path,
+    source: Path,
+    stored: StoredStructures,
+    tracks: Sequence[Track],
+    reference: LoadedImage,
+    verdict: Verdict | None,
 ) -> None:
     rows = [{name: value for name, value in track.summary().items() if not isinstance(value, list)} for track in tracks]
     write_rows(folder / names.MOTION_FILE, rows)
     for concern in filter(None, (cut_off(track.structure.name, track.beyond) for track in tracks)):
         _log.warning("In some phase, %s", concern)
-    itvs = replace(stored, structures=[track.itv for track in tracks if track.structure.coverage])
+    solid = [track for track in tracks if track.structure.coverage]
+    margins = [track.itv_with_margin for track in solid if track.has_margin]
+    itvs = replace(stored, structures=[track.itv for track in solid], margins=margins)
     if not itvs.structures:
         return
     # As they were given: on the reference's voxels, small ones would change their dose or vanish.
@@ -225,4 +244,4 @@ def _write_motion(
     else:
         shutil.copyfile(source, folder / names.STRUCTURES_DICOM_FILE)
     for name in [names.ITV_FILE, *[names.ITV_DICOM_FILE] * objects.is_referable(reference.record)]:
-        write_structures(itvs, reference.volume.grid, reference.record, folder / name)
+        write_structures(itvs, reference.volume.grid, reference.record, folder / name, verdict)

@@ -87,6 +87,15 @@ class DoseVolume:
     def mean(self) -> float:
         return float((self.doses * np.diff(self.shares, prepend=0)).sum())
 
+    def figures(self) -> dict[str, float]:
+        return {
+            "mean": self.mean,
+            "min": self.least,
+            "d95": self.dose_to(95),
+            "d2": self.dose_to(2),
+            "max": self.largest,
+        }
+
 
 def dose_volume(samples: DoseSamples, doses: np.ndarray) -> DoseVolume:
     """`doses` are those at the points."""

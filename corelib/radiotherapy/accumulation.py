@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,18 @@ from corelib.geometry.field import displaced
 from corelib.geometry.sampling import values_at_points
 from corelib.geometry.structures import Structure
 from corelib.quality.dose import DoseSamples, dose_samples, dose_volume
+from corelib.radiotherapy.dose_bands import DoseDraws, FieldErrors
 
 _log = logging.getLogger(__name__)
+
+
+class ScoredStructure(NamedTuple):
+    """`curve` is its DVH, and `band` the lower and the upper curve that hold the true one at 95 %."""
+
+    structure: Structure
+    summary: dict[str, Any]
+    curve: np.ndarray
+    band: np.ndarray | None
 
 
 @dataclass
@@ -22,36 +32,35 @@ class StructureDose:
 
     structure: Structure
     samples: DoseSamples
+    draws: DoseDraws | None = None
 
     def __post_init__(self) -> None:
         self.doses = np.zeros(len(self.samples.shares), np.float32)
         self.is_reached = np.ones(len(self.samples.shares), bool)
 
-    def add(self, dose: Volume, field: DisplacementField, weight: float) -> None:
+    def add(self, dose: Volume, field: DisplacementField, weight: float, errors: FieldErrors | None = None) -> None:
+        if self.draws:
+            self.draws.add(dose, field, weight, errors)
         moved = displaced(field, self.samples.points_mm)
         values = values_at_points(dose.array[None], dose.grid, moved, outside=np.nan)[0]
         self.is_reached &= np.isfinite(values)
         self.doses += np.float32(weight) * np.nan_to_num(values)
 
-    def measured(self, levels: np.ndarray) -> tuple[Structure, dict[str, Any], np.ndarray]:
+    def measured(self, levels: np.ndarray) -> ScoredStructure:
         structure, histogram = self.structure, dose_volume(self.samples, self.doses)
         beyond = self.samples.shares[~self.is_reached].sum()
         if beyond > 0.005 or not self.is_reached[self.samples.is_within].all():
             part = f"{100 * beyond:.1f} %" if beyond >= 0.001 else "The rim"
             _log.warning("%s of %r lies beyond a dose's grid, where the dose counts as 0.", part, structure.name)
-        summary = {
-            "name": structure.name,
-            "volume_ml": structure.millilitres,
-            "mean": histogram.mean,
-            "min": histogram.least,
-        }
-        summary |= {"d95": histogram.dose_to(95), "d2": histogram.dose_to(2), "max": histogram.largest}
-        return structure, summary, histogram.percent_receiving(levels)
+        figures, curve = histogram.figures(), histogram.percent_receiving(levels)
+        ends, band = self.draws.intervals(figures, curve, levels) if self.draws else ({}, None)
+        summary = {"name": structure.name, "volume_ml": structure.millilitres, **figures, **ends}
+        return ScoredStructure(structure, summary, curve, band)
 
 
-def structure_doses(structures: Sequence[Structure], grid: Grid) -> Iterator[StructureDose]:
+def structure_doses(structures: Sequence[Structure], grid: Grid, *, bands: bool = False) -> Iterator[StructureDose]:
     for structure in structures:
         if samples := dose_samples(structure, grid):
-            yield StructureDose(structure, samples)
+            yield StructureDose(structure, samples, DoseDraws(samples) if bands else None)
         else:
             _log.warning("%r has no volume in the reference phase, and is left out.", structure.name)

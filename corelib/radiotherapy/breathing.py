@@ -13,6 +13,7 @@ from corelib.geometry.arrays import Doubles
 from corelib.geometry.grid import box_round
 from corelib.geometry.structures import Structure, boxed, pulled, share_beyond
 from corelib.preprocessing.intensities import prepared
+from corelib.radiotherapy.margins import margin_name, with_margin
 
 _AXES = "left_right_mm", "front_back_mm", "head_foot_mm"
 _GRAZED_VOLUME, _GRAZED_VOXEL = 0.001, 0.05
@@ -32,14 +33,16 @@ class Track:
 
     structure: Structure
     grid: Grid
+    has_margin: bool = False
     centres_mm: list[Doubles] = field(default_factory=list)
     millilitres: list[float] = field(default_factory=list)
     beyond: float = 0.0
     """The largest part of it that leaves the image."""
     _swept: Volume | None = None
+    _swept_with_margin: Volume | None = None
 
-    def follow(self, through: DisplacementField) -> None:
-        """`through` leads from the reference to the next phase."""
+    def follow(self, through: DisplacementField, radius: Volume | None = None) -> None:
+        """`through` leads from the reference to the next phase. Without a `radius`, it is exact."""
         structure = self.structure
         if not structure.coverage:
             assert structure.points_mm is not None
@@ -51,22 +54,33 @@ class Track:
         box = box_round(
             self.grid, reached, 3 * max(self.grid.spacing_mm.max(), structure.coverage.grid.spacing_mm.max())
         )[1]
-        moved = replace(structure, coverage=pulled(structure, through.inverse(box)))
+        moved = replace(structure, coverage=pulled(structure, back := through.inverse(box)))
         self.beyond = max(self.beyond, share_beyond(structure, through.to_moving, self.grid))
         self.millilitres.append(moved.millilitres)
         if not moved.coverage:
             self.centres_mm.append(reached.mean(axis=0))
             return
         self.centres_mm.append(moved.coverage.grid.to_world(ndimage.center_of_mass(moved.coverage.array)[::-1]))
-        swept, (part, coverage) = self.itv.on(self.grid) > 0.5, moved.in_box(self.grid)
-        swept[part] |= _touched(coverage)
-        self._swept = boxed(swept, self.grid)
+        self._swept = self._joined(self.itv, moved)
+        if self.has_margin:
+            grown = [with_margin(moved, self.grid, radius, back)] if radius else []
+            self._swept_with_margin = self._joined(self.itv_with_margin, moved, *grown)
+
+    def _joined(self, envelope: Structure, *others: Structure) -> Volume | None:
+        swept = envelope.on(self.grid) > 0.5
+        for part, coverage in (other.in_box(self.grid) for other in others):
+            swept[part] |= _touched(coverage)
+        return boxed(swept, self.grid)
 
     @property
     def itv(self) -> Structure:
         """The internal target volume: the voxels that it reaches in any phase, also in part."""
         name = f"{self.structure.name} envelope"
         return replace(self.structure, name=name, coverage=self._swept, points_mm=None, notes={}, is_blocky=True)
+
+    @property
+    def itv_with_margin(self) -> Structure:
+        return replace(self.itv, name=margin_name(self.itv.name), coverage=self._swept_with_margin)
 
     def summary(self) -> dict[str, Any]:
         """Amplitudes are from peak to peak, of the centre of mass."""
@@ -76,6 +90,7 @@ class Track:
             **dict(zip(_AXES, np.ptp(self.centres_mm, axis=0).tolist(), strict=True)),
             "volume_ml": self.structure.millilitres,
             "envelope_ml": self.itv.millilitres,
+            **({"margin_envelope_ml": self.itv_with_margin.millilitres} if self.has_margin else {}),
             "centres_mm": np.array(self.centres_mm).tolist(),
             "volumes_ml": self.millilitres,
         }

@@ -10,8 +10,8 @@ from scipy import ndimage
 
 from corelib.geometry import Volume
 from corelib.geometry.arrays import Doubles
-from corelib.geometry.structures import Structure
 from corelib.preprocessing.intensities import intensity_window
+from corelib.radiotherapy.accumulation import ScoredStructure
 from corelib.reports.canvas import linear_scale, picture_uri, plane_row, washed
 from corelib.reports.figures import WIDTH_INCHES, data_uri
 from corelib.reports.pages import page
@@ -40,20 +40,21 @@ def dose_report(
     anatomy: Volume,
     dose: Volume,
     levels: Doubles,
-    curves: Sequence[tuple[Structure, Doubles]],
+    scored: Sequence[ScoredStructure],
 ) -> str:
     top, units = record.max_dose or 1, record.units
     hottest = np.array(np.unravel_index(dose.array.argmax(), dose.grid.shape))
     pictures = {"dose": _wash(anatomy, dose, hottest, (0, top), f"Dose, {units}", least=0.05 * top)}
-    if curves:
+    if scored:
         figure = Figure((WIDTH_INCHES, 4), layout="constrained")
         axes = figure.subplots()
-        lines = [
-            axes.plot(levels, curve, color=0.85 * np.clip(structure.colour, 0, 1))[0] for structure, curve in curves
-        ]
+        lines = [axes.plot(levels, own.curve, color=0.85 * np.clip(own.structure.colour, 0, 1))[0] for own in scored]
+        for own, line in zip(scored, lines, strict=True):
+            if own.band is not None:
+                axes.fill_between(levels, *own.band, color=line.get_color(), alpha=0.25, linewidth=0)
         axes.axhline(95, color="0.6", linestyle=":", linewidth=0.8)
         axes.set(xlabel=f"Dose, {units}", ylabel="Volume, %", xlim=(0, 1.02 * top), ylim=(0, 102))
-        _legend(figure, lines, [structure.name for structure, _ in curves])
+        _legend(figure, lines, [own.structure.name for own in scored])
         pictures["histogram"] = data_uri(figure)
     return page("dose.html", result=record, pictures=pictures)
 

@@ -19,6 +19,11 @@ def worst_verdict(by_source: Mapping[str, Verdict | None]) -> Verdict | None:
     return Verdict(grade=ranked[0][1]["grade"], reasons=_attributed(reasons), notes=_attributed(notes))
 
 
+def worst_of_phases(by_phase: Mapping[str, Verdict | None], reference: str) -> Verdict | None:
+    """The reference's own field is zero, and cannot be wrong."""
+    return worst_verdict({f"Phase {name}": verdict for name, verdict in by_phase.items() if name != reference})
+
+
 def _attributed(by_source: Mapping[str, list[str]]) -> list[str]:
     sources: dict[str, list[str]] = {}
     for source, sentences in by_source.items():

@@ -226,7 +226,8 @@ class PhasesRecord(Record):
         for end, name in (("Exhale", self.exhale), ("Inhale", self.inhale)) if self.exhale else ():
             yield f"{end}: phase {name}, with {litres[name]:.2f} litres of lung."
         for row in self.structures:
-            yield f"{row['name']} moves by {row['amplitude_mm']:.1f} mm; its ITV is {row['envelope_ml']:.1f} ml."
+            grown = f", and {row['margin_envelope_ml']:.1f} ml with its margin" if "margin_envelope_ml" in row else ""
+            yield f"{row['name']} moves by {row['amplitude_mm']:.1f} mm; its ITV is {row['envelope_ml']:.1f} ml{grown}."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -239,11 +240,19 @@ class DoseRecord(Record):
     units: str
     max_dose: float
     structures: list[Block]
+    why_no_bands: str | None = None
 
     def _lines(self) -> Iterator[str]:
         yield f"Accumulated {len(self.doses)} doses on phase {self.reference}."
         yield f"The largest dose is {self.max_dose:.4g}."
-        yield from (f"{row['name']}: D95 {row['d95']:.4g}, mean {row['mean']:.4g}." for row in self.structures)
+        yield from (f"{row['name']}: D95 {_dose(row, 'd95')}, mean {_dose(row, 'mean')}." for row in self.structures)
+        if self.why_no_bands:
+            yield f"There are no intervals. {self.why_no_bands}"
+
+
+def _dose(row: Block, name: str) -> str:
+    interval = f" (95 %: {row[f'{name}_low']:.4g} to {row[f'{name}_high']:.4g})" if f"{name}_low" in row else ""
+    return f"{row[name]:.4g}{interval}"
 
 
 @dataclass(frozen=True, kw_only=True)

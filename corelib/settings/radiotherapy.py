@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from corelib.settings.declaring import Settings, choice, declared, number, switch, text
+from corelib.settings.declaring import Settings, choice, declared, flag, number, switch, text
 
 PHASE_INIT = "none"
 """A study's phases share the scanner's coordinates."""
@@ -26,6 +26,12 @@ class PhaseSettings(Settings):
         in_panel=False,
     )
     ventilation_blur_mm: float = number(12.0, 0, 100, "The sigma of the blur of the ventilation map.")
+    margin: bool = flag(
+        False,
+        "Also give each ITV with a margin: each phase's structure grows by its uncertainty.",
+        negatable=False,
+        label="ITV with margin",
+    )
     any_series: bool = switch(_ANY_SERIES_HELP)
 
 
@@ -35,6 +41,7 @@ class ApplySettings(Settings):
     kind: str = choice(
         "auto", ["auto", "image", "labels"], "Interpolate a volume linearly as an image, or keep its labels whole."
     )
+    margin: bool = switch("Also write each structure grown by the result's uncertainty radius.")
     any_series: bool = switch(_ANY_SERIES_HELP)
     other_patient: bool = switch(_OTHER_PATIENT_HELP)
 
@@ -46,5 +53,6 @@ class AccumulationSettings(Settings):
         ["shares", "factors"],
         "shares are scaled to add up to 1, for doses that are each of the whole treatment. factors are used as given.",
     )
+    bands: bool = flag(True, "Give each DVH and figure a 95 % interval, from the phases' uncertainty.")
     any_series: bool = switch(_ANY_SERIES_HELP)
     other_patient: bool = switch(_OTHER_PATIENT_HELP)

@@ -1,0 +1,90 @@
+"""How far a structure's accumulated dose may be off, from fields that are as likely as the registered ones."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from corelib.geometry import DisplacementField, Volume
+from corelib.geometry.arrays import Doubles
+from corelib.geometry.field import displaced
+from corelib.geometry.sampling import values_at_points
+from corelib.quality.dose import DoseSamples, dose_volume
+
+DRAWS = 200
+_WAVES = 192
+_INNER_POINTS, _SURFACE_POINTS = 4000, 1000
+# Gaussian correlations of these widths are mixed. Neighbouring errors differ, but a whole organ may lag too.
+_LENGTHS_MM = 10.0, 40.0
+# Of the variance. Phases are registered to one reference, and tend to miss the same motion.
+_SHARED = 0.8
+# Of Student's distribution, whose tails are heavier than a Gaussian's.
+_FREEDOM = 6
+
+
+@dataclass(frozen=True)
+class FieldErrors:
+    """Draws of one field's error. At any point, 95 % of them are shorter than `radius` there.
+
+    Each is a sum of waves, so it needs no grid, and is the same for every structure. `number` tells the phases apart.
+    """
+
+    radius: Volume
+    number: int
+
+    def at(self, points_mm: np.ndarray) -> NDArray[np.float32]:
+        """Of the shape (points, DRAWS, 3). The second half of the draws mirrors the first."""
+        random, half = np.random.default_rng(0), DRAWS // 2
+        lengths_mm = np.geomspace(*_LENGTHS_MM, _WAVES)
+        angles = (points_mm @ (random.normal(size=(3, _WAVES)) / lengths_mm)).astype(np.float32)
+        shared, own = (
+            source.normal(size=(2 * _WAVES, half, 3)) for source in (random, np.random.default_rng([1, self.number]))
+        )
+        scales = np.sqrt(_FREEDOM / special.chdtri(_FREEDOM, (np.arange(half) + 0.5) / half))
+        scales /= np.sqrt(3 * special.fdtri(3, _FREEDOM, 0.95) * _WAVES)
+        weights = (np.sqrt(_SHARED) * shared + np.sqrt(1 - _SHARED) * own) * scales[:, None]
+        waves = np.hstack([np.cos(angles), np.sin(angles)])
+        waves *= values_at_points(self.radius.array[None], self.radius.grid, points_mm).T
+        errors = (waves @ weights.reshape(2 * _WAVES, -1).astype(np.float32)).reshape(-1, half, 3)
+        return np.concatenate([errors, -errors], axis=1)
+
+
+class DoseDraws:
+    """What some of a structure's points have received so far: through the fields, and through each draw of them."""
+
+    def __init__(self, samples: DoseSamples) -> None:
+        random, surface = np.random.default_rng(0), np.flatnonzero(samples.shares == 0)
+        steps = (np.arange(_INNER_POINTS) + random.random(_INNER_POINTS)) / _INNER_POINTS
+        filling = samples.shares.cumsum(dtype=float)
+        inner = filling.searchsorted(steps * filling[-1])
+        chosen = np.append(inner, random.permutation(surface)[:_SURFACE_POINTS])
+        shares = (np.arange(len(chosen)) < len(inner)) / len(inner)
+        self._samples = DoseSamples(samples.points_mm[chosen], shares, samples.is_within[chosen])
+        self._doses = np.zeros((len(chosen), 1 + DRAWS), np.float32)
+
+    def add(self, dose: Volume, field: DisplacementField, weight: float, errors: FieldErrors | None) -> None:
+        """Without `errors`, the field is exact."""
+        moved = displaced(field, self._samples.points_mm)[:, None]
+        if errors:
+            moved = np.concatenate([moved, moved + errors.at(self._samples.points_mm)], axis=1)
+        self._doses += np.float32(weight) * values_at_points(dose.array[None], dose.grid, moved, outside=0.0)[0]
+
+    def intervals(self, figures: dict[str, float], curve: Doubles, levels: Doubles) -> tuple[dict[str, float], Doubles]:
+        """The ends of each figure's interval, and the lower and upper curve.
+
+        `figures` and `curve` are from all of the structure's points. The few here tell only how much they change.
+        """
+        histograms = (dose_volume(self._samples, doses) for doses in self._doses.T)
+        plain, *drawn = (np.r_[*own.figures().values(), own.percent_receiving(levels)] for own in histograms)
+        changes = np.quantile(np.subtract(drawn, plain), (0.025, 0.975), axis=0)
+        ends = np.r_[*figures.values(), curve] + np.array([changes[0].clip(max=0), changes[1].clip(min=0)])
+        of_figures, (lower, upper) = ends[:, : len(figures)], ends[:, len(figures) :].clip(0, 100)
+        # Only a difference of doses is ever negative.
+        of_figures = of_figures.clip(min=0 if self._doses.min() >= 0 else None)
+        named = {
+            f"{name}_{end}": float(value)
+            for name, values in zip(figures, of_figures.T, strict=True)
+            for end, value in zip(("low", "high"), values, strict=True)
+        }
+        return named, np.array([np.minimum.accumulate(lower), np.maximum.accumulate(upper[::-1])[::-1]])
