@@ -14,7 +14,7 @@ from corelib.quality.dose import DoseSamples, dose_volume
 
 DRAWS = 200
 _WAVES = 192
-_INNER_POINTS, _SURFACE_POINTS = 4000, 1000
+_INNER_POINTS, _SURFACE_POINTS = 2500, 500
 # Gaussian correlations of these widths are mixed. Neighbouring errors differ, but a whole organ may lag too.
 _LENGTHS_MM = 10.0, 40.0
 # Of the variance. Phases are registered to one reference, and tend to miss the same motion.

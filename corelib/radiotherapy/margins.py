@@ -17,7 +17,7 @@ from corelib.geometry.structures import MOST_PARTS, Structure, boxed
 from corelib.geometry.volume import resampled
 
 Values = NDArray[np.float32]
-_SAMPLES = 4e6
+_FEWEST_SAMPLES, _MOST_SAMPLES = 1e5, 4e6
 
 
 def margin_name(name: str) -> str:
@@ -34,17 +34,18 @@ def with_margin(structure: Structure, grid: Grid, radius: Volume, to_fixed: Disp
     if not (coverage := structure.coverage):
         return named
 
+    on = grid_in_3d(radius.grid)
+
     def radius_at(points_mm: Doubles) -> Values:
         fixed_mm = displaced(to_fixed, points_mm) if to_fixed else points_mm
         return values_at_points(radius.array.reshape(1, *on.shape), on, fixed_mm)[0]
 
-    # A small structure may fill no voxel by half.
-    on, level = grid_in_3d(radius.grid), float(coverage.array.max()) / 2
-    largest_mm = _where_inside(coverage, level / 2, radius_at).max()
+    largest_mm = _where_inside(coverage, float(coverage.array.max()) / 20, radius_at).max()
     part = box_round(grid, corners_mm(coverage.grid), largest_mm + grid.spacing_mm)[1]
-    step_mm = max(step_for(part, _SAMPLES), grid.spacing_mm.min() / 2)
+    step_mm = float(np.clip(grid.spacing_mm.min() / 2, step_for(part, _MOST_SAMPLES), step_for(part, _FEWEST_SAMPLES)))
     lattice = _cubic_lattice(part, step_mm)
     filled = resampled(coverage, lattice, outside=0.0)
+    level = _surface_level(filled.array)
     reach = _where_inside(filled, level, radius_at) / step_mm + _depth(filled.array, level) + 0.5
     balls = Volume(_union_of_balls(np.where(filled.array >= level, reach, 0).astype(np.float32)), lattice)
     fine = subdivided(part, (*parts_for(part, step_mm, MOST_PARTS)[:2], 1))
@@ -56,6 +57,12 @@ def _cubic_lattice(grid: Grid, step_mm: float) -> Grid:
     axes = np.linalg.qr(grid.direction)[0]
     spacing_mm = np.where(long_axes(grid), step_mm, grid.spacing_mm)
     return centred_grid(grid.centre_mm, np.ptp(corners_mm(grid) @ axes, axis=0), spacing_mm, axes)
+
+
+def _surface_level(coverage: Values) -> float:
+    """A half, or less where that would enclose less than the volume, as for a small or thin structure."""
+    falling = np.sort(coverage[coverage > 0])[::-1]
+    return float(falling[: int(falling.sum(dtype=float)) + 1].min(initial=0.5))
 
 
 def _where_inside(coverage: Volume, level: float, function: Callable[[Doubles], Values]) -> Values:
