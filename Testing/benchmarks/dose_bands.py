@@ -21,7 +21,7 @@ from Testing.radiotherapy.tools import chronoreg, table, voxels
 
 PRESCRIPTION = 60
 PLANS, TARGETS = 4, 3
-KINDS = "target", "beside", "rod"
+KINDS = "target", "beside", "rod", "round"
 _POINTS = 100_000
 
 
@@ -95,7 +95,7 @@ class Study:
         return found
 
     def plan(self, random):
-        """A dose, and labels of its targets, an organ beside each, and a rod like a cord. They lie anywhere."""
+        """A dose, and labels of its targets, an organ beside each, a rod like a cord, and the tissue round it."""
         centres = []
         while len(centres) < TARGETS:
             centre = random.choice(self.places_mm)
@@ -117,6 +117,7 @@ class Study:
                 length(points, centre, shape) < radius,
                 length(points, centre + side * (radius + size + random.uniform(0, 4)), np.eye(3)) < size,
                 (length(points, centre + across, np.diag([1, 1, 0])) < 5) & (abs(points[..., 2] - centre[2]) < 30),
+                length(points, centre + 10 * turn[:, 2], np.eye(3)) < 45,
             )
             for kind, mask in enumerate(masks):
                 labels[mask & (labels == 0) & self.body] = 1 + len(KINDS) * number + kind

@@ -96,7 +96,7 @@ def test_ventilation_follows_the_known_change_in_volume(fine, degrees):
 
 def test_a_study_without_lungs_has_fields_and_holds_one_phase_at_a_time(awkward, tmp_path, monkeypatch):
     # Figures would drown the volumes.
-    monkeypatch.setattr("corelib.reports.registration.drafted_report", lambda *_: lambda record: "")
+    monkeypatch.setattr("corelib.reports.registration.drafted_report", lambda *_: lambda *_: "")
     monkeypatch.setattr("corelib.jobs.phases.phases_report", lambda *_: "")
     peaks = []
     for count in (3, 3, 12):
