@@ -16,7 +16,8 @@ from scipy.spatial.transform import Rotation
 import corelib
 from corelib.geometry.grid import centred_grid, voxel_centres_mm
 from corelib.samples import breathing_pair
-from Testing import breaths
+from Testing import breaths, motions
+from Testing.scenes import data_folder
 from Testing.radiotherapy.tools import chronoreg, table, voxels
 
 PRESCRIPTION = 60
@@ -35,12 +36,27 @@ def chest(seed, peak_mm, shrink, share):
     return found.fixed, found.motion, found.tissues["body"]
 
 
+def deformed(name, least, motion, peak_mm, seed, share):
+    """A real scan, with every second pixel. Tissue is brighter than `least`."""
+    scan = corelib.read_volume(data_folder() / name)
+    placement = {"origin_mm": scan.grid.origin_mm, "direction": scan.grid.direction}
+    grid = corelib.Grid(shape=scan.array[:, ::2, ::2].shape, spacing_mm=scan.grid.spacing_mm * (2, 2, 1), **placement)
+    scan = corelib.Volume(ndimage.gaussian_filter(scan.array.astype(np.float32), (0, 0.8, 0.8))[:, ::2, ::2], grid)
+    found = motions.moved(scan, motion, max(share * peak_mm, 1e-3), seed=seed, noise=0, changes=[motions.smoothed])
+    return found.fixed, found.motion, ndimage.binary_fill_holes(found.clean > least, np.ones((1, 3, 3)))
+
+
+ABDOMEN = partial(deformed, "multimodal/pancreas/planning_ct.nii.gz", -500)
+THIGH = partial(deformed, "multimodal/sarcoma-1/fixed_ct.nii.gz", -500)
+BRAIN = partial(deformed, "multimodal/brain/fixed_t1w.nii.gz", 100)
 # Each gives a scan, its motion to a common scan, and where targets may lie, for a share of the motion. Then its noise.
 STUDIES = {
     "choosing": {
         "phantom-a": (partial(phantom, 11, 15, (2.5, 2.5, 3)), 20),
         "chest-a": (partial(chest, 1, 20, 4), 20),
         "chest-b": (partial(chest, 2, 35, 4), 30),
+        "thigh-a": (partial(THIGH, motions.waves, 12, 1), 15),
+        "thigh-b": (partial(THIGH, motions.bumps, 15, 2), 25),
     },
     "reporting": {
         "phantom-b": (partial(phantom, 12, 10, (2, 2, 2.5)), 30),
@@ -48,6 +64,10 @@ STUDIES = {
         "chest-c": (partial(chest, 3, 12, 4), 15),
         "chest-d": (partial(chest, 4, 25, 2), 20),
         "chest-e": (partial(chest, 5, 45, 4), 25),
+        "abdomen-a": (partial(ABDOMEN, motions.piston, 15, 3), 15),
+        "abdomen-b": (partial(ABDOMEN, motions.knots, 12, 4), 25),
+        "brain-a": (partial(BRAIN, motions.twist, 6, 5), 15),
+        "brain-b": (partial(BRAIN, motions.sines, 8, 6), 25),
     },
 }
 SHARES = {"0": 1.0, "1": 0.5, "2": 0.0}
@@ -96,10 +116,10 @@ class Study:
 
     def plan(self, random):
         """A dose, and labels of its targets, an organ beside each, a rod like a cord, and the tissue round it."""
-        centres = []
+        centres, apart_mm = [], 90
         while len(centres) < TARGETS:
-            centre = random.choice(self.places_mm)
-            centres += [centre] * all(np.linalg.norm(centre - other) > 90 for other in centres)
+            centre, apart_mm = random.choice(self.places_mm), 0.999 * apart_mm
+            centres += [centre] * all(np.linalg.norm(centre - other) > apart_mm for other in centres)
         lattice = centred_grid(self.grid.centre_mm, self.grid.extent_mm + 60, np.full(3, 2.5), np.eye(3))
         dose_points, points = (voxel_centres_mm(grid).astype(np.float32) for grid in (lattice, self.grid))
         dose, labels = np.zeros(lattice.shape, np.float32), np.zeros(self.grid.shape, np.uint8)
