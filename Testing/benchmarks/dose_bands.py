@@ -17,8 +17,8 @@ import corelib
 from corelib.geometry.grid import centred_grid, voxel_centres_mm
 from corelib.samples import breathing_pair
 from Testing import breaths, motions
-from Testing.scenes import data_folder
 from Testing.radiotherapy.tools import chronoreg, table, voxels
+from Testing.scenes import data_folder
 
 PRESCRIPTION = 60
 PLANS, TARGETS = 4, 3

@@ -77,7 +77,10 @@ class DoseVolume:
 
     def dose_to(self, percent: float) -> float:
         """The least dose in the hottest `percent` of the volume: D95 for 95."""
-        return float(self.doses[min(int(np.searchsorted(self.shares, percent / 100 - 1e-12)), len(self.doses) - 1)])
+        return float(self.doses_to(np.array(percent)))
+
+    def doses_to(self, percents: Doubles) -> Doubles:
+        return self.doses[np.minimum(np.searchsorted(self.shares, percents / 100 - 1e-12), len(self.doses) - 1)]
 
     def percent_receiving(self, levels: Doubles) -> Doubles:
         """The cumulative dose-volume histogram."""

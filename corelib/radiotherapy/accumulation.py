@@ -52,10 +52,9 @@ class StructureDose:
         if beyond > 0.005 or not self.is_reached[self.samples.is_within].all():
             part = f"{100 * beyond:.1f} %" if beyond >= 0.001 else "The rim"
             _log.warning("%s of %r lies beyond a dose's grid, where the dose counts as 0.", part, structure.name)
-        figures, curve = histogram.figures(), histogram.percent_receiving(levels)
-        ends, band = self.draws.intervals(figures, curve, levels) if self.draws else ({}, None)
-        summary = {"name": structure.name, "volume_ml": structure.millilitres, **figures, **ends}
-        return ScoredStructure(structure, summary, curve, band)
+        ends, band = self.draws.intervals(histogram, levels) if self.draws else ({}, None)
+        summary = {"name": structure.name, "volume_ml": structure.millilitres, **histogram.figures(), **ends}
+        return ScoredStructure(structure, summary, histogram.percent_receiving(levels), band)
 
 
 def structure_doses(structures: Sequence[Structure], grid: Grid, *, bands: bool = False) -> Iterator[StructureDose]:

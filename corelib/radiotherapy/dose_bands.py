@@ -10,10 +10,11 @@ from corelib.geometry import DisplacementField, Volume
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.field import displaced
 from corelib.geometry.sampling import values_at_points
-from corelib.quality.dose import DoseSamples, dose_volume
+from corelib.quality.dose import DoseSamples, DoseVolume, dose_volume
 
-DRAWS = 200
+_DRAWS = 200
 _WAVES = 192
+_PERCENTS = np.linspace(0, 100, 401)
 _INNER_POINTS, _SURFACE_POINTS = 2500, 500
 # Gaussian correlations of these widths are mixed. Neighbouring errors differ, but a whole organ may lag too.
 _LENGTHS_MM = 10.0, 40.0
@@ -34,8 +35,8 @@ class FieldErrors:
     number: int
 
     def at(self, points_mm: np.ndarray) -> NDArray[np.float32]:
-        """Of the shape (points, DRAWS, 3). The second half of the draws mirrors the first."""
-        random, half = np.random.default_rng(0), DRAWS // 2
+        """Of the shape (points, draws, 3). The second half of the draws mirrors the first."""
+        random, half = np.random.default_rng(0), _DRAWS // 2
         lengths_mm = np.geomspace(*_LENGTHS_MM, _WAVES)
         angles = (points_mm @ (random.normal(size=(3, _WAVES)) / lengths_mm)).astype(np.float32)
         shared, own = (
@@ -61,7 +62,7 @@ class DoseDraws:
         chosen = np.append(inner, random.permutation(surface)[:_SURFACE_POINTS])
         shares = (np.arange(len(chosen)) < len(inner)) / len(inner)
         self._samples = DoseSamples(samples.points_mm[chosen], shares, samples.is_within[chosen])
-        self._doses = np.zeros((len(chosen), 1 + DRAWS), np.float32)
+        self._doses = np.zeros((len(chosen), 1 + _DRAWS), np.float32)
 
     def add(self, dose: Volume, field: DisplacementField, weight: float, errors: FieldErrors | None) -> None:
         """Without `errors`, the field is exact."""
@@ -70,21 +71,29 @@ class DoseDraws:
             moved = np.concatenate([moved, moved + errors.at(self._samples.points_mm)], axis=1)
         self._doses += np.float32(weight) * values_at_points(dose.array[None], dose.grid, moved, outside=0.0)[0]
 
-    def intervals(self, figures: dict[str, float], curve: Doubles, levels: Doubles) -> tuple[dict[str, float], Doubles]:
-        """The ends of each figure's interval, and the lower and upper curve.
+    def intervals(self, histogram: DoseVolume, levels: Doubles) -> tuple[dict[str, float], Doubles]:
+        """The ends of each figure's interval, and the lower and upper DVH.
 
-        `figures` and `curve` are from all of the structure's points. The few here tell only how much they change.
+        `histogram` is of all the structure's points. The few here tell only how much it changes.
         """
-        histograms = (dose_volume(self._samples, doses) for doses in self._doses.T)
-        plain, *drawn = (np.r_[*own.figures().values(), own.percent_receiving(levels)] for own in histograms)
-        changes = np.quantile(np.subtract(drawn, plain), (0.025, 0.975), axis=0)
-        ends = np.r_[*figures.values(), curve] + np.array([changes[0].clip(max=0), changes[1].clip(min=0)])
-        of_figures, (lower, upper) = ends[:, : len(figures)], ends[:, len(figures) :].clip(0, 100)
-        # Only a difference of doses is ever negative.
-        of_figures = of_figures.clip(min=0 if self._doses.min() >= 0 else None)
+        plain, *drawn = (_measures(dose_volume(self._samples, doses)) for doses in self._doses.T)
+        # Draws mostly spoil a target's dose. But the registered field has errors too, so the truth may be better.
+        reach = abs(np.quantile(np.subtract(drawn, plain), (0.025, 0.975), axis=0)).max(axis=0)
+        limits = min(histogram.least, self._doses.min()), max(histogram.largest, self._doses.max())
+        low, high = (_measures(histogram) + np.array([-reach, reach])).clip(*limits)
         named = {
-            f"{name}_{end}": float(value)
-            for name, values in zip(figures, of_figures.T, strict=True)
-            for end, value in zip(("low", "high"), values, strict=True)
+            f"{name}_{end}": float(values[place])
+            for place, name in enumerate(histogram.figures(), len(_PERCENTS))
+            for end, values in (("low", low), ("high", high))
         }
-        return named, np.array([np.minimum.accumulate(lower), np.maximum.accumulate(upper[::-1])[::-1]])
+        rising = (
+            np.minimum.accumulate(low[: len(_PERCENTS)])[::-1],
+            np.maximum.accumulate(high[len(_PERCENTS) - 1 :: -1]),
+        )
+        lower, upper = (np.interp(levels, doses, _PERCENTS[::-1]) for doses in rising)
+        curve = histogram.percent_receiving(levels)
+        return named, np.array([np.minimum(lower, curve), np.maximum(upper, curve)])
+
+
+def _measures(histogram: DoseVolume) -> Doubles:
+    return np.append(histogram.doses_to(_PERCENTS), list(histogram.figures().values()))
