@@ -13,7 +13,7 @@ from corelib.geometry.structures import Structure, boxed
 from corelib.radiotherapy.margins import with_margin
 from Testing.radiotherapy.drawn import GRID, contours_in, heights_of, imported, measured, save_contours, scan, sphere
 from Testing.radiotherapy.tools import ball, chronoreg, record, refused, voxels
-from Testing.scenes import rotation, textured
+from Testing.scenes import rotation, swirl, textured
 
 
 def give_radius(folder, radius_at):
@@ -82,6 +82,19 @@ def test_a_label_map_gets_rims_and_a_segmentation_whole_margins_in_2d():
     image = sitk.ReadImage("out.seg.nrrd")
     assert [image.GetMetaData(f"Segment{number}_Name") for number in (2, 5)] == ["3", "Margin+ 3"]
     assert 0.66 * (sitk.GetArrayFromImage(image) == 103).sum() == pytest.approx(np.pi * 14**2, rel=0.03)
+
+
+def test_a_thin_margin_holds_its_structure_whose_voxels_it_leaves_alone():
+    corelib.write_volume(textured(GRID), "image.nrrd")
+    labels = ball(GRID, 0, 14) * np.where(voxel_centres_mm(GRID) @ (1, 2, 1) > 0, 1, 2)
+    corelib.write_volume(corelib.Volume(labels.astype(np.uint8), GRID), "labels.nrrd")
+    imported(swirl, "image.nrrd", "image.nrrd", "run", "--no-uncertainty")
+    give_radius("run", lambda points: np.full(points.shape[:-1], 0.1))
+    chronoreg("apply", "run", "labels.nrrd", "--out", "plain.seg.nrrd")
+    chronoreg("apply", "run", "labels.nrrd", "--margin", "--out", "both.seg.nrrd")
+    plain, both = voxels("plain.seg.nrrd"), voxels("both.seg.nrrd")
+    assert (both[..., 0] == plain).all()
+    assert all((both == 100 + label).any(axis=-1)[plain == label].all() for label in (1, 2))
 
 
 def test_a_margin_needs_a_structure_and_this_results_radius():

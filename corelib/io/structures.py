@@ -73,12 +73,10 @@ def write_structures(
     name, structures, whole = path.name.lower(), stored.structures, grid_in_3d(grid)
     offset = max(100, 10 ** len(str(max((structure.number for structure in structures), default=1))))
     margins = [replace(grown, number=grown.number + offset) for grown in stored.margins]
-    if name.endswith((".dcm", SEGMENTATION_SUFFIX)):
-        structures = [*structures, *margins]
     if name.endswith(".dcm"):
         with writing(path) as target:
             objects.require_dicom(image, "the image that it is mapped onto")
-            structure_sets.write_structure_set(structures, image, stored.dataset, target, verdict)
+            structure_sets.write_structure_set([*structures, *margins], image, stored.dataset, target, verdict)
         return
     layers, places = label_layers(structures, whole)
     written = [set(np.unique(layer[layer > 0]).tolist()) for layer in layers]
@@ -88,7 +86,14 @@ def write_structures(
         if structure.coverage and structure.number not in written[at]
     ]:
         _log.warning("These are smaller than the voxels, and are written empty: %s.", ", ".join(thin))
+    # Apart from the plain ones, whose voxels they must not change, and which they must hold whole.
+    plain = {own.number + offset: (layers[at], own.number) for own, at in zip(structures, places, strict=True)}
+    margins = [_holding(grown, np.equal(*plain[grown.number]), whole) for grown in margins]
     if name.endswith(SEGMENTATION_SUFFIX):
+        if margins:
+            more, their_places = label_layers(margins, whole)
+            places += [len(layers) + at for at in their_places]
+            structures, layers = [*structures, *margins], layers + more
         with writing(path) as target:
             voxels = layers[0] if len(layers) == 1 else np.stack(layers, axis=-1)
             header = {**_header(structures, places, whole), **verdict_header(verdict)}
@@ -103,11 +108,15 @@ def write_structures(
         write_volume(Volume(labels.reshape(grid.shape), grid), path, verdict=verdict)
 
 
+def _holding(grown: Structure, plain: np.ndarray, grid: Grid) -> Structure:
+    return replace(grown, coverage=boxed((label_layers([grown], grid)[0][0] > 0) | plain, grid))
+
+
 def _with_rims(labels: np.ndarray, margins: Sequence[Structure], grid: Grid) -> np.ndarray:
     """A label map has one value for each voxel, so a margin gets only what is still free."""
     labels, crowded = labels.astype(np.min_scalar_type(max(grown.number for grown in margins))), []
     for grown in margins:
-        inside = label_layers([grown], grid)[0][0] > 0
+        inside = grown.on(grid) > 0.5
         if len(np.unique(labels[inside & (labels > 0)])) > 1:
             crowded.append(repr(grown.name))
         labels[inside & (labels == 0)] = grown.number
