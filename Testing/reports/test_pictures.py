@@ -43,7 +43,7 @@ def test_shrinking_is_blue_growth_red_and_one_folded_voxel_is_seen():
     values = np.where(np.indices(GRID.shape)[2] < 50, 0.6, 1.7)
     values[0, 80, 25] = -0.1
     anatomy = np.zeros(GRID.shape, np.float32)
-    previews = Previews(GRID, anatomy, anatomy, anatomy, anatomy == 0)
+    previews = Previews(GRID, anatomy, anatomy, anatomy, anatomy == 0, corelib.Volume(anatomy, GRID))
     pixels = np.array(jacobian_picture(PLANES, corelib.Volume(values, GRID), previews))
     assert [pixels[100, column].argmax() for column in (350, 650)] == [2, 0]
     assert_allclose(np.argwhere((pixels == (0, 255, 0)).all(axis=-1)).mean(axis=0), (30 + 338, 290 + 107), atol=2)

@@ -1,10 +1,39 @@
 """From all that was measured to one verdict."""
 
+from collections.abc import Iterator
+
+import numpy as np
+
 from corelib.geometry import DisplacementField, Volume
+from corelib.geometry.field import displaced, field_in_3d
+from corelib.geometry.grid import grid_in_3d
+from corelib.geometry.regridding import long_axes
+from corelib.geometry.sampling import values_at_points
 from corelib.registration.methods import Solution
-from corelib.registration.qa.measuring import Measurements
+from corelib.registration.qa.causes import Causes
+from corelib.registration.qa.findings import Finding, grade_of
+from corelib.registration.qa.matching import Fit, Windows
+from corelib.registration.qa.measuring import TISSUE, Measurements
 from corelib.results.measures import Quality
-from corelib.results.verdict import CHECK, GOOD, Verdict
+from corelib.results.verdict import CHECK, FAILED, GOOD, GRADES, Verdict
+
+_FEWEST_WINDOWS = 8
+# Parts of the tissue.
+_LITTLE_SHARED, _HARDLY_SHARED, _MOST_SHARED, _BADLY_FOLDED = 0.35, 0.1, 0.8, 0.02
+# The median logarithm of the largest stretch. Two people's brains need 0.3, and a breath of 7 cm 0.25.
+_MOST_STRAIN, _MOST_STRAIN_BETWEEN_PEOPLE = 0.33, 0.5
+# A window under this r does not match. Where the rest matches well or fairly, this share of them makes a place.
+_UNMATCHED, _PLACES = 0.3, ((0.8, 0.45), (0.6, 0.75))
+# In voxels. The reverse registration has errors of its own, so a round trip may miss by twice the tolerance.
+_ROUND_TRIP, _MOST_RADIUS = 2, 2
+_LEAST_RADIUS_MM = 6.0
+_CHECKS = {
+    "landmarks_mm": "The landmarks are {after:.1f} mm off on average, over the tolerance of {tolerance:.3g} mm.",
+    "surface_mm": "The surface of {structure!r} is {after:.1f} mm off, over the tolerance of {tolerance:.3g} mm.",
+    "dice": "The Dice of {structure!r} is {after:.2f}, under the tolerance of {tolerance:g}.",
+    "volume_percent": "The volume of {structure!r} differs by {after:+.1f} %, over the tolerance of {tolerance:g} %.",
+    "mask_overlap": "The masks share only {after:.0%} of the smaller one, so little or nothing was matched.",
+}
 
 
 def judged(
@@ -14,5 +43,143 @@ def judged(
     reverse: DisplacementField | None,
     radius: Volume | None,
 ) -> Verdict:
-    reasons = [f"The check {name} failed." for name, own in quality["checks"].items() if own["status"] == "failed"]
-    return Verdict(grade=CHECK if reasons else GOOD, reasons=reasons, notes=[])
+    """Each failed check of `quality` is a reason or a note, unless the result has failed anyway."""
+    grids = [grid_in_3d(image.grid) for image in (solution.pair.fixed, solution.pair.moving)]
+    voxel_mm = max(float(max(grid.spacing_mm[long_axes(grid)], default=0)) for grid in grids)
+    own = Windows(measured.previews).fit(field_in_3d(solution.result.field), measured.previews.after)
+    findings = [*_of_images(solution, measured, quality, own, voxel_mm), *_of_checks(quality)]
+    if own.seen.sum() >= _FEWEST_WINDOWS:
+        findings += [*_round_trip(quality, own, reverse, voxel_mm), *_wide_radius(own, radius, voxel_mm)]
+    findings.sort(key=lambda finding: -GRADES.index(finding.grade))
+    grade = findings[0].grade if findings else GOOD
+    return Verdict(
+        grade=grade,
+        reasons=[finding.words for finding in findings if finding.grade != GOOD],
+        # A note that excuses something would mislead beside a failure.
+        notes=[finding.words for finding in findings if finding.grade == GOOD and grade != FAILED],
+    )
+
+
+def _of_images(
+    solution: Solution, measured: Measurements, quality: Quality, own: Fit, voxel_mm: float
+) -> Iterator[Finding]:
+    if len(own.seen) < _FEWEST_WINDOWS or own.windows.axes.sum() < 2:
+        yield Finding(CHECK, "The fixed image, or its mask, holds too little to judge the result by.")
+        return
+    if own.seen.sum() < _FEWEST_WINDOWS:
+        yield Finding(FAILED, "Next to nothing of the fixed anatomy lands in the moving image. Check the start.")
+        return
+    causes = Causes(solution, own, max(voxel_mm, quality["checks"]["landmarks_mm"]["tolerance"] or 0))
+    if cause := causes.finding():
+        yield cause
+    yield from _overlap(solution, own)
+    yield from _folds(measured, quality, own)
+    if not solution.result.supported and not (cause and cause.grade == FAILED):
+        yield Finding(CHECK, "The images could not support a deformation, so the result is only a rigid or affine fit.")
+    if cause and cause.grade == FAILED:
+        return
+    yield from _strain(own, one_person=causes.is_one_person)
+    if not cause and causes.is_one_person:
+        yield from _unmatched_place(own)
+    if note := causes.note():
+        yield note
+    if not cause and (match := quality["checks"]["match"])["status"] == "failed":
+        yield Finding(
+            GOOD,
+            f"The match of {match['after']:.2f} is under its tolerance, but no other answer was found to fit clearly "
+            "better. Noise, unlike contrasts and unlike anatomy lower it too.",
+        )
+
+
+def _overlap(solution: Solution, own: Fit) -> Iterator[Finding]:
+    """A small image may lie wholly within a large one. A mask says what is wanted, and so counts alone."""
+    moving, lattice, share = own.windows.previews.moving, own.windows.grid, float(own.seen.mean())
+    sizes = [float(grid.spacing_mm[long_axes(grid)].prod()) for grid in (lattice, moving.grid)]
+    of_moving = own.seen.sum() * sizes[0] / max(np.count_nonzero(moving.array > TISSUE) * sizes[1], sizes[0])
+    shared = share if solution.pair.fixed_mask else max(share, of_moving)
+    if share < _MOST_SHARED:
+        yield Finding(
+            FAILED if shared < _HARDLY_SHARED else CHECK if shared < _LITTLE_SHARED else GOOD,
+            f"Only {share:.0%} of the fixed anatomy lies in the moving image. Elsewhere the field is a guess.",
+        )
+
+
+def _folds(measured: Measurements, quality: Quality, own: Fit) -> Iterator[Finding]:
+    if (check := quality["checks"]["folded_voxels"])["status"] != "failed":
+        return
+    grid, windows = grid_in_3d(measured.jacobian.grid), own.windows
+    folded = np.flatnonzero((measured.jacobian.array <= 0) & ~measured.sliding_folds)
+    some = folded[:: len(folded) // 20_000 + 1]
+    points = grid.to_world(np.transpose(np.unravel_index(some, grid.shape)[::-1]))
+    tissue = windows.fixed > TISSUE
+    points = points[values_at_points(tissue[None], windows.previews.grid, points)[0] > 0.5]
+    count = round(len(points) * len(folded) / len(some))
+    if count <= (check["tolerance"] or 0):
+        yield Finding(
+            GOOD, f"The field folds in {len(folded):,} voxels, but {count or 'none'} in the tissue that counts."
+        )
+        return
+    middle = points[np.linalg.norm(points - np.median(points, axis=0), axis=1).argmin()]
+    window = np.linalg.norm(windows.points_mm - middle, axis=1).argmin()
+    yield Finding(
+        FAILED if count > _BADLY_FOLDED * tissue.mean() * measured.jacobian.array.size else CHECK,
+        f"The field folds in {len(folded):,} voxels, for example near {windows.place(window)}. No tissue moves like "
+        "that, so it is wrong there.",
+    )
+
+
+def _strain(own: Fit, *, one_person: bool) -> Iterator[Finding]:
+    strain = np.median(abs(np.log(np.linalg.svd(own.slopes, compute_uv=False) + 1e-6)).max(axis=1))
+    if strain > (_MOST_STRAIN if one_person else _MOST_STRAIN_BETWEEN_PEOPLE):
+        yield Finding(
+            CHECK,
+            f"The field stretches or squeezes half of the tissue by a factor of over {np.exp(strain):.1f}. It may be "
+            "too supple, and match what does not belong together.",
+        )
+
+
+def _unmatched_place(own: Fit) -> Iterator[Finding]:
+    most = next((share for score, share in _PLACES if own.score > score), None)
+    if most and own.is_one_contrast:
+        share, worst = own.windows.peak(own.shows_anatomy & (own.r < _UNMATCHED))
+        if share > most:
+            yield Finding(
+                CHECK,
+                f"Most of the anatomy matches, but not near {own.windows.place(worst)}. The field may be a "
+                "rib or a vertebra off there, or the anatomy has changed.",
+            )
+
+
+def _of_checks(quality: Quality) -> Iterator[Finding]:
+    for name, words in _CHECKS.items():
+        if (check := quality["checks"][name])["status"] != "failed":
+            continue
+        if (value := check["after"]) is None:
+            yield Finding(CHECK, f"The field has lost {check['structure']!r}.")
+        elif name == "mask_overlap":
+            yield Finding(FAILED if value < _HARDLY_SHARED else CHECK, words.format(**check))
+        else:
+            yield Finding(grade_of(value) if name.endswith("_mm") else CHECK, words.format(**check))
+
+
+def _round_trip(quality: Quality, own: Fit, reverse: DisplacementField | None, voxel_mm: float) -> Iterator[Finding]:
+    """Either direction may be the wrong one, so this alone fails nothing. A tolerance of the user's is kept strictly."""
+    check = quality["checks"]["consistency_mm"]
+    if not (reverse and check["status"] == "failed" and check["after"] and check["tolerance"] is not None):
+        return
+    words = f"There and back, 5% of the tissue misses by over {check['after']:.1f} mm"
+    if check["tolerance"] == voxel_mm and check["after"] <= _ROUND_TRIP * voxel_mm:
+        yield Finding(GOOD, f"{words}. That fails the check of one voxel, but holds the errors of two registrations.")
+        return
+    misses = np.linalg.norm(displaced(reverse, own.mapped_mm) - own.windows.points_mm, axis=1) * own.seen
+    worst = own.windows.place(own.windows.peak(misses)[1])
+    yield Finding(CHECK, f"{words}, most of all near {worst}. One of the two directions is wrong there.")
+
+
+def _wide_radius(own: Fit, radius: Volume | None, voxel_mm: float) -> Iterator[Finding]:
+    if radius is None:
+        return
+    grid, points = grid_in_3d(radius.grid), own.windows.points_mm[own.sampled]
+    median_mm = np.median(values_at_points(radius.array.reshape(1, *grid.shape), grid, points))
+    if median_mm > max(_MOST_RADIUS * voxel_mm, _LEAST_RADIUS_MM):
+        yield Finding(CHECK, f"In half of the tissue, the uncertainty is over {median_mm:.0f} mm.")

@@ -24,6 +24,8 @@ from corelib.registration.pair import ImagePair
 from corelib.results.measures import JacobianSummary, Match
 from corelib.settings.flow import CROSS_CONTRAST
 
+TISSUE = 0.05
+"""Of the window: brighter than air, and darker than lung."""
 _PREVIEW_SIDE = 128
 # Scans of one patient that are rightly registered score from 0.85 up; of two patients, about 0.7.
 _POOR_DETAIL = 0.75
@@ -35,7 +37,7 @@ _LITTLE_OVERLAP = 0.5
 class Previews:
     """Small copies on one 3D grid, scaled to [0, 1], with NaN for no data.
 
-    `aligned` and `after` are the moving image after the start, and after the flow.
+    `aligned` and `after` are the moving image after the start, and after the flow. `moving` is on a grid of its own.
     """
 
     grid: Grid
@@ -43,6 +45,7 @@ class Previews:
     aligned: np.typing.NDArray[np.float32]
     after: np.typing.NDArray[np.float32]
     inside: np.typing.NDArray[np.bool_]
+    moving: Volume
 
 
 @dataclass(frozen=True)
@@ -115,7 +118,7 @@ def _previews(field: DisplacementField, start: Doubles, pair: ImagePair) -> Prev
     aligned = resampled(source, grid, start, outside=np.nan).array
     small_field = adopt_field(filtered(kernels, components_of(field), blurring_bands(full, grid, 0)), grid, start)
     after = small_field.warp(source, outside=np.nan, labels=False).array
-    return Previews(grid, target.array, aligned, after, inside)
+    return Previews(grid, target.array, aligned, after, inside, source)
 
 
 def _match(previews: Previews, across_contrasts: bool) -> Match:
