@@ -8,7 +8,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import corelib
-from corelib.geometry.arrays import affine, apply_affine
+from corelib.geometry.arrays import affine
 from corelib.geometry.composing import matrix_field
 from corelib.geometry.field import field_on
 from corelib.geometry.grid import centred_grid, voxel_centres_mm
@@ -386,22 +386,27 @@ SETS = {
             partial(breathing, 20, 1),
             "|fast|imported|noisy|cropped|spine|turned start|shifted start|mirrored x|mirrored z|voxels +10 %|"
             "slices -10 %|with an abdomen|with a head CT|a rib off|the back off|a vertebra off|field reversed|"
-            "field folded|field astray|little overlap|too supple|flow from the back off|flow from a rib off|slices doubled|pixels +30 %",
+            "field folded|field astray|little overlap|too supple|flow from the back off|flow from a rib off|"
+            "slices doubled|pixels +30 %",
         ),
         "breath 45": (
             partial(breathing, 45, 2),
-            "|imported|slices +10 %|mirrored x|field of zeros|field in voxels|rigid for a breath|a rib off|ribs dragged|flow from the back off",
+            "|imported|slices +10 %|mirrored x|field of zeros|field in voxels|rigid for a breath|a rib off|"
+            "ribs dragged|flow from the back off|slices -10 %|fast|swapped",
         ),
-        "breath 70": (partial(breathing, 70, 3), ""),
+        "breath 70": (partial(breathing, 70, 3), "|fast"),
         "lungs 30": (partial(lungs_only, 30, 4), "|imported|mirrored x|pixels +12 %|field of zeros|shifted start"),
-        "phantom 15": (partial(phantom, 15, 0), "|imported|mirrored x|field reversed"),
+        "phantom 15": (partial(phantom, 15, 0), "|imported|mirrored x|field reversed|slices -10 %"),
+        "phantom 35": (partial(phantom, 35, 1), "|fast"),
         "followup-pair": (
             partial(lung, "followup-pair"),
-            "|fast|imported|mirrored x|slices +10 %|turned start|field in RAS|a place off|with a liver",
+            "|fast|imported|mirrored x|slices +10 %|turned start|field in RAS|a place off|with a liver|slices -10 %|"
+            "voxels +10 %|swapped",
         ),
         "liver 18a": (
             partial(liver, 0),
-            "|imported|mirrored z|mirrored y|slices +25 %|field of zeros|with a thigh|shifted start|a place off",
+            "|imported|mirrored z|mirrored y|slices +25 %|field of zeros|with a thigh|shifted start|a place off|"
+            "slices +10 %|voxels +10 %",
         ),
         "liver 18b": (partial(liver, 1), ""),
         "abdomen 6": (
@@ -438,7 +443,50 @@ SETS = {
         "people, chests": (lambda: Case(read("lung/popi-4dct/00"), chest(4)[0]), ""),
         "people, slices": (partial(unmarked, _SLICE.format(1), _SLICE.format(2)), ""),
     },
-    "reported": {},
+    "reported": {
+        "breathing-pair": (partial(lung, "breathing-pair"), "|mirrored x"),
+        "deep-breath": (lambda: marked(sliding.deep_breath()), "|ribs dragged"),
+        "breath 15": (
+            partial(breathing, 15, 10),
+            "|accurate|imported|cropped|spine|turned start|mirrored y|mirrored z|pixels +12 %|slices +10 %|"
+            "with a thigh|a rib off|a vertebra off|field a little astray|little overlap",
+        ),
+        "breath 35": (
+            partial(breathing, 35, 12),
+            "|fast|noisy|swapped|shifted start|mirrored x|voxels -15 %|slices +25 %|with an abdomen|the back off|"
+            "field reversed|field in z, y, x|field folded|rigid for a breath|too supple",
+        ),
+        "lungs 40": (partial(lungs_only, 40, 13), "|fast|mirrored z|voxels +10 %|field in voxels|a place off"),
+        "phantom 22": (partial(phantom, 22, 5), "|accurate|mirrored x|field of zeros|a rib off"),
+        "followup-pair, swapped": (
+            lambda: swapped(lung("followup-pair"), None),
+            "accurate|noisy|mirrored z|pixels +12 %|shifted start|field reversed|with a head CT",
+        ),
+        "liver 19a": (partial(liver, 2), "|imported|mirrored x|voxels -15 %|turned start|field reversed|with a brain"),
+        "liver 19b": (partial(liver, 3), "|swapped|slices doubled|field astray"),
+        "head CT 3": (partial(bent, _HEAD, 3, 20), "|imported|mirrored x|slices -10 %|with an abdomen|turned start"),
+        "head MR 4": (partial(bent, _T1, 4, 21), "|fast|mirrored x|voxels +10 %|a place off|field in RAS"),
+        "abdomen 9": (partial(bent, _ABDOMEN, 9, 22), "|cropped|mirrored z|slices +10 %|the back off|with a liver"),
+        "visits 03": (
+            partial(visits, "patient03"),
+            "|rigid|affine|imported|mirrored x|rigid, mirrored x|slices +25 %|rigid, turned start|field in RAS",
+        ),
+        "T1 and T2": (
+            partial(contrasts, "brain"),
+            "|rigid|swapped|mirrored x|pixels +12 %|turned start|taken for one contrast|field of zeros",
+        ),
+        "thigh, swapped": (lambda: swapped(contrasts("thigh"), None), "|affine|mirrored y|pixels +30 %|a place off"),
+        "sarcoma-2, swapped": (lambda: swapped(contrasts("sarcoma-2"), None), "|shifted start"),
+        "sarcoma-1, swapped": (lambda: swapped(contrasts("sarcoma-1"), None), "rigid|rigid, turned start"),
+        "CBCT 7": (partial(cone_beam, 7), "|rigid|swapped|mirrored z|pixels +12 %|field reversed|with an abdomen"),
+        "pancreas, swapped": (partial(unmarked, *_PANCREAS[::-1]), ""),
+        **{f"4DCT {a}-{b}": (partial(phases, a, b), "") for a, b in (("00", "60"), ("30", "80"), ("60", "10"))},
+        "slice 4": (partial(bent, _SLICE.format(9), 4, 23), "|mirrored x|shifted start|2D pixels +15 %|field astray"),
+        **{f"ageing {n}": (partial(ageing, n), "|rigid") for n in (100, 101)},
+        "people, IXI 100": (partial(listed, "brain/ixi-2mm/images", 100, 101), ""),
+        **{f"people, hippocampi {n}": (partial(listed, "brain/hippocampus/images", n, n + 1), "") for n in (200, 202)},
+        "people, unaligned 2": (partial(listed, "brain/ixi-unaligned", 2, 3), ""),
+    },
 }
 
 

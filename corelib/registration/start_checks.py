@@ -95,7 +95,7 @@ def _agreement(fixed: Volume, moving: Volume, points_mm: Doubles, mapped_mm: Dou
     inside = moving.grid.contains(mapped_mm)
     fixed_size, moving_size = (volume.grid.extent_mm.prod() for volume in (fixed, moving))
     overlap = min(float(inside.mean() * max(fixed_size / moving_size, 1)), 1.0)
-    values = np.array([_nearest(fixed, points_mm[inside]), _nearest(moving, mapped_mm[inside])])
+    values = np.array([nearest_values(fixed, points_mm[inside]), nearest_values(moving, mapped_mm[inside])])
     values = values[:, np.isfinite(values).all(axis=0)]
     if values.shape[1] < _BINS**2:
         return overlap, 0.0
@@ -107,6 +107,8 @@ def _agreement(fixed: Volume, moving: Volume, points_mm: Doubles, mapped_mm: Dou
     return overlap, float(information - (_BINS - 1) ** 2 / (2 * len(first)))
 
 
-def _nearest(volume: Volume, points_mm: Doubles) -> Doubles:
-    indices = volume.grid.to_index(points_mm).round().astype(int).clip(0, np.array(volume.grid.shape[::-1]) - 1)
-    return volume.array[*indices.T[::-1]].astype(float)
+def nearest_values(volume: Volume, points_mm: Doubles) -> Doubles:
+    """Without a copy of the image. Of a 3D point, a 2D image takes x and y."""
+    grid = volume.grid
+    indices = grid.to_index(points_mm[..., : grid.ndim]).round().astype(int).clip(0, np.array(grid.shape[::-1]) - 1)
+    return volume.array[*np.moveaxis(indices, -1, 0)[::-1]].astype(float)

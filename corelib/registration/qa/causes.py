@@ -10,7 +10,7 @@ from corelib.quality.similarity import LEAST_CROSS_CONTRAST_MATCH, cross_contras
 from corelib.registration.methods import Solution
 from corelib.registration.methods.flow import FeatureFlow, FlowMethod
 from corelib.registration.methods.imported import ImportedField
-from corelib.registration.qa.findings import Finding, grade_of
+from corelib.registration.qa.findings import LOOK_ALIKE, Finding, grade_of
 from corelib.registration.qa.matching import Fit
 from corelib.registration.qa.rivals import Placement, Rivals
 from corelib.registration.qa.sizes import wrong_size
@@ -20,11 +20,13 @@ from corelib.settings.flow import CROSS_CONTRAST, SAME_CONTRAST
 # Scores of a fit. A flow brings two people's scans of one contrast to about 0.65, and unrelated ones to about 0.3.
 _SURELY_ONE_PERSON, _SAME_DETAIL, _SAME_ORGAN, _BEYOND_CHANCE = 0.8, 0.69, 0.5, 0.3
 # Scores of a placement, and by what factor one person's scan fits better than its mirror image.
-_SOME_FIT, _LIKE_OUTLINES, _HANDED = 0.2, 0.3, 1.15
+_SOME_FIT, _LIKE_OUTLINES, _HANDED, _FAR_BETTER = 0.2, 0.3, 1.15, 1.4
 # Cross-contrast matches. Unrelated scans stay under the first.
 _RELATED, _CONVINCING = 0.38, 0.52
 # A rival is better round a window if it gains this much of r squared there.
 _LOCAL_GAIN = 0.2
+# The part of the tissue that a rigid or affine result may leave behind.
+_MOST_DEFORMED = 0.1
 _FLIPS = ("left to right", "front to back", "head to foot, as when the slices are in reverse order")
 
 
@@ -52,18 +54,19 @@ class Causes:
 
     @cached_property
     def is_one_person(self) -> bool:
-        return self._is_one_person(self._own)
+        return self._is_one_person(self._own, self._upright)
 
-    def _is_one_person(self, fit: Fit) -> bool:
-        """Another person fits as well when mirrored, unless the images show an organ of one side."""
+    def _is_one_person(self, fit: Fit, placement: Placement) -> bool:
+        """Unlike contrasts never share all their detail, so there the placement must tell."""
         if fit.score > _SURELY_ONE_PERSON:
             return True
-        is_fitted = fit.is_one_contrast and self._solution.result.data_term != CROSS_CONTRAST
-        return self._is_handed and (fit.score > _SAME_DETAIL or not is_fitted)
+        if fit.is_one_contrast:
+            return self._is_handed(placement) and fit.score > _SAME_DETAIL
+        return self._is_handed(placement)
 
-    @property
-    def _is_handed(self) -> bool:
-        return self._upright.score > _SOME_FIT and self._upright.leads(self._mirror, _HANDED)
+    def _is_handed(self, placement: Placement) -> bool:
+        """Another person fits as well when mirrored, unless the images show an organ of one side."""
+        return placement.score > _SOME_FIT and placement.leads(self._mirror, _HANDED)
 
     @cached_property
     def _upright(self) -> Placement:
@@ -82,20 +85,23 @@ class Causes:
 
     @cached_property
     def _second(self) -> Fit:
-        """Our own flow from our own start is no second opinion on itself, if it is a good one."""
-        is_usual = self._was_searched and isinstance(self._solution.method, FeatureFlow)
-        is_close = self._own.score > _SAME_ORGAN
-        is_stiff = self._solution.result.data_term == CROSS_CONTRAST and not self._own.is_one_contrast
-        return self._own if is_usual and (is_close or is_stiff) else self._flow(self._upright)
+        """It is the field itself where we found that from our own start, and no quick flow would do better."""
+        own, result = self._own, self._solution.result
+        is_flow = isinstance(self._solution.method, FeatureFlow)
+        is_stiff = result.data_term == CROSS_CONTRAST and not own.is_one_contrast
+        is_settled = own.score > _SURELY_ONE_PERSON or (is_flow and (own.score > _SAME_ORGAN or is_stiff))
+        return own if self._was_searched and is_settled else self._flow(self._upright)
 
     def _mirrored(self) -> Finding | None:
         mirror = self._mirror
         if not (mirror.score > _SOME_FIT and mirror.leads(self._upright)):
             return None
-        if not ((fit := self._flow(mirror)).score > self._own.score and fit.beats(self._flow(self._upright))):
+        fit = self._flow(mirror)
+        if fit.score < self._own.score:
             return None
-        normal = np.linalg.eigh(mirror.matrix[:3, :3] + mirror.matrix[:3, :3].T)[1][:, 0]
-        axis = abs(normal).argmax()
+        if not (mirror.leads(self._upright, _FAR_BETTER) or fit.beats(self._flow(self._upright))):
+            return None
+        axis = abs(np.linalg.eigh(mirror.matrix[:3, :3] + mirror.matrix[:3, :3].T)[1][:, 0]).argmax()
         way = _FLIPS[axis] if self._own.windows.axes.all() else f"along {'xyz'[axis]}"
         return Finding(
             FAILED,
@@ -105,42 +111,57 @@ class Causes:
 
     def _resized(self) -> Finding | None:
         """A flow follows a size that is a little wrong, and gives up on one that is far off."""
-        best = self._second if self._second.beats(self._own) else self._own
-        if best.score < _SURELY_ONE_PERSON:
-            resized = self._rivals.resized(self._upright.matrix)
-            is_better = resized.score > _SOME_FIT and resized.leads(self._upright, _HANDED)
-            if is_better and (fit := self._flow(resized)).beats(best) and fit.score > _BEYOND_CHANCE:
-                one_person = fit.score > _SAME_DETAIL or not fit.is_one_contrast and self._is_handed
-                return wrong_size(fit, self._solution.pair, one_person=one_person) or self._off(fit)
-        if best.score < _BEYOND_CHANCE and not self._is_handed:
-            return None
-        return wrong_size(best, self._solution.pair, one_person=self._is_one_person(best))
+        own = self._own
+        best = self._second if self._second.beats(own) else own
+
+        def size_of(fit: Fit, placement: Placement) -> Finding | None:
+            one_person, is_handed = self._is_one_person(fit, placement), self._is_handed(placement)
+            if fit.score < _BEYOND_CHANCE and not is_handed:
+                return None
+            return wrong_size(
+                fit, self._solution.pair, one_person=one_person, is_handed=is_handed, is_rough=fit is not own
+            )
+
+        found = size_of(best, self._upright)
+        if (found and found.grade == FAILED) or best.score > _SURELY_ONE_PERSON:
+            return found
+        resized = self._rivals.resized(self._upright.matrix)
+        if not (resized.score > _SOME_FIT and resized.leads(self._upright, _HANDED)):
+            return found
+        if (fit := self._flow(resized)).score > best.score:
+            found = size_of(fit, resized) or found
+        is_outdone = fit.beats(best) and fit.score > _BEYOND_CHANCE
+        return found or size_of(best, resized) or (self._off(fit) if is_outdone else None)
 
     def _outdone(self) -> Finding | None:
-        second = self._second
-        is_trusted = second.score > _BEYOND_CHANCE or self._is_handed
-        return self._off(second) if is_trusted and second.beats(self._own) else None
+        own, second = self._own, self._second
+        if second.beats(own) and (second.score > _BEYOND_CHANCE or self._is_handed(self._upright)):
+            return self._off(second)
+        # A supple flow can outscore the truth where the images share little, by bending one into the other.
+        if own.score < _SAME_ORGAN and own.strain > 2 * second.strain and second.score > own.score / 2:
+            return self._off(second, "needs far less distortion") if self._is_handed(self._upright) else None
+        return None
 
-    def _off(self, better: Fit) -> Finding | None:
+    def _off(self, better: Fit, merit: str = "matches clearly better") -> Finding | None:
         own, result = self._own, self._solution.result
-        distances = own.distances_mm(better) * better.seen
-        if (mean_mm := distances.sum() / better.seen.sum()) < self._tolerance_mm:
+        distances, is_linear = own.distances_mm(better) * better.seen, result.transform != "deformable"
+        mean_mm = distances.sum() / better.seen.sum()
+        # No anatomy is quite rigid, and the quick flow has errors of its own.
+        if mean_mm < max(self._tolerance_mm, own.windows.sigma_mm / (1 if is_linear else 2)):
             return None
         if self._is_imported:
             cause = _convention(own, better)
-        elif _turn_and_shift_mm(own, better) > 0.7 * mean_mm and not self._was_searched:
-            cause = (
-                "The start was probably wrong, or matched a look-alike such as the next vertebra. Set init to 'auto'."
-            )
-        elif result.transform != "deformable" or not result.supported:
+        elif not self._was_searched and _turn_and_shift_mm(own, better) > 0.7 * mean_mm:
+            cause = "The start was probably wrong, or led to a look-alike such as the next vertebra. Try init 'auto'."
+        elif is_linear or not result.supported:
             cause = "The anatomy has probably deformed, which this transform cannot follow."
         else:
             cause = "Check the start, the parameters and the data term."
-        worst = own.windows.place(own.windows.peak(distances * self._gains(better))[1])
+        worst = own.windows.place(own.windows.peak(distances)[1])
         return Finding(
             grade_of(mean_mm),
-            f"A quick second registration matches clearly better. It lies {mean_mm:.0f} mm from this one on average, "
-            f"and gains most near {worst}. {cause}",
+            f"A quick second registration {merit}. It lies {mean_mm:.0f} mm from this one on average, and furthest "
+            f"near {worst}. {cause}",
         )
 
     def _gains(self, better: Fit) -> Doubles:
@@ -153,15 +174,15 @@ class Causes:
         if second is own or second.score < _BEYOND_CHANCE:
             return None
         distances = own.distances_mm(second)
-        is_apart = distances > max(own.windows.sigma_mm, 2 * self._tolerance_mm)
-        gain, worst = own.windows.peak(self._gains(second) * is_apart)
+        gains = self._gains(second) * (distances > max(own.windows.sigma_mm, 2 * self._tolerance_mm))
+        gain, worst = own.windows.peak(gains)
         if gain < _LOCAL_GAIN:
             return None
-        return Finding(
-            CHECK,
-            f"Near {own.windows.place(worst)}, a quick second registration matches clearly better "
-            f"and lies {distances[worst]:.0f} mm away. The field may be a rib or a vertebra off there, or miss a motion.",
-        )
+        words = f"Near {own.windows.place(worst)}, a quick second registration matches clearly better"
+        if self._solution.result.transform == "deformable":
+            return Finding(CHECK, f"{words}, {distances[worst]:.0f} mm away. {LOOK_ALIKE}.")
+        is_wide = (gains > _LOCAL_GAIN).mean() > _MOST_DEFORMED
+        return Finding(CHECK if is_wide else GOOD, f"{words}. The anatomy has probably deformed there.")
 
     def _unrelated(self) -> Finding | None:
         """A flow makes any two images somewhat alike, so a weak match counts only if a rigid one bears it out."""
@@ -169,9 +190,9 @@ class Causes:
         if own.score > _SAME_ORGAN:
             return None
         match = cross_contrast_match(own.windows.fixed, previews.after, previews.grid)
-        is_placed = self._is_handed or self._upright.score > _LIKE_OUTLINES
+        is_placed = self._is_handed(self._upright) or self._upright.score > _LIKE_OUTLINES
         is_forced = self._solution.result.data_term == SAME_CONTRAST
-        if match > (LEAST_CROSS_CONTRAST_MATCH if self._is_handed else _CONVINCING) and not is_forced:
+        if match > (LEAST_CROSS_CONTRAST_MATCH if self._is_handed(self._upright) else _CONVINCING) and not is_forced:
             return None
         if is_placed or (match > _RELATED and not is_forced):
             return Finding(

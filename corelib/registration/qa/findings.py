@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from corelib.results.verdict import CHECK, FAILED
 
+LOOK_ALIKE = "The field may have matched a look-alike there, such as the next rib or vertebra"
 # A result that is 10 mm off on average has failed. Estimates of that run low, since they leave out flat tissue.
 _FAILED_MM = 7.5
 

@@ -11,7 +11,7 @@ from corelib.geometry.regridding import long_axes
 from corelib.geometry.sampling import values_at_points
 from corelib.registration.methods import Solution
 from corelib.registration.qa.causes import Causes
-from corelib.registration.qa.findings import Finding, grade_of
+from corelib.registration.qa.findings import LOOK_ALIKE, Finding, grade_of
 from corelib.registration.qa.matching import Fit, Windows
 from corelib.registration.qa.measuring import TISSUE, Measurements
 from corelib.results.measures import Quality
@@ -25,7 +25,7 @@ _MOST_STRAIN, _MOST_STRAIN_BETWEEN_PEOPLE = 0.33, 0.5
 # A window under this r does not match. Where the rest matches well or fairly, this share of them makes a place.
 _UNMATCHED, _PLACES = 0.3, ((0.8, 0.45), (0.6, 0.75))
 # In voxels. The reverse registration has errors of its own, so a round trip may miss by twice the tolerance.
-_ROUND_TRIP, _MOST_RADIUS = 2, 2
+_ROUND_TRIP, _ROUND_TRIP_BETWEEN_PEOPLE, _MOST_RADIUS = 2, 4, 2
 _LEAST_RADIUS_MM = 6.0
 _CHECKS = {
     "landmarks_mm": "The landmarks are {after:.1f} mm off on average, over the tolerance of {tolerance:.3g} mm.",
@@ -47,9 +47,20 @@ def judged(
     grids = [grid_in_3d(image.grid) for image in (solution.pair.fixed, solution.pair.moving)]
     voxel_mm = max(float(max(grid.spacing_mm[long_axes(grid)], default=0)) for grid in grids)
     own = Windows(measured.previews).fit(field_in_3d(solution.result.field), measured.previews.after)
-    findings = [*_of_images(solution, measured, quality, own, voxel_mm), *_of_checks(quality)]
-    if own.seen.sum() >= _FEWEST_WINDOWS:
-        findings += [*_round_trip(quality, own, reverse, voxel_mm), *_wide_radius(own, radius, voxel_mm)]
+    if len(own.seen) < _FEWEST_WINDOWS or own.windows.axes.sum() < 2:
+        findings = [Finding(CHECK, "The fixed image, or its mask, holds too little to judge the result by.")]
+    elif own.seen.sum() < _FEWEST_WINDOWS:
+        findings = [Finding(FAILED, "Next to nothing of the fixed anatomy lands in the moving image. Check the start.")]
+    else:
+        causes = Causes(solution, own, max(voxel_mm, quality["checks"]["landmarks_mm"]["tolerance"] or 0))
+        findings = [
+            *_of_match(solution, quality, own, causes),
+            *_overlap(solution, own),
+            *_folds(measured, quality, own),
+        ]
+        findings += _round_trip(quality, own, reverse, voxel_mm, one_person=causes.is_one_person)
+        findings += _wide_radius(own, radius, voxel_mm)
+    findings += _of_checks(quality)
     findings.sort(key=lambda finding: -GRADES.index(finding.grade))
     grade = findings[0].grade if findings else GOOD
     return Verdict(
@@ -60,30 +71,20 @@ def judged(
     )
 
 
-def _of_images(
-    solution: Solution, measured: Measurements, quality: Quality, own: Fit, voxel_mm: float
-) -> Iterator[Finding]:
-    if len(own.seen) < _FEWEST_WINDOWS or own.windows.axes.sum() < 2:
-        yield Finding(CHECK, "The fixed image, or its mask, holds too little to judge the result by.")
-        return
-    if own.seen.sum() < _FEWEST_WINDOWS:
-        yield Finding(FAILED, "Next to nothing of the fixed anatomy lands in the moving image. Check the start.")
-        return
-    causes = Causes(solution, own, max(voxel_mm, quality["checks"]["landmarks_mm"]["tolerance"] or 0))
+def _of_match(solution: Solution, quality: Quality, own: Fit, causes: Causes) -> Iterator[Finding]:
     if cause := causes.finding():
         yield cause
-    yield from _overlap(solution, own)
-    yield from _folds(measured, quality, own)
-    if not solution.result.supported and not (cause and cause.grade == FAILED):
-        yield Finding(CHECK, "The images could not support a deformation, so the result is only a rigid or affine fit.")
-    if cause and cause.grade == FAILED:
-        return
+        if cause.grade == FAILED:
+            return
+    if not solution.result.supported:
+        yield Finding(CHECK, "The images could not support a deformation, so the result is only its start.")
     yield from _strain(own, one_person=causes.is_one_person)
     if not cause and causes.is_one_person:
-        yield from _unmatched_place(own)
-    if note := causes.note():
+        yield from _unmatched_place(solution, own)
+    is_explained = cause and cause.grade != GOOD
+    if not is_explained and (note := causes.note()):
         yield note
-    if not cause and (match := quality["checks"]["match"])["status"] == "failed":
+    if not is_explained and (match := quality["checks"]["match"])["status"] == "failed":
         yield Finding(
             GOOD,
             f"The match of {match['after']:.2f} is under its tolerance, but no other answer was found to fit clearly "
@@ -129,25 +130,24 @@ def _folds(measured: Measurements, quality: Quality, own: Fit) -> Iterator[Findi
 
 
 def _strain(own: Fit, *, one_person: bool) -> Iterator[Finding]:
-    strain = np.median(abs(np.log(np.linalg.svd(own.slopes, compute_uv=False) + 1e-6)).max(axis=1))
-    if strain > (_MOST_STRAIN if one_person else _MOST_STRAIN_BETWEEN_PEOPLE):
+    if own.strain > (_MOST_STRAIN if one_person else _MOST_STRAIN_BETWEEN_PEOPLE):
         yield Finding(
             CHECK,
-            f"The field stretches or squeezes half of the tissue by a factor of over {np.exp(strain):.1f}. It may be "
+            f"The field stretches or squeezes half of the tissue by a factor of over {np.exp(own.strain):.1f}. It may be "
             "too supple, and match what does not belong together.",
         )
 
 
-def _unmatched_place(own: Fit) -> Iterator[Finding]:
+def _unmatched_place(solution: Solution, own: Fit) -> Iterator[Finding]:
     most = next((share for score, share in _PLACES if own.score > score), None)
-    if most and own.is_one_contrast:
-        share, worst = own.windows.peak(own.shows_anatomy & (own.r < _UNMATCHED))
-        if share > most:
-            yield Finding(
-                CHECK,
-                f"Most of the anatomy matches, but not near {own.windows.place(worst)}. The field may be a "
-                "rib or a vertebra off there, or the anatomy has changed.",
-            )
+    if not (most and own.is_one_contrast):
+        return
+    share, worst = own.windows.peak(own.shows_anatomy & (own.r < _UNMATCHED))
+    words = f"Most of the anatomy matches, but not near {own.windows.place(worst)}."
+    if share > most and solution.result.transform == "deformable":
+        yield Finding(CHECK, f"{words} {LOOK_ALIKE}, or the anatomy has changed.")
+    elif share > most:
+        yield Finding(GOOD, f"{words} It has probably deformed or changed there.")
 
 
 def _of_checks(quality: Quality) -> Iterator[Finding]:
@@ -162,13 +162,16 @@ def _of_checks(quality: Quality) -> Iterator[Finding]:
             yield Finding(grade_of(value) if name.endswith("_mm") else CHECK, words.format(**check))
 
 
-def _round_trip(quality: Quality, own: Fit, reverse: DisplacementField | None, voxel_mm: float) -> Iterator[Finding]:
-    """Either direction may be the wrong one, so this alone fails nothing. A tolerance of the user's is kept strictly."""
+def _round_trip(
+    quality: Quality, own: Fit, reverse: DisplacementField | None, voxel_mm: float, *, one_person: bool
+) -> Iterator[Finding]:
+    """Either direction may be the wrong one, so this fails nothing. A tolerance of the user's is kept strictly."""
     check = quality["checks"]["consistency_mm"]
     if not (reverse and check["status"] == "failed" and check["after"] and check["tolerance"] is not None):
         return
+    voxels = _ROUND_TRIP if one_person else _ROUND_TRIP_BETWEEN_PEOPLE
     words = f"There and back, 5% of the tissue misses by over {check['after']:.1f} mm"
-    if check["tolerance"] == voxel_mm and check["after"] <= _ROUND_TRIP * voxel_mm:
+    if check["tolerance"] == voxel_mm and check["after"] <= voxels * voxel_mm:
         yield Finding(GOOD, f"{words}. That fails the check of one voxel, but holds the errors of two registrations.")
         return
     misses = np.linalg.norm(displaced(reverse, own.mapped_mm) - own.windows.points_mm, axis=1) * own.seen

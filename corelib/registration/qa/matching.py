@@ -115,13 +115,15 @@ class Fit:
         return some if len(some) else self.windows.some
 
     @cached_property
-    def slopes(self) -> Doubles:
-        """At the `sampled` windows: what becomes of a unit step along each long axis of the fixed image, in columns."""
+    def strain(self) -> float:
+        """The median logarithm of the largest factor by which the field stretches or squeezes."""
         windows = self.windows
-        points = windows.points_mm[self.sampled, None]
+        points = windows.points_mm[self.sampled[::4], None]
         steps = windows.sigma_mm * windows.grid.direction.T[windows.axes]
-        change = displaced(self.field, points + steps) - displaced(self.field, points - steps)
-        return change.transpose(0, 2, 1) / (2 * windows.sigma_mm)
+        slopes = (displaced(self.field, points + steps) - displaced(self.field, points - steps)) / (
+            2 * windows.sigma_mm
+        )
+        return float(np.median(abs(np.log(np.linalg.svd(slopes, compute_uv=False) + 1e-6)).max(axis=1)))
 
     @cached_property
     def pose(self) -> Doubles:
@@ -139,4 +141,4 @@ class Fit:
 
     def beats(self, other: "Fit") -> bool:
         """By more than a small difference in accuracy, or a flow's fitting of chance likeness, would explain."""
-        return self.score - other.score > max(0.25 * min(other.score, 1 - other.score), 0.04)
+        return self.score - other.score > max(0.25 * min(other.score, 1 - other.score), 0.025)
