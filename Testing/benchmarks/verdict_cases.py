@@ -379,7 +379,7 @@ _PANCREAS = "multimodal/pancreas/cbct02.nii.gz", "multimodal/pancreas/planning_c
 _SLICE = "longitudinal/oasis2/images/OAS2_{:04}_MR1_axl.nii.gz"
 _LIVERS = [f"liver-4dmri/dataset{number}/exhale.nii.gz" for number in (18, 19)]
 
-# Each pair's maker, and what is done to it. "people" marks two people.
+# Each pair's maker, and what is done to it. "people" marks two people. Several changes are parted by "|".
 SETS = {
     "chosen": {
         "breath 20": (
@@ -491,7 +491,7 @@ SETS = {
 
 
 def cases(name):
-    """Each one's title, its fault or None, the pair as it was, and a function that makes the case."""
+    """The name of each one's pair and of what is done to it, and a function that makes it."""
     for number, (title, (maker, changes)) in enumerate(SETS[name].items()):
         pair = cache(maker)
         for place, change in enumerate(changes.split("|")):

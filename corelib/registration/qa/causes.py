@@ -43,30 +43,13 @@ class Causes:
         """The first cause explains what the later ones would see."""
         return self._mirrored() or self._resized() or self._outdone() or self._unrelated() or self._locally_outdone()
 
-    def note(self) -> Finding | None:
-        if self.is_one_person:
-            return None
-        if self._own.is_one_contrast and self._own.score > _SAME_ORGAN:
-            cause = "as between two people, or after a great change"
-        else:
-            cause = "as between two people, after a great change, or between very unlike contrasts"
-        return Finding(GOOD, f"The images share their shapes but not all of their fine detail, {cause}.")
-
     @cached_property
     def is_one_person(self) -> bool:
-        return self._is_one_person(self._own, self._upright)
+        return _is_one_person(max(self._own, self._second, key=lambda fit: fit.score), self._upright, self._mirror)
 
-    def _is_one_person(self, fit: Fit, placement: Placement) -> bool:
-        """Unlike contrasts never share all their detail, so there the placement must tell."""
-        if fit.score > _SURELY_ONE_PERSON:
-            return True
-        if fit.is_one_contrast:
-            return self._is_handed(placement) and fit.score > _SAME_DETAIL
-        return self._is_handed(placement)
-
-    def _is_handed(self, placement: Placement) -> bool:
-        """Another person fits as well when mirrored, unless the images show an organ of one side."""
-        return placement.score > _SOME_FIT and placement.leads(self._mirror, _HANDED)
+    @property
+    def _is_handed(self) -> bool:
+        return _is_handed(self._upright, self._mirror)
 
     @cached_property
     def _upright(self) -> Placement:
@@ -87,9 +70,9 @@ class Causes:
     def _second(self) -> Fit:
         """It is the field itself where we found that from our own start, and no quick flow would do better."""
         own, result = self._own, self._solution.result
-        is_flow = isinstance(self._solution.method, FeatureFlow)
         is_stiff = result.data_term == CROSS_CONTRAST and not own.is_one_contrast
-        is_settled = own.score > _SURELY_ONE_PERSON or (is_flow and (own.score > _SAME_ORGAN or is_stiff))
+        is_usual = is_stiff or own.score > (_SAME_DETAIL if self._is_handed else _SAME_ORGAN)
+        is_settled = own.score > _SURELY_ONE_PERSON or (is_usual and isinstance(self._solution.method, FeatureFlow))
         return own if self._was_searched and is_settled else self._flow(self._upright)
 
     def _mirrored(self) -> Finding | None:
@@ -111,35 +94,34 @@ class Causes:
 
     def _resized(self) -> Finding | None:
         """A flow follows a size that is a little wrong, and gives up on one that is far off."""
-        own = self._own
+        own, pair = self._own, self._solution.pair
         best = self._second if self._second.beats(own) else own
 
-        def size_of(fit: Fit, placement: Placement) -> Finding | None:
-            one_person, is_handed = self._is_one_person(fit, placement), self._is_handed(placement)
-            if fit.score < _BEYOND_CHANCE and not is_handed:
+        def size_of(fit: Fit, placement: Placement, mirror: Placement) -> Finding | None:
+            if fit.score < _BEYOND_CHANCE and not _is_handed(placement, mirror):
                 return None
-            return wrong_size(
-                fit, self._solution.pair, one_person=one_person, is_handed=is_handed, is_rough=fit is not own
-            )
+            one_person = fit.score > _BEYOND_CHANCE and _is_one_person(fit, placement, mirror)
+            is_handed = _is_handed(placement, mirror)
+            return wrong_size(fit, pair, one_person=one_person, is_handed=is_handed, is_rough=fit is not own)
 
-        found = size_of(best, self._upright)
+        found = size_of(best, self._upright, self._mirror)
         if (found and found.grade == FAILED) or best.score > _SURELY_ONE_PERSON:
             return found
         resized = self._rivals.resized(self._upright.matrix)
         if not (resized.score > _SOME_FIT and resized.leads(self._upright, _HANDED)):
             return found
-        if (fit := self._flow(resized)).score > best.score:
-            found = size_of(fit, resized) or found
-        is_outdone = fit.beats(best) and fit.score > _BEYOND_CHANCE
-        return found or size_of(best, resized) or (self._off(fit) if is_outdone else None)
+        fit, mirror = self._flow(resized), self._rivals.mirrored(resized.matrix, rigid=False)
+        found = (size_of(fit, resized, mirror) if fit.score > best.score else None) or found
+        is_outdone = fit.beats(best) and fit.score > _BEYOND_CHANCE and _is_one_person(fit, resized, mirror)
+        return found or size_of(best, resized, mirror) or (self._off(fit) if is_outdone else None)
 
     def _outdone(self) -> Finding | None:
         own, second = self._own, self._second
-        if second.beats(own) and (second.score > _BEYOND_CHANCE or self._is_handed(self._upright)):
+        if second.beats(own) and (second.score > _BEYOND_CHANCE or self._is_handed):
             return self._off(second)
         # A supple flow can outscore the truth where the images share little, by bending one into the other.
         if own.score < _SAME_ORGAN and own.strain > 2 * second.strain and second.score > own.score / 2:
-            return self._off(second, "needs far less distortion") if self._is_handed(self._upright) else None
+            return self._off(second, "needs far less distortion") if self._is_handed else None
         return None
 
     def _off(self, better: Fit, merit: str = "matches clearly better") -> Finding | None:
@@ -190,9 +172,9 @@ class Causes:
         if own.score > _SAME_ORGAN:
             return None
         match = cross_contrast_match(own.windows.fixed, previews.after, previews.grid)
-        is_placed = self._is_handed(self._upright) or self._upright.score > _LIKE_OUTLINES
+        is_placed = self._is_handed or self._upright.score > _LIKE_OUTLINES
         is_forced = self._solution.result.data_term == SAME_CONTRAST
-        if match > (LEAST_CROSS_CONTRAST_MATCH if self._is_handed(self._upright) else _CONVINCING) and not is_forced:
+        if match > (LEAST_CROSS_CONTRAST_MATCH if self._is_handed else _CONVINCING) and not is_forced:
             return None
         if is_placed or (match > _RELATED and not is_forced):
             return Finding(
@@ -205,6 +187,19 @@ class Causes:
             "The images match little better than unrelated scans would. They may show different parts of the body, "
             "overlap too little, or have a wrong header.",
         )
+
+
+def _is_handed(placement: Placement, mirror: Placement) -> bool:
+    """Another person fits about as well when mirrored, unless the images show an organ of one side."""
+    return placement.score > _SOME_FIT and placement.leads(mirror, _HANDED)
+
+
+def _is_one_person(fit: Fit, placement: Placement, mirror: Placement) -> bool:
+    """Unlike contrasts never share all their detail, so there the placement must tell."""
+    if fit.score > _SURELY_ONE_PERSON:
+        return True
+    is_clear = placement.score > min(2 * mirror.score, mirror.score + _SOME_FIT)
+    return _is_handed(placement, mirror) and (fit.score > _SAME_DETAIL if fit.is_one_contrast else is_clear)
 
 
 def _turn_and_shift_mm(own: Fit, other: Fit) -> float:

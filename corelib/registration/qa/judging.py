@@ -23,7 +23,7 @@ _LITTLE_SHARED, _HARDLY_SHARED, _MOST_SHARED, _BADLY_FOLDED = 0.35, 0.1, 0.8, 0.
 # The median logarithm of the largest stretch. Two people's brains need 0.3, and a breath of 7 cm 0.25.
 _MOST_STRAIN, _MOST_STRAIN_BETWEEN_PEOPLE = 0.33, 0.5
 # A window under this r does not match. Where the rest matches well or fairly, this share of them makes a place.
-_UNMATCHED, _PLACES = 0.3, ((0.8, 0.45), (0.6, 0.75))
+_UNMATCHED, _PLACES = 0.3, ((0.8, 0.45), (0.5, 0.75))
 # In voxels. The reverse registration has errors of its own, so a round trip may miss by twice the tolerance.
 _ROUND_TRIP, _ROUND_TRIP_BETWEEN_PEOPLE, _MOST_RADIUS = 2, 4, 2
 _LEAST_RADIUS_MM = 6.0
@@ -79,16 +79,19 @@ def _of_match(solution: Solution, quality: Quality, own: Fit, causes: Causes) ->
     if not solution.result.supported:
         yield Finding(CHECK, "The images could not support a deformation, so the result is only its start.")
     yield from _strain(own, one_person=causes.is_one_person)
-    if not cause and causes.is_one_person:
+    if not cause:
         yield from _unmatched_place(solution, own)
-    is_explained = cause and cause.grade != GOOD
-    if not is_explained and (note := causes.note()):
-        yield note
-    if not is_explained and (match := quality["checks"]["match"])["status"] == "failed":
+    if not causes.is_one_person:
         yield Finding(
             GOOD,
-            f"The match of {match['after']:.2f} is under its tolerance, but no other answer was found to fit clearly "
-            "better. Noise, unlike contrasts and unlike anatomy lower it too.",
+            "This may be another person's anatomy, as with an atlas: the images share their shapes, but not all their "
+            "fine detail. Heavy noise, a great change and very unlike contrasts can look the same.",
+        )
+    if (match := quality["checks"]["match"])["status"] == "failed" and not (cause and cause.grade == CHECK):
+        yield Finding(
+            GOOD,
+            f"The match of {match['after']:.2f} fails its check. Noise, unlike contrasts and unlike anatomy lower it "
+            "too, so it alone does not lower the verdict.",
         )
 
 
@@ -116,9 +119,7 @@ def _folds(measured: Measurements, quality: Quality, own: Fit) -> Iterator[Findi
     points = points[values_at_points(tissue[None], windows.previews.grid, points)[0] > 0.5]
     count = round(len(points) * len(folded) / len(some))
     if count <= (check["tolerance"] or 0):
-        yield Finding(
-            GOOD, f"The field folds in {len(folded):,} voxels, but {count or 'none'} in the tissue that counts."
-        )
+        yield Finding(GOOD, f"The field folds in {len(folded):,} voxels, but in {count or 'none'} of the tissue's.")
         return
     middle = points[np.linalg.norm(points - np.median(points, axis=0), axis=1).argmin()]
     window = np.linalg.norm(windows.points_mm - middle, axis=1).argmin()
@@ -133,8 +134,8 @@ def _strain(own: Fit, *, one_person: bool) -> Iterator[Finding]:
     if own.strain > (_MOST_STRAIN if one_person else _MOST_STRAIN_BETWEEN_PEOPLE):
         yield Finding(
             CHECK,
-            f"The field stretches or squeezes half of the tissue by a factor of over {np.exp(own.strain):.1f}. It may be "
-            "too supple, and match what does not belong together.",
+            f"The field stretches or squeezes half of the tissue by a factor of over {np.exp(own.strain):.1f}. It "
+            "may be too supple, and match what does not belong together.",
         )
 
 
@@ -165,7 +166,7 @@ def _of_checks(quality: Quality) -> Iterator[Finding]:
 def _round_trip(
     quality: Quality, own: Fit, reverse: DisplacementField | None, voxel_mm: float, *, one_person: bool
 ) -> Iterator[Finding]:
-    """Either direction may be the wrong one, so this fails nothing. A tolerance of the user's is kept strictly."""
+    """Either direction may be the wrong one, so this fails nothing. The user's tolerance is kept strictly."""
     check = quality["checks"]["consistency_mm"]
     if not (reverse and check["status"] == "failed" and check["after"] and check["tolerance"] is not None):
         return

@@ -66,13 +66,13 @@ class Rivals:
             matrices = matrices[np.argsort(-scores)[:kept]]
         return Placement(np.linalg.pinv(matrices[0]) if is_swapped else matrices[0], scores.max(), patches.uncertainty)
 
-    def mirrored(self, pose: Doubles) -> Placement:
+    def mirrored(self, pose: Doubles, *, rigid: bool = True) -> Placement:
         """One scan is flipped along an axis. If the patient is nearly symmetric, `pose` is right but for that."""
         moving, flips = self._moving.grid, 1 - 2 * np.eye(3)
         of_moving = _scalings(moving, moving.centre_mm, flips[long_axes(moving)])
         of_fixed = _scalings(self._fixed.grid, self._windows.points_mm.mean(axis=0), flips[self._windows.axes])
         stored = [flip @ rest for flip in of_moving for rest in (np.eye(4), self._centred)]
-        return self.near(stored + [pose @ flip for flip in of_fixed])
+        return self.near(stored + [pose @ flip for flip in of_fixed], rigid=rigid)
 
     def resized(self, pose: Doubles) -> Placement:
         """One scan has the wrong size of slices, of pixels or of both, or should have the other's extent."""

@@ -57,7 +57,7 @@ def wrong_size(fit: Fit, pair: ImagePair, *, one_person: bool, is_handed: bool, 
     words = f"The field makes the anatomy{', lungs aside,' if has_lungs else ''} {_amounts(fit, medians)}."
     if is_rough:
         words = f"The images match better with the moving anatomy taken as {_amounts(fit, medians)}."
-    if not (one_person or (is_handed and sure.max() > _GROSS)):
+    if not (one_person or (is_handed and fit.is_one_contrast and sure.max() > _GROSS)):
         return Finding(CHECK, f"{words} Unless these are two people of such sizes, check the headers' voxel sizes.")
     other = ", or a breath has dragged the ribs along" if sure[~may_breathe].max(initial=0) < _DOUBTFUL else ""
     return Finding(FAILED if sure.max() > _WRONG else CHECK, f"{words} A header's voxel size is probably wrong{other}.")
