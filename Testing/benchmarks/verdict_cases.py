@@ -157,6 +157,12 @@ def unmarked(fixed, moving):
     return Case(read(fixed), read(moving))
 
 
+def roughly_still(case):
+    """For gross faults, the stored positions are truth enough."""
+    points = _points_in(case.fixed.grid, _tissue(case.fixed))
+    return replace(case, points=points, targets=points)
+
+
 def phases(fixed, moving):
     return unmarked(f"lung/popi-4dct/{fixed}", f"lung/popi-4dct/{moving}")
 
@@ -430,6 +436,15 @@ SETS = {
         "CBCT 0": (partial(cone_beam, 0), "|rigid|swapped|mirrored x|slices +25 %|shifted start|field of zeros"),
         "pancreas": (partial(unmarked, *_PANCREAS), "|rigid"),
         "4DCT 50-00": (partial(phases, "50", "00"), ""),
+        "pancreas, as stored": (
+            lambda: roughly_still(unmarked(*_PANCREAS)),
+            "mirrored x|mirrored z|shifted start|pixels +12 %|slices +25 %|a place off|field astray|rigid, mirrored x",
+        ),
+        "4DCT 20-30, as stored": (
+            lambda: roughly_still(phases("20", "30")),
+            "mirrored x|slices +10 %|a rib off|field a little astray|with an abdomen",
+        ),
+        "ageing 5, as stored": (lambda: roughly_still(ageing(5)), "mirrored x|rigid, mirrored x"),
         "4DCT 50-40": (partial(phases, "50", "40"), ""),
         "slice 3": (
             partial(bent, _SLICE.format(1), 3, 2),

@@ -20,7 +20,7 @@ from corelib.settings.flow import CROSS_CONTRAST, SAME_CONTRAST
 # Scores of a fit. A flow brings two people's scans of one contrast to about 0.65, and unrelated ones to about 0.3.
 _SURELY_ONE_PERSON, _SAME_DETAIL, _SAME_ORGAN, _BEYOND_CHANCE = 0.8, 0.69, 0.5, 0.3
 # Scores of a placement, and by what factor one person's scan fits better than its mirror image.
-_SOME_FIT, _LIKE_OUTLINES, _HANDED, _FAR_BETTER = 0.2, 0.3, 1.15, 1.4
+_SOME_FIT, _LIKE_OUTLINES, _CLOSE_FIT, _HANDED, _FAR_BETTER = 0.2, 0.3, 0.45, 1.15, 1.4
 # Cross-contrast matches. Unrelated scans stay under the first.
 _RELATED, _CONVINCING = 0.38, 0.52
 # A rival is better round a window if it gains this much of r squared there.
@@ -50,6 +50,11 @@ class Causes:
     @property
     def _is_handed(self) -> bool:
         return _is_handed(self._upright, self._mirror)
+
+    @property
+    def _is_placed(self) -> bool:
+        """Whether some rigid fit is beyond chance."""
+        return self._is_handed or self._upright.score > _LIKE_OUTLINES
 
     @cached_property
     def _upright(self) -> Placement:
@@ -117,7 +122,7 @@ class Causes:
 
     def _outdone(self) -> Finding | None:
         own, second = self._own, self._second
-        if second.beats(own) and (second.score > _BEYOND_CHANCE or self._is_handed):
+        if second.beats(own) and (second.score > _SAME_ORGAN or self._is_placed):
             return self._off(second)
         # A supple flow can outscore the truth where the images share little, by bending one into the other.
         if own.score < _SAME_ORGAN and own.strain > 2 * second.strain and second.score > own.score / 2:
@@ -172,11 +177,10 @@ class Causes:
         if own.score > _SAME_ORGAN:
             return None
         match = cross_contrast_match(own.windows.fixed, previews.after, previews.grid)
-        is_placed = self._is_handed or self._upright.score > _LIKE_OUTLINES
         is_forced = self._solution.result.data_term == SAME_CONTRAST
         if match > (LEAST_CROSS_CONTRAST_MATCH if self._is_handed else _CONVINCING) and not is_forced:
             return None
-        if is_placed or (match > _RELATED and not is_forced):
+        if self._is_placed or (match > _RELATED and not is_forced):
             return Finding(
                 CHECK,
                 f"The images share too little detail to confirm the result (a cross-contrast match of {match:.2f}). "
@@ -185,7 +189,7 @@ class Causes:
         return Finding(
             FAILED,
             "The images match little better than unrelated scans would. They may show different parts of the body, "
-            "overlap too little, or have a wrong header.",
+            "or the start or a header may be wrong.",
         )
 
 
@@ -198,8 +202,9 @@ def _is_one_person(fit: Fit, placement: Placement, mirror: Placement) -> bool:
     """Unlike contrasts never share all their detail, so there the placement must tell."""
     if fit.score > _SURELY_ONE_PERSON:
         return True
+    is_close = fit.score > _SAME_DETAIL and placement.score > _CLOSE_FIT
     is_clear = placement.score > min(2 * mirror.score, mirror.score + _SOME_FIT)
-    return _is_handed(placement, mirror) and (fit.score > _SAME_DETAIL if fit.is_one_contrast else is_clear)
+    return _is_handed(placement, mirror) and (is_close if fit.is_one_contrast else is_clear)
 
 
 def _turn_and_shift_mm(own: Fit, other: Fit) -> float:
