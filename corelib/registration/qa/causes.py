@@ -18,15 +18,16 @@ from corelib.results.verdict import CHECK, FAILED, GOOD
 from corelib.settings.flow import CROSS_CONTRAST, SAME_CONTRAST
 
 # Scores of a fit. A flow brings two people's scans of one contrast to about 0.65, and unrelated ones to about 0.3.
-_SURELY_ONE_PERSON, _SAME_DETAIL, _SAME_ORGAN, _BEYOND_CHANCE = 0.8, 0.69, 0.5, 0.3
+_SURELY_ONE_PERSON, _SAME_DETAIL, SAME_ORGAN, _BEYOND_CHANCE = 0.8, 0.69, 0.5, 0.3
 # Scores of a placement, and by what factor one person's scan fits better than its mirror image.
 _SOME_FIT, _LIKE_OUTLINES, _CLOSE_FIT, _HANDED, _FAR_BETTER = 0.2, 0.3, 0.45, 1.15, 1.4
 # Cross-contrast matches. Unrelated scans stay under the first.
-_RELATED, _CONVINCING = 0.38, 0.52
+_RELATED, _CONVINCING = 0.38, 0.56
 # A rival is better round a window if it gains this much of r squared there.
 _LOCAL_GAIN = 0.2
 # The part of the tissue that a rigid or affine result may leave behind.
 _MOST_DEFORMED = 0.1
+_SLIGHT_MM = 5.0
 _FLIPS = ("left to right", "front to back", "head to foot, as when the slices are in reverse order")
 
 
@@ -40,8 +41,13 @@ class Causes:
         self._was_searched = not self._is_imported and solution.pair.start is None and method.settings.init == "auto"
 
     def finding(self) -> Finding | None:
-        """The first cause explains what the later ones would see."""
-        return self._mirrored() or self._resized() or self._outdone() or self._unrelated() or self._locally_outdone()
+        """The first of the gravest. A cause that fails the result explains what the later ones would see."""
+        found = []
+        for cause in (self._mirrored, self._resized, self._outdone, self._unrelated, self._locally_outdone):
+            if (finding := cause()) and finding.grade == FAILED:
+                return finding
+            found.append(finding)
+        return next(filter(None, found), None)
 
     @cached_property
     def is_one_person(self) -> bool:
@@ -76,7 +82,7 @@ class Causes:
         """It is the field itself where we found that from our own start, and no quick flow would do better."""
         own, result = self._own, self._solution.result
         is_stiff = result.data_term == CROSS_CONTRAST and not own.is_one_contrast
-        is_usual = is_stiff or own.score > (_SAME_DETAIL if self._is_handed else _SAME_ORGAN)
+        is_usual = is_stiff or own.score > (_SAME_DETAIL if self._is_handed else SAME_ORGAN)
         is_settled = own.score > _SURELY_ONE_PERSON or (is_usual and isinstance(self._solution.method, FeatureFlow))
         return own if self._was_searched and is_settled else self._flow(self._upright)
 
@@ -122,10 +128,10 @@ class Causes:
 
     def _outdone(self) -> Finding | None:
         own, second = self._own, self._second
-        if second.beats(own) and (second.score > _SAME_ORGAN or self._is_placed):
+        if second.beats(own) and (second.score > SAME_ORGAN or self._is_placed):
             return self._off(second)
         # A supple flow can outscore the truth where the images share little, by bending one into the other.
-        if own.score < _SAME_ORGAN and own.strain > 2 * second.strain and second.score > own.score / 2:
+        if own.score < SAME_ORGAN and own.strain > 2 * second.strain and second.score > own.score / 2:
             return self._off(second, "needs far less distortion") if self._is_handed else None
         return None
 
@@ -134,7 +140,7 @@ class Causes:
         distances, is_linear = own.distances_mm(better) * better.seen, result.transform != "deformable"
         mean_mm = distances.sum() / better.seen.sum()
         # No anatomy is quite rigid, and the quick flow has errors of its own.
-        if mean_mm < max(self._tolerance_mm, own.windows.sigma_mm / (1 if is_linear else 2)):
+        if mean_mm < max(self._tolerance_mm, min(own.windows.sigma_mm, _SLIGHT_MM) / (1 if is_linear else 2)):
             return None
         if self._is_imported:
             cause = _convention(own, better)
@@ -174,7 +180,7 @@ class Causes:
     def _unrelated(self) -> Finding | None:
         """A flow makes any two images somewhat alike, so a weak match counts only if a rigid one bears it out."""
         own, previews = self._own, self._own.windows.previews
-        if own.score > _SAME_ORGAN:
+        if own.score > SAME_ORGAN:
             return None
         match = cross_contrast_match(own.windows.fixed, previews.after, previews.grid)
         is_forced = self._solution.result.data_term == SAME_CONTRAST

@@ -10,7 +10,7 @@ from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import long_axes
 from corelib.geometry.sampling import values_at_points
 from corelib.registration.methods import Solution
-from corelib.registration.qa.causes import Causes
+from corelib.registration.qa.causes import SAME_ORGAN, Causes
 from corelib.registration.qa.findings import LOOK_ALIKE, Finding, grade_of
 from corelib.registration.qa.matching import Fit, Windows
 from corelib.registration.qa.measuring import TISSUE, Measurements
@@ -26,7 +26,7 @@ _MOST_STRAIN, _MOST_STRAIN_BETWEEN_PEOPLE = 0.33, 0.5
 _UNMATCHED, _PLACES = 0.3, ((0.8, 0.45), (0.5, 0.75))
 # In voxels. The reverse registration has errors of its own, so a round trip may miss by twice the tolerance.
 _ROUND_TRIP, _ROUND_TRIP_BETWEEN_PEOPLE, _MOST_RADIUS = 2, 4, 2
-_LEAST_RADIUS_MM = 6.0
+_FINE_MM, _LEAST_RADIUS_MM = 3.0, 6.0
 _CHECKS = {
     "landmarks_mm": "The landmarks are {after:.1f} mm off on average, over the tolerance of {tolerance:.3g} mm.",
     "surface_mm": "The surface of {structure!r} is {after:.1f} mm off, over the tolerance of {tolerance:.3g} mm.",
@@ -52,7 +52,8 @@ def judged(
     elif own.seen.sum() < _FEWEST_WINDOWS:
         findings = [Finding(FAILED, "Next to nothing of the fixed anatomy lands in the moving image. Check the start.")]
     else:
-        causes = Causes(solution, own, max(voxel_mm, quality["checks"]["landmarks_mm"]["tolerance"] or 0))
+        tolerance_mm = quality["checks"]["landmarks_mm"]["tolerance"] or 0
+        causes = Causes(solution, own, min(voxel_mm, _FINE_MM) if tolerance_mm == voxel_mm else tolerance_mm)
         findings = [
             *_of_match(solution, quality, own, causes),
             *_overlap(solution, own),
@@ -166,7 +167,7 @@ def _of_checks(quality: Quality) -> Iterator[Finding]:
 def _round_trip(
     quality: Quality, own: Fit, reverse: DisplacementField | None, voxel_mm: float, *, one_person: bool
 ) -> Iterator[Finding]:
-    """Either direction may be the wrong one, so this fails nothing. The user's tolerance is kept strictly."""
+    """The reverse may be the wrong one, so this fails only a weak match. The user's tolerance is kept strictly."""
     check = quality["checks"]["consistency_mm"]
     if not (reverse and check["status"] == "failed" and check["after"] and check["tolerance"] is not None):
         return
@@ -177,7 +178,8 @@ def _round_trip(
         return
     misses = np.linalg.norm(displaced(reverse, own.mapped_mm) - own.windows.points_mm, axis=1) * own.seen
     worst = own.windows.place(own.windows.peak(misses)[1])
-    yield Finding(CHECK, f"{words}, most of all near {worst}. One of the two directions is wrong there.")
+    grade = CHECK if one_person or own.score > SAME_ORGAN else grade_of(misses[own.seen].mean())
+    yield Finding(grade, f"{words}, most of all near {worst}. At least one of the two directions is wrong there.")
 
 
 def _wide_radius(own: Fit, radius: Volume | None, voxel_mm: float) -> Iterator[Finding]:
