@@ -348,6 +348,13 @@ FAULTS = {
     "slices +10 %": voxel_size(1, 1, 1.1),
     "slices +25 %": voxel_size(1, 1, 1.25),
     "slices doubled": voxel_size(1, 1, 2),
+    "voxels -10 %": voxel_size(0.9, 0.9, 0.9),
+    "voxels +20 %": voxel_size(1.2, 1.2, 1.2),
+    "pixels -11 %": voxel_size(0.89, 0.89, 1),
+    "width +14 %": voxel_size(1.14, 1, 1),
+    "slices -20 %": voxel_size(1, 1, 0.8),
+    "slices +50 %": voxel_size(1, 1, 1.5),
+    "2D height -12 %": voxel_size(1, 0.88),
     "2D pixels +15 %": voxel_size(1.15, 1.15),
     "with an abdomen": other_part("dicom/pancreas-planning-ct"),
     "with a head CT": other_part("dicom/ge-head-tilt-uneven"),
@@ -458,7 +465,7 @@ SETS = {
         "people, chests": (lambda: Case(read("lung/popi-4dct/00"), chest(4)[0]), ""),
         "people, slices": (partial(unmarked, _SLICE.format(1), _SLICE.format(2)), ""),
     },
-    "reported": {
+    "chosen-2": {
         "breathing-pair": (partial(lung, "breathing-pair"), "|mirrored x"),
         "deep-breath": (lambda: marked(sliding.deep_breath()), "|ribs dragged"),
         "breath 15": (
@@ -502,6 +509,55 @@ SETS = {
         **{f"people, hippocampi {n}": (partial(listed, "brain/hippocampus/images", n, n + 1), "") for n in (200, 202)},
         "people, unaligned 2": (partial(listed, "brain/ixi-unaligned", 2, 3), ""),
     },
+    "reported": {
+        "breathing-pair": (partial(lung, "breathing-pair"), "fast|pixels -11 %"),
+        "deep-breath": (lambda: marked(sliding.deep_breath()), "|field of zeros"),
+        "followup-pair": (
+            partial(lung, "followup-pair"),
+            "|cropped|mirrored y|width +14 %|slices -20 %|rigid, turned start|field in z, y, x|with a thigh",
+        ),
+        "breath 12": (
+            partial(breathing, 12, 30),
+            "|imported|spine|shifted start|mirrored x|voxels -10 %|slices +50 %|a rib off|a vertebra off|"
+            "field astray|with a liver",
+        ),
+        "breath 30": (
+            partial(breathing, 30, 31),
+            "|fast|cropped|mirrored z|slices -20 %|the back off|field in voxels|field folded|little overlap|"
+            "ribs dragged|with a head CT",
+        ),
+        "lungs 25": (partial(lungs_only, 25, 32), "|imported|mirrored x|voxels +20 %|field reversed"),
+        "phantom 12": (partial(phantom, 12, 6), "|fast|mirrored x|width +14 %|the back off"),
+        "liver 18b": (partial(liver, 1), "swapped|accurate|mirrored x|voxels +20 %|field reversed|with a PET"),
+        "liver 19b": (partial(liver, 3), "fast|imported|mirrored y|slices +50 %|shifted start|rigid for a breath"),
+        "head CT 2": (partial(bent, _HEAD, 2, 40), "|mirrored z|pixels -11 %|a place off"),
+        "brain 3": (
+            partial(bent, "brain/ixi-unaligned/IXI396.nii.gz", 3, 41),
+            "|imported|mirrored z|voxels -10 %|turned start|field a little astray|with an abdomen",
+        ),
+        "abdomen 4": (partial(bent, _ABDOMEN, 4, 42), "|swapped|mirrored x|slices +10 %|a rib off|too supple"),
+        "visits 01, swapped": (
+            lambda: swapped(visits("patient01"), None),
+            "|rigid|imported|mirrored x|slices -20 %|field in RAS",
+        ),
+        "visits 03, swapped": (lambda: swapped(visits("patient03"), None), "|affine|mirrored z|shifted start"),
+        "T2 and T1": (
+            lambda: swapped(contrasts("brain", 1.5), None),
+            "|rigid|imported|mirrored x|rigid, mirrored x|voxels -10 %|field reversed",
+        ),
+        "thigh at 2 mm": (partial(contrasts, "thigh", 2), "|rigid|mirrored x|voxels +20 %|turned start"),
+        "sarcoma-2": (partial(contrasts, "sarcoma-2"), "fast|field of zeros"),
+        "sarcoma-1": (partial(contrasts, "sarcoma-1"), "fast|turned start"),
+        "CBCT 11": (partial(cone_beam, 11), "|rigid|swapped|mirrored x|width +14 %|field in RAS"),
+        "pancreas": (lambda: roughly_still(unmarked(*_PANCREAS)), "mirrored y|turned start"),
+        "pancreas, as it is": (partial(unmarked, *_PANCREAS), "accurate"),
+        **{f"4DCT {a}-{b}": (partial(phases, a, b), "") for a, b in (("10", "50"), ("70", "00"), ("40", "90"))},
+        "slice 2": (partial(bent, _SLICE.format(12), 2, 43), "|mirrored y|turned start|2D height -12 %|a place off"),
+        **{f"ageing {n}": (partial(ageing, n), "|rigid") for n in (103, 104)},
+        "people, IXI 120": (partial(listed, "brain/ixi-2mm/images", 120, 121), ""),
+        **{f"people, hippocampi {n}": (partial(listed, "brain/hippocampus/images", n, n + 1), "") for n in (210, 212)},
+        "people, unaligned 1": (partial(listed, "brain/ixi-unaligned", 1, 2), ""),
+    },
 }
 
 
@@ -510,7 +566,7 @@ def cases(name):
     for number, (title, (maker, changes)) in enumerate(SETS[name].items()):
         pair = cache(maker)
         for place, change in enumerate(changes.split("|")):
-            random = np.random.default_rng([len(name), number, place])
+            random = np.random.default_rng([list(SETS).index(name), number, place])
             yield (
                 title,
                 change,

@@ -1,6 +1,6 @@
 """The verdicts on right results, and on results that were made to fail: python -m Testing.benchmarks.verdicts.
 
-The thresholds were chosen on the set `chosen`. Each result is judged twice: as by default, and as with
+The thresholds were chosen on `chosen` and `chosen-2`. Each result is judged twice: as by default, and as with
 --no-consistency and --no-uncertainty. No landmark or structure is given to the verdict.
 """
 

@@ -15,19 +15,19 @@ from corelib.registration.qa.matching import Fit
 from corelib.registration.qa.rivals import Placement, Rivals
 from corelib.registration.qa.sizes import wrong_size
 from corelib.results.verdict import CHECK, FAILED, GOOD
-from corelib.settings.flow import CROSS_CONTRAST, SAME_CONTRAST
+from corelib.settings.flow import CROSS_CONTRAST, PRESETS, SAME_CONTRAST
 
 # Scores of a fit. A flow brings two people's scans of one contrast to about 0.65, and unrelated ones to about 0.3.
 _SURELY_ONE_PERSON, _SAME_DETAIL, SAME_ORGAN, _BEYOND_CHANCE = 0.8, 0.69, 0.5, 0.3
 # Scores of a placement, and by what factor one person's scan fits better than its mirror image.
-_SOME_FIT, _LIKE_OUTLINES, _CLOSE_FIT, _HANDED, _FAR_BETTER = 0.2, 0.3, 0.45, 1.15, 1.4
+_SOME_FIT, _LIKE_OUTLINES, _CLOSE_FIT, _HANDED = 0.2, 0.3, 0.45, 1.15
 # Cross-contrast matches. Unrelated scans stay under the first.
 _RELATED, _CONVINCING = 0.38, 0.56
 # A rival is better round a window if it gains this much of r squared there.
 _LOCAL_GAIN = 0.2
 # The part of the tissue that a rigid or affine result may leave behind.
 _MOST_DEFORMED = 0.1
-_SLIGHT_MM = 5.0
+_ROUGHER, _SLIGHT_MM = 0.9, 5.0
 _FLIPS = ("left to right", "front to back", "head to foot, as when the slices are in reverse order")
 
 
@@ -79,11 +79,13 @@ class Causes:
 
     @cached_property
     def _second(self) -> Fit:
-        """It is the field itself where we found that from our own start, and no quick flow would do better."""
-        own, result = self._own, self._solution.result
-        is_stiff = result.data_term == CROSS_CONTRAST and not own.is_one_contrast
-        is_usual = is_stiff or own.score > (_SAME_DETAIL if self._is_handed else SAME_ORGAN)
-        is_settled = own.score > _SURELY_ONE_PERSON or (is_usual and isinstance(self._solution.method, FeatureFlow))
+        """It is the field itself where we found that in the usual way, and no quick flow would do better."""
+        own, result, method = self._own, self._solution.result, self._solution.method
+        if isinstance(method, FeatureFlow) and method.settings.parameters in PRESETS.values():
+            is_stiff = result.data_term == CROSS_CONTRAST and not own.is_one_contrast
+            is_settled = is_stiff or own.score > (_SAME_DETAIL if self._is_handed else SAME_ORGAN)
+        else:
+            is_settled = result.transform != "deformable" and own.score > _SURELY_ONE_PERSON
         return own if self._was_searched and is_settled else self._flow(self._upright)
 
     def _mirrored(self) -> Finding | None:
@@ -91,9 +93,11 @@ class Causes:
         if not (mirror.score > _SOME_FIT and mirror.leads(self._upright)):
             return None
         fit = self._flow(mirror)
-        if fit.score < self._own.score:
+        # The quick flow is the rougher, so it is held against its like.
+        if fit.score < _ROUGHER * self._own.score:
             return None
-        if not (mirror.leads(self._upright, _FAR_BETTER) or fit.beats(self._flow(self._upright))):
+        upright = self._flow(self._upright)
+        if not (fit.score > upright.score and (mirror.leads(self._upright, _HANDED) or fit.beats(upright))):
             return None
         axis = abs(np.linalg.eigh(mirror.matrix[:3, :3] + mirror.matrix[:3, :3].T)[1][:, 0]).argmax()
         way = _FLIPS[axis] if self._own.windows.axes.all() else f"along {'xyz'[axis]}"
@@ -130,6 +134,8 @@ class Causes:
         own, second = self._own, self._second
         if second.beats(own) and (second.score > SAME_ORGAN or self._is_placed):
             return self._off(second)
+        if self._is_handed and second.score > own.score and grade_of(_turn_and_shift_mm(own, second)) == FAILED:
+            return self._off(second, "finds a better placement")
         # A supple flow can outscore the truth where the images share little, by bending one into the other.
         if own.score < SAME_ORGAN and own.strain > 2 * second.strain and second.score > own.score / 2:
             return self._off(second, "needs far less distortion") if self._is_handed else None
@@ -190,7 +196,7 @@ class Causes:
             return Finding(
                 CHECK,
                 f"The images share too little detail to confirm the result (a cross-contrast match of {match:.2f}). "
-                "Check the overlays.",
+                "Check the overlays, left and right too.",
             )
         return Finding(
             FAILED,
@@ -242,5 +248,5 @@ def _convention(own: Fit, better: Fit) -> str:
         for words, guess in (undone | others).items()
     }
     likeliest = min(misses, key=misses.__getitem__)
-    is_close = misses[likeliest] < 0.5 * np.linalg.norm(vectors - wanted, axis=1).mean()
+    is_close = misses[likeliest] < 0.5 * np.linalg.norm([vectors - wanted, wanted], axis=2).mean(axis=1).min()
     return likeliest if is_close else "Check that the field was made for these images, and how."

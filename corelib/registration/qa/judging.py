@@ -9,6 +9,7 @@ from corelib.geometry.field import displaced, field_in_3d
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import long_axes
 from corelib.geometry.sampling import values_at_points
+from corelib.geometry.volume import lowest_value
 from corelib.registration.methods import Solution
 from corelib.registration.qa.causes import SAME_ORGAN, Causes
 from corelib.registration.qa.findings import LOOK_ALIKE, Finding, grade_of
@@ -24,6 +25,9 @@ _LITTLE_SHARED, _HARDLY_SHARED, _MOST_SHARED, _BADLY_FOLDED = 0.35, 0.1, 0.8, 0.
 _MOST_STRAIN, _MOST_STRAIN_BETWEEN_PEOPLE = 0.33, 0.5
 # A window under this r does not match. Where the rest matches well or fairly, this share of them makes a place.
 _UNMATCHED, _PLACES = 0.3, ((0.8, 0.45), (0.5, 0.75))
+# Where the typical window has the first r, only this share of them may be under the second.
+_CLOSE, _POOR, _MOST_POOR = 0.94, 0.6, 0.025
+_AIR_BELOW_HU = -700
 # In voxels. The reverse registration has errors of its own, so a round trip may miss by twice the tolerance.
 _ROUND_TRIP, _ROUND_TRIP_BETWEEN_PEOPLE, _MOST_RADIUS = 2, 4, 2
 _FINE_MM, _LEAST_RADIUS_MM = 3.0, 6.0
@@ -144,11 +148,22 @@ def _unmatched_place(solution: Solution, own: Fit) -> Iterator[Finding]:
     most = next((share for score, share in _PLACES if own.score > score), None)
     if not (most and own.is_one_contrast):
         return
-    share, worst = own.windows.peak(own.shows_anatomy & (own.r < _UNMATCHED))
+    anatomy = own.shows_anatomy
+    share, worst = own.windows.peak(anatomy & (own.r < _UNMATCHED))
+    is_off = share > most
+    # Ribs that lie on their neighbours match in part, and are too thin to fill a place. MR has too many artefacts.
+    if (
+        not is_off
+        and lowest_value(solution.pair.fixed) < _AIR_BELOW_HU
+        and anatomy.any()
+        and np.median(own.r[anatomy]) > _CLOSE
+    ):
+        poor = anatomy & (own.r < _POOR)
+        is_off, worst = poor.sum() > _MOST_POOR * anatomy.sum(), own.windows.peak(poor)[1]
     words = f"Most of the anatomy matches, but not near {own.windows.place(worst)}."
-    if share > most and solution.result.transform == "deformable":
+    if is_off and solution.result.transform == "deformable":
         yield Finding(CHECK, f"{words} {LOOK_ALIKE}, or the anatomy has changed.")
-    elif share > most:
+    elif is_off:
         yield Finding(GOOD, f"{words} It has probably deformed or changed there.")
 
 

@@ -21,7 +21,7 @@ _REACH = 4
 # In Hounsfield units.
 _AIR, _LUNG_BELOW = -1000, -400
 # Parts of the tissue.
-_LEAST_LUNG, _ONLY_LUNG = 0.02, 0.8
+_LEAST_LUNG, _ONLY_LUNG = 0.01, 0.8
 _FEWEST_RULERS = 8
 _MOST_MASS = 0.08
 
@@ -42,7 +42,7 @@ def wrong_size(fit: Fit, pair: ImagePair, *, one_person: bool, is_handed: bool, 
     in_tissue = values_at_points(windows.fixed[None], windows.previews.grid, rulers, outside=0.0)[0] > TISSUE
     usable = in_tissue.all(axis=0) & moving.contains(first) & moving.contains(last)
     is_lung = nearest_values(pair.fixed, rulers) < _LUNG_BELOW
-    if has_lungs := is_lung[1].mean() > _LEAST_LUNG:
+    if has_lungs := is_lung.all(axis=0).mean() > _LEAST_LUNG:
         if is_lung[1].mean() > _ONLY_LUNG:
             return _more_lung(fit, pair, np.median(stretches, axis=0)) if one_person else None
         usable &= ~is_lung.any(axis=0)
