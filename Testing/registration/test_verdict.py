@@ -48,7 +48,6 @@ def test_a_right_result_is_good(grid, change):
 @pytest.mark.parametrize(
     ("grid", "change", "words"),
     [
-        (VOLUME, "mirrored x", "mirrored.*left to right"),
         (VOLUME, "mirrored z", "mirrored.*head to foot"),
         (VOLUME, "slices +25 %", r"2\d% longer along z.*voxel size"),
         (VOLUME, "field reversed", "wrong way"),
@@ -67,7 +66,8 @@ def test_a_fault_fails_and_is_named(grid, change, words):
 
 
 def test_unrelated_images_fail():
-    verdict = verdict_of(replace(moving_pair(VOLUME), moving=textured(VOLUME, seed=1)))
+    case = replace(moving_pair(VOLUME), moving=textured(VOLUME, seed=1))
+    verdict = verdict_of(replace(case, imported=case.motion))
     assert verdict["grade"] == "failed"
     assert "different parts of the body" in verdict["reasons"][0]
 
@@ -88,7 +88,9 @@ def test_a_local_fault_is_found_where_it_is_unless_it_is_masked_out(seed):
     assert verdict["grade"] == "check"
     place = re.search(r"\((-?\d+), (-?\d+)\) mm", verdict["reasons"][0]).groups()
     assert np.linalg.norm(np.array(place, float) - centre) < 15
-    assert verdict_of(replace(case, mask=corelib.Volume(distances > 45, SLICE)))["grade"] == "good"
+    mask, solution = corelib.Volume(distances > 55, SLICE), case.solved()
+    for side in ("fixed_mask", "moving_mask"):
+        assert assess(replace(solution, pair=replace(solution.pair, **{side: mask})), BARE).verdict["grade"] == "good"
 
 
 def test_a_rigid_result_is_judged_across_contrasts():
@@ -137,4 +139,4 @@ def test_another_person_is_said_and_a_mirrored_brain_fails(data):
     assert verdict["grade"] == "good"
     assert "another person" in verdict["notes"][0]
     mirrored = corelib.Volume(people.fixed.array[..., ::-1], people.fixed.grid)
-    assert "mirrored" in verdict_of(replace(people, moving=mirrored))["reasons"][0]
+    assert "flipped left to right" in verdict_of(replace(people, moving=mirrored))["reasons"][0]

@@ -27,7 +27,9 @@ _RELATED, _CONVINCING = 0.38, 0.56
 _LOCAL_GAIN = 0.2
 # The part of the tissue that a rigid or affine result may leave behind.
 _MOST_DEFORMED = 0.1
-_ROUGHER, _SLIGHT_MM = 0.9, 5.0
+# A quick flow may score only this part of a full one.
+_ROUGHER = 0.9
+_SLIGHT_MM = 5.0
 _FLIPS = ("left to right", "front to back", "head to foot, as when the slices are in reverse order")
 
 

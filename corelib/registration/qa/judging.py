@@ -1,20 +1,23 @@
 """From all that was measured to one verdict."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from corelib.geometry import DisplacementField, Volume
-from corelib.geometry.field import displaced, field_in_3d
+from corelib.geometry.field import displaced, field_in_3d, field_on
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import long_axes
 from corelib.geometry.sampling import values_at_points
-from corelib.geometry.volume import lowest_value
+from corelib.geometry.volume import adopt_volume, lowest_value
+from corelib.preprocessing.intensities import mask_on
 from corelib.registration.methods import Solution
+from corelib.registration.pair import ImagePair
 from corelib.registration.qa.causes import SAME_ORGAN, Causes
 from corelib.registration.qa.findings import LOOK_ALIKE, Finding, grade_of
 from corelib.registration.qa.matching import Fit, Windows
-from corelib.registration.qa.measuring import TISSUE, Measurements
+from corelib.registration.qa.measuring import TISSUE, Measurements, Previews
 from corelib.results.measures import Quality
 from corelib.results.verdict import CHECK, FAILED, GOOD, GRADES, Verdict
 
@@ -30,6 +33,7 @@ _CLOSE, _POOR, _MOST_POOR = 0.94, 0.6, 0.025
 _AIR_BELOW_HU = -700
 # In voxels. The reverse registration has errors of its own, so a round trip may miss by twice the tolerance.
 _ROUND_TRIP, _ROUND_TRIP_BETWEEN_PEOPLE, _MOST_RADIUS = 2, 4, 2
+# However coarse the voxels, a rival that lies the first apart counts. However fine, a radius under the second is fair.
 _FINE_MM, _LEAST_RADIUS_MM = 3.0, 6.0
 _CHECKS = {
     "landmarks_mm": "The landmarks are {after:.1f} mm off on average, over the tolerance of {tolerance:.3g} mm.",
@@ -50,9 +54,10 @@ def judged(
     """Each failed check of `quality` is a reason or a note, unless the result has failed anyway."""
     grids = [grid_in_3d(image.grid) for image in (solution.pair.fixed, solution.pair.moving)]
     voxel_mm = max(float(max(grid.spacing_mm[long_axes(grid)], default=0)) for grid in grids)
-    own = Windows(measured.previews).fit(field_in_3d(solution.result.field), measured.previews.after)
+    field = field_in_3d(solution.result.field)
+    own = Windows(_within_masks(measured.previews, solution.pair, field)).fit(field, measured.previews.after)
     if len(own.seen) < _FEWEST_WINDOWS or own.windows.axes.sum() < 2:
-        findings = [Finding(CHECK, "The fixed image, or its mask, holds too little to judge the result by.")]
+        findings = [Finding(CHECK, "The images, or their masks, hold too little to judge the result by.")]
     elif own.seen.sum() < _FEWEST_WINDOWS:
         findings = [Finding(FAILED, "Next to nothing of the fixed anatomy lands in the moving image. Check the start.")]
     else:
@@ -74,6 +79,15 @@ def judged(
         # A note that excuses something would mislead beside a failure.
         notes=[finding.words for finding in findings if finding.grade == GOOD and grade != FAILED],
     )
+
+
+def _within_masks(previews: Previews, pair: ImagePair, field: DisplacementField) -> Previews:
+    """What the moving mask leaves out was not matched either. A fixed mask may reach beyond the moving image."""
+    if not pair.moving_mask:
+        return previews
+    mask = adopt_volume(mask_on(pair.moving.grid, pair.moving_mask, "moving"), grid_in_3d(pair.moving.grid))
+    kept = field_on(field, previews.grid).warp(mask, outside=float(pair.fixed_mask is not None), labels=False)
+    return replace(previews, inside=previews.inside & (kept.array > 0.5))
 
 
 def _of_match(solution: Solution, quality: Quality, own: Fit, causes: Causes) -> Iterator[Finding]:
@@ -124,7 +138,7 @@ def _folds(measured: Measurements, quality: Quality, own: Fit) -> Iterator[Findi
     points = points[values_at_points(tissue[None], windows.previews.grid, points)[0] > 0.5]
     count = round(len(points) * len(folded) / len(some))
     if count <= (check["tolerance"] or 0):
-        yield Finding(GOOD, f"The field folds in {len(folded):,} voxels, but in {count or 'none'} of the tissue's.")
+        yield Finding(GOOD, f"The field folds in {len(folded):,} voxels, but {count or 'none'} in the tissue judged.")
         return
     middle = points[np.linalg.norm(points - np.median(points, axis=0), axis=1).argmin()]
     window = np.linalg.norm(windows.points_mm - middle, axis=1).argmin()
@@ -152,12 +166,8 @@ def _unmatched_place(solution: Solution, own: Fit) -> Iterator[Finding]:
     share, worst = own.windows.peak(anatomy & (own.r < _UNMATCHED))
     is_off = share > most
     # Ribs that lie on their neighbours match in part, and are too thin to fill a place. MR has too many artefacts.
-    if (
-        not is_off
-        and lowest_value(solution.pair.fixed) < _AIR_BELOW_HU
-        and anatomy.any()
-        and np.median(own.r[anatomy]) > _CLOSE
-    ):
+    is_close = anatomy.any() and np.median(own.r[anatomy]) > _CLOSE
+    if is_close and not is_off and lowest_value(solution.pair.fixed) < _AIR_BELOW_HU:
         poor = anatomy & (own.r < _POOR)
         is_off, worst = poor.sum() > _MOST_POOR * anatomy.sum(), own.windows.peak(poor)[1]
     words = f"Most of the anatomy matches, but not near {own.windows.place(worst)}."
@@ -189,7 +199,7 @@ def _round_trip(
     voxels = _ROUND_TRIP if one_person else _ROUND_TRIP_BETWEEN_PEOPLE
     words = f"There and back, 5% of the tissue misses by over {check['after']:.1f} mm"
     if check["tolerance"] == voxel_mm and check["after"] <= voxels * voxel_mm:
-        yield Finding(GOOD, f"{words}. That fails the check of one voxel, but holds the errors of two registrations.")
+        yield Finding(GOOD, f"{words}. That fails its check, but is little for the errors of two registrations.")
         return
     misses = np.linalg.norm(displaced(reverse, own.mapped_mm) - own.windows.points_mm, axis=1) * own.seen
     worst = own.windows.place(own.windows.peak(misses)[1])
