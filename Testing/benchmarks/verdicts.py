@@ -16,7 +16,7 @@ from Testing.benchmarks.verdict_cases import FAULTS, SETS, cases
 
 # Mean errors. The flow may recover from a fault in its start or its settings, and may fail with no fault at all.
 _RECOVERED_MM, _WRONG_MM, _FAR_MM = 2.5, 5.0, 10.0
-_RECOVERABLE = ("start", "flow from", "dragged", "supple", "one contrast")
+_RECOVERABLE = ("start", "vertebra", "flow from", "dragged", "supple", "one contrast")
 
 
 @dataclass(frozen=True)

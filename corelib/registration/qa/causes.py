@@ -20,13 +20,15 @@ from corelib.settings.flow import CROSS_CONTRAST, PRESETS, SAME_CONTRAST
 # Scores of a fit. A flow brings two people's scans of one contrast to about 0.65, and unrelated ones to about 0.3.
 _SURELY_ONE_PERSON, _SAME_DETAIL, SAME_ORGAN, _BEYOND_CHANCE = 0.8, 0.69, 0.5, 0.3
 # Scores of a placement, and by what factor one person's scan fits better than its mirror image.
-_SOME_FIT, _LIKE_OUTLINES, _CLOSE_FIT, _HANDED = 0.2, 0.3, 0.45, 1.15
+_NO_FIT, _SOME_FIT, _LIKE_OUTLINES, _CLOSE_FIT, _HANDED = 0.06, 0.2, 0.3, 0.45, 1.15
 # Cross-contrast matches. Unrelated scans stay under the first.
 _RELATED, _CONVINCING = 0.38, 0.56
 # A rival is better round a window if it gains this much of r squared there.
 _LOCAL_GAIN = 0.2
 # The part of the tissue that a rigid or affine result may leave behind.
 _MOST_DEFORMED = 0.1
+# A smaller part of the tissue may match by chance.
+_LEAST_SEEN = 0.05
 # A quick flow may score only this part of a full one.
 _ROUGHER = 0.9
 _SLIGHT_MM = 5.0
@@ -45,7 +47,8 @@ class Causes:
     def finding(self) -> Finding | None:
         """The first of the gravest. A cause that fails the result explains what the later ones would see."""
         found = []
-        for cause in (self._mirrored, self._resized, self._outdone, self._unrelated, self._locally_outdone):
+        causes = self._mirrored, self._resized, self._outdone, self._misplaced, self._unrelated, self._locally_outdone
+        for cause in causes:
             if (finding := cause()) and finding.grade == FAILED:
                 return finding
             found.append(finding)
@@ -143,6 +146,20 @@ class Causes:
             return self._off(second, "needs far less distortion") if self._is_handed else None
         return None
 
+    def _misplaced(self) -> Finding | None:
+        """The search for a start favours a large overlap, so it may lay two ends of a body on each other."""
+        own = self._own
+        if own.score > SAME_ORGAN or self._is_handed or (stored := self._rivals.near([np.eye(4)])).score <= 0:
+            return None
+        fit = self._flow(stored)
+        if fit.score < _SAME_DETAIL or fit.seen.mean() < _LEAST_SEEN:
+            return None
+        return Finding(
+            grade_of(own.distances_mm(fit)[fit.seen].mean()),
+            f"The images match clearly better near their stored positions, where {fit.seen.mean():.0%} of the fixed "
+            "anatomy lies in the moving image. The start was probably wrong. Try init 'none'.",
+        )
+
     def _off(self, better: Fit, merit: str = "matches clearly better") -> Finding | None:
         own, result = self._own, self._solution.result
         distances, is_linear = own.distances_mm(better) * better.seen, result.transform != "deformable"
@@ -192,9 +209,10 @@ class Causes:
             return None
         match = cross_contrast_match(own.windows.fixed, previews.after, previews.grid)
         is_forced = self._solution.result.data_term == SAME_CONTRAST
-        if match > (LEAST_CROSS_CONTRAST_MATCH if self._is_handed else _CONVINCING) and not is_forced:
+        is_doubted = is_forced or self._mirror.leads(self._upright)
+        if match > (LEAST_CROSS_CONTRAST_MATCH if self._is_handed else _CONVINCING) and not is_doubted:
             return None
-        if self._is_placed or (match > _RELATED and not is_forced):
+        if self._is_placed or (match > _RELATED and self._upright.score > _NO_FIT and not is_forced):
             return Finding(
                 CHECK,
                 f"The images share too little detail to confirm the result (a cross-contrast match of {match:.2f}). "
