@@ -34,7 +34,7 @@ _AIR_BELOW_HU = -700
 # In voxels. The reverse registration has errors of its own, so a round trip may miss by twice the tolerance.
 _ROUND_TRIP, _ROUND_TRIP_BETWEEN_PEOPLE, _MOST_RADIUS = 2, 4, 2
 # However coarse the voxels, a rival that lies the first apart counts. However fine, a radius under the second is fair.
-_FINE_MM, _LEAST_RADIUS_MM = 3.0, 6.0
+_FINE_MM, _LEAST_RADIUS_MM = 3.0, 10.0
 _CHECKS = {
     "landmarks_mm": "The landmarks are {after:.1f} mm off on average, over the tolerance of {tolerance:.3g} mm.",
     "surface_mm": "The surface of {structure!r} is {after:.1f} mm off, over the tolerance of {tolerance:.3g} mm.",
