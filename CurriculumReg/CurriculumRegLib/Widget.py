@@ -1,11 +1,11 @@
 """The panel."""
 
 import ctk
-import slicer
 
 from corelib.settings.networks import CURRICULUM_PARTS, NetworkTraining, curriculum_parts
 from corelib.slicer_host.job import Job
 from corelib.slicer_host.results import JobResult, PairResult, TrainingResult
+from corelib.slicer_host.reviewing import ReviewControls
 from corelib.slicer_host.training_panel import TrainingPanel
 from CurriculumRegLib.Logic import CurriculumRegLogic
 
@@ -34,18 +34,20 @@ class CurriculumRegWidget(TrainingPanel):
             getattr(self.ui, part).checked = True
         self.ui.atlas.filters = self.ui.atlasLabel.filters = ctk.ctkPathLineEdit.Files
         self.ui.registerButton.connect("clicked()", lambda: self.start(self._register))
+        self._review = ReviewControls(self)
 
     def refresh(self, obstacle: str) -> None:
         obstacle = self.refresh_training(obstacle) or self.pair_obstacle()
         self.offer(self.ui.registerButton, "Register the moving volume with the model.", obstacle)
-        self.refresh_use(obstacle, PairResult.stored(self.state), "Register first.")
+        result = PairResult.stored(self.state)
+        self.refresh_use(obstacle, result, "Register first.")
+        self._review.refresh(result, "Register first.")
 
     def show_result(self, result: JobResult) -> None:
         if isinstance(result, TrainingResult):
             self.show_chart(result.validation)
         elif isinstance(result, PairResult):
-            fixed = self.state.GetNodeReference("fixed")
-            slicer.util.setSliceViewerLayers(background=fixed, foreground=result.warped, foregroundOpacity=0.5)
+            self.logic.showWarped(result)
 
     def training_job(self, *, overwrite: bool) -> Job[TrainingResult]:
         return self.logic.startTrain(

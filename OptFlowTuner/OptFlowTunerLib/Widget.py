@@ -14,6 +14,7 @@ from corelib.slicer_host.installing import offer_gpu
 from corelib.slicer_host.job import Job
 from corelib.slicer_host.panel import JobPanel
 from corelib.slicer_host.results import PairResult, SequenceResult
+from corelib.slicer_host.reviewing import ReviewControls
 from corelib.slicer_host.state import store_value
 from OptFlowTunerLib.Logic import OptFlowTunerLogic
 
@@ -31,6 +32,7 @@ class OptFlowTunerWidget(JobPanel):
         self.ui.sequenceButton.connect("clicked()", lambda: self.start(self._registerSequence))
         self.connect_report("sequenceReport", self.logic.lastSequenceResult)
         self.ui.reuseButton.connect("clicked()", self._reuseParameters)
+        self._review = ReviewControls(self)
 
     def flow_device(self) -> str:
         return self.value("device")
@@ -58,9 +60,10 @@ class OptFlowTunerWidget(JobPanel):
         self.ui.obstacleLabel.text = tuning
         self.ui.obstacleLabel.visible = bool(obstacle if is_linear else tuning) and not self.job
         result = PairResult.stored(self.state)
-        self.ui.summaryLabel.text = result.summary if result else "There is no result yet."
+        self.show_summary(self.ui.summaryLabel, result, "There is no result yet.")
         absent = "" if result else "Register or tune first."
         self.offer_report("report", result, absent)
+        self._review.refresh(result, absent)
         absent = absent or ("" if result and result.record["settings"]["preset"] else "Only optical flow has any.")
         self.offer(self.ui.reuseButton, "Copy this result's parameters to Advanced, for the next run.", absent)
 
@@ -75,15 +78,14 @@ class OptFlowTunerWidget(JobPanel):
         obstacle = obstacle or ("" if self.state.GetNodeReference("sequence") else "Choose a sequence of volumes.")
         self.offer(self.ui.sequenceButton, "Register each volume to the reference, with the preset.", obstacle)
         result = SequenceResult.stored(self.state)
-        self.ui.sequenceLabel.text, self.ui.sequenceLabel.visible = result.summary if result else "", bool(result)
+        self.show_summary(self.ui.sequenceLabel, result)
         self.offer_report("sequenceReport", result, "" if result else "Register a sequence first.")
 
     def show_result(self, result: PairResult | SequenceResult) -> None:
         if isinstance(result, SequenceResult):
             slicer.util.setSliceViewerLayers(foreground=result.ventilation, foregroundOpacity=0.5)
             return
-        fixed = self.state.GetNodeReference("fixed")
-        slicer.util.setSliceViewerLayers(background=fixed, foreground=result.warped, foregroundOpacity=0.5)
+        self.logic.showWarped(result)
         self.show_chart(result.convergence)
 
     def _options(self, task: str) -> dict[str, Any]:

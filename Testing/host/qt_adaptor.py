@@ -10,13 +10,14 @@ from Testing.host.widgets import STAND_INS, ctkPathLineEdit
 # Each name exists in Qt 5.15 and in Slicer's widgets. Signals are listed with their signatures.
 _MEMBERS = {
     "QObject": "name objectName className children",
-    "QWidget": "enabled toolTip visible layout",
+    "QWidget": "enabled toolTip visible layout styleSheet",
     "QLayout": "addWidget",
     "QFormLayout": "addRow",
     "QAbstractButton": "text checked click clicked() toggled(bool)",
     "QComboBox": "currentText addItems currentTextChanged(QString)",
     "QLabel": "text",
     "QLineEdit": "text textChanged(QString)",
+    "QListWidget": "currentRow addItems clear itemSelectionChanged() clicked(QModelIndex)",
     "QPlainTextEdit": "plainText appendPlainText clear",
     "QProgressBar": "value",
     "QSpinBox": "value setRange valueChanged(int)",

@@ -96,7 +96,8 @@ def _rows(jobs: list["PairJob"], out: Path, scheduler: str | None, progress: Pro
         with closing(on_cluster(waiting, scheduler) if scheduler else on_this_machine(waiting)) as results:
             for job, outcome in results:
                 outcomes[job.pair.line] = outcome
-                _log.info("Line %d, %s: %s", job.pair.line, job.pair.name, outcome["error"] or "finished.")
+                verdict = f" Verdict: {grade}." if (grade := outcome.get("verdict")) else ""
+                _log.info("Line %d, %s: %s", job.pair.line, job.pair.name, outcome["error"] or f"finished.{verdict}")
                 progress(len(outcomes) / len(jobs), f"{len(outcomes)} of {len(jobs)} pairs")
     return [_row(job.pair, outcomes[job.pair.line]) for job in jobs]
 
@@ -104,7 +105,8 @@ def _rows(jobs: list["PairJob"], out: Path, scheduler: str | None, progress: Pro
 def _row(pair: ListedPair, outcome: dict[str, Any]) -> dict[str, Any]:
     paths = {role: pair.cells.get(role, "") for role in ("fixed", "moving")}
     status = "failed" if outcome["error"] else "finished"
-    return {"line": pair.line, "name": pair.name, "folder": pair.folder, **paths, "status": status, **outcome}
+    judged = dict.fromkeys(("verdict", "verdict_reasons"))
+    return {"line": pair.line, "name": pair.name, **judged, "folder": pair.folder, **paths, "status": status, **outcome}
 
 
 def _begin_run(folder: ResultFolder, identity: Identity) -> int:

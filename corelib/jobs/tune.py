@@ -23,6 +23,7 @@ from corelib.registration.tuning.tuning import TuningProblem
 from corelib.reports.tuning import lungs_report, tuning_report
 from corelib.results.folder import ResultFolder
 from corelib.results.names import LUNG_FILE
+from corelib.results.passed_verdicts import worst_verdict
 from corelib.results.records import LungsRecord, TuningRecord
 from corelib.results.warning_log import collecting_warnings
 from corelib.settings.inputs import PairInputs
@@ -80,8 +81,9 @@ def tune_files(
                 if separate_lungs and case.region:
                     write_volume(case.region, draft / within / LUNG_FILE)
                 record = folder.finish(record, tuning_report(record, result, untuned, assessment), within)
-            overview = _overview([record for record, *_ in finished], asked, common) if separate_lungs else None
-            overview = overview and folder.finish(overview, lungs_report(overview))
+            records = [record for record, *_ in finished]
+            overview = _overview(records, asked, common) if separate_lungs else None
+            overview = overview and folder.finish(overview, lungs_report(overview, records))
             progress(1, "Finished")
         for path in paths:
             with naming(path, "written"):
@@ -104,6 +106,7 @@ def _overview(records: list[TuningRecord], asked: dict[str, Any], common: list[s
     by_lung, first = {str(record.lung): record for record in records}, records[0]
     of_lungs = [f"{lung.title()} lung: {text}" for lung in by_lung for text in by_lung[lung].warnings[len(common) :]]
     return LungsRecord(
+        verdict=worst_verdict({f"{lung.title()} lung": record.verdict for lung, record in by_lung.items()}),
         inputs=first.inputs,
         settings=first.settings | asked,
         different_patients=first.different_patients,

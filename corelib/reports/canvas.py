@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from corelib.geometry.arrays import Doubles
 from corelib.reports.planes import Plane
@@ -32,6 +32,10 @@ class ColourScale:
         colours = np.asarray(self.colours)[:, :3]
         table = [np.interp(np.linspace(0, 1, 256), np.linspace(0, 1, len(colours)), part) for part in colours.T]
         return np.array(table, np.float32).T[np.rint(255 * np.nan_to_num(places).clip(0, 1)).astype(np.uint8)]
+
+
+def colours_of(names: str) -> Doubles:
+    return np.array([ImageColor.getrgb(f"#{name}") for name in names.split()]) / 255
 
 
 def round_values(low: float, high: float) -> list[float]:

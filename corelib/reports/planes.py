@@ -17,7 +17,6 @@ _VIEWS = {
     0: ("Sagittal", (0, 1, 0), (0, 0, -1)),
 }
 _LETTERS = ("RL", "AP", "IS")
-_PIXELS = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +39,7 @@ def sample(array: np.ndarray, grid: Grid, points_mm: Doubles, *, order: int = 1)
     return array.take(np.ravel_multi_index(tuple(indices), grid.shape, mode="clip")).astype(np.float32)
 
 
-def planes_through(grid: Grid, point_mm: Doubles) -> list[Plane]:
+def planes_through(grid: Grid, point_mm: Doubles, pixels: int = 300) -> list[Plane]:
     """The grid's own planes that are nearest to axial, coronal and sagittal; only one for a single slice."""
     axis_along = axes_along_lps(grid)
     index = np.round(grid.to_index(point_mm))
@@ -56,7 +55,7 @@ def planes_through(grid: Grid, point_mm: Doubles) -> list[Plane]:
         )
         middle = (np.array(grid.shape[::-1]) - 1) / 2
         middle[axis_along[cut]] = index[axis_along[cut]]
-        centre, pixel_mm = grid.to_world(middle), grid.extent_mm[[across, along]].max() / _PIXELS
+        centre, pixel_mm = grid.to_world(middle), grid.extent_mm[[across, along]].max() / pixels
         columns, rows = (_offsets(grid.extent_mm[axis], pixel_mm) for axis in (across, along))
         points = centre + columns[None, :, None] * right + rows[:, None, None] * down
         title = f"{name}, {'xyz'[cut]} = {centre[cut]:.0f} mm" if long_axes(grid).all() else ""

@@ -1,6 +1,8 @@
 """The report of one registration."""
 
+import itertools
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 from corelib.geometry import DisplacementField, Volume
 from corelib.geometry.arrays import Doubles, affine_in_3d, apply_affine
 from corelib.geometry.field import displaced
-from corelib.geometry.grid import grid_in_3d
+from corelib.geometry.grid import box_round, grid_in_3d
 from corelib.geometry.sampling import values_at_points
 from corelib.preprocessing.cone_beam import cone_beam_view
 from corelib.preprocessing.intensities import intensity_window
@@ -28,38 +30,52 @@ from corelib.reports.registration_pictures import (
     overlay_picture,
     telling_point,
 )
+from corelib.reports.uncertainty_pictures import Scaled, close_ups, radius_picture
 from corelib.results.records import Record
+from corelib.results.uncertainty import place_in_words
 from corelib.settings.flow import CROSS_CONTRAST
 
 _WORST_LANDMARKS = 5
+_PARTS = "page.html", "verdict.html", "quality.html", "uncertainty.html", "headlines.html", "warnings.html"
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """The pictures that need no radius, as data URIs, and what the others are drawn from."""
+
+    pictures: Mapping[str, str]
+    planes: list[Plane]
+    fixed_slices: list[np.ndarray]
+    images: tuple[Scaled, Scaled]
 
 
 def drafted_report(solution: Solution, measured: Measurements) -> Callable[[Record, Assessment], str]:
     """All the slow work. The function makes the page from the record, once that is known."""
-    pictures = registration_pictures(solution, measured, None)
-    compile_templates("registration.html", "page.html", "quality.html", "headlines.html", "warnings.html")
-    return lambda record, assessment: page("registration.html", **registration_content(record, pictures, measured))
+    drawn = registration_pictures(solution, measured, None)
+    compile_templates("registration.html", *_PARTS)
+    return lambda record, assessment: page("registration.html", **registration_content(record, drawn, assessment))
 
 
-def registration_content(record: Record, pictures: Mapping[str, str], measured: Measurements) -> dict[str, Any]:
-    interval, worst = None, []
-    if errors := measured.errors:
+def registration_content(record: Record, drawn: Drawn, assessment: Assessment) -> dict[str, Any]:
+    interval, worst, pictures, field = None, [], dict(drawn.pictures), assessment.solution.result.field
+    if assessment.radius:
+        pictures["radius"] = picture_uri(radius_picture(drawn.planes, drawn.fixed_slices, assessment.radius))
+    if errors := assessment.measured.errors:
         interval = mean_interval(errors.after_mm) if len(errors.after_mm) >= FEWEST_FOR_INTERVAL else None
         worst = np.argsort(-errors.after_mm)[:_WORST_LANDMARKS].tolist()
     return {
         "result": record,
         "names": image_names(record),
         "pictures": pictures,
+        "close_ups": [close_ups(place, field, *drawn.images) for place in assessment.uncertainty.get("places", ())],
+        "in_words": place_in_words,
         "errors": errors,
         "interval": interval,
         "worst": worst,
     }
 
 
-def registration_pictures(
-    solution: Solution, measured: Measurements, untuned: DisplacementField | None
-) -> dict[str, str]:
-    """As data URIs."""
+def registration_pictures(solution: Solution, measured: Measurements, untuned: DisplacementField | None) -> Drawn:
     field, fixed, moving = solution.result.field, solution.pair.fixed, solution.pair.moving
     grid, start = grid_in_3d(field.grid), affine_in_3d(field.initial_matrix)
     planes = planes_through(grid, telling_point(measured.previews))
@@ -73,13 +89,14 @@ def registration_pictures(
     for stage, through in (("untuned", untuned), ("after", field)):
         if through:
             stages[stage] = [displaced(through, points) for points in stored]
-    fixed_slices = _slices(fixed, "fixed", [stored])[0]
     if (inside := cone_beam_view(moving)) is not None:
         # Its rim would be the strongest edge.
         moving = Volume(np.where(inside.reshape(moving.grid.shape), moving.array, np.float32(np.nan)), moving.grid)
+    images = _scaled(fixed, "fixed"), _scaled(moving, "moving")
+    fixed_slices = _slices(images[0], [stored])[0]
     pictures = {
         stage: overlay(planes, fixed_slices, slices)
-        for stage, slices in zip(stages, _slices(moving, "moving", list(stages.values())), strict=True)
+        for stage, slices in zip(stages, _slices(images[1], list(stages.values())), strict=True)
     }
     pictures["field"] = field_picture(
         planes, stages["after"], start if solution.result.transform == "deformable" else np.eye(4)
@@ -94,7 +111,7 @@ def registration_pictures(
     )
     if measured.errors:
         pictures["landmarks"] = landmark_chart(measured.errors, with_start=with_start)
-    return {name: picture_uri(picture) for name, picture in pictures.items()}
+    return Drawn({name: picture_uri(picture) for name, picture in pictures.items()}, planes, fixed_slices, images)
 
 
 def image_names(record: Record) -> dict[str, str]:
@@ -109,15 +126,26 @@ def image_names(record: Record) -> dict[str, str]:
     }
 
 
-def _slices(volume: Volume, role: str, stages: list[list[Doubles]]) -> list[list[np.ndarray]]:
-    """The image at each set of points, scaled to its window; NaN beyond it."""
+def _scaled(volume: Volume, role: str) -> Scaled:
     grid, window = grid_in_3d(volume.grid), intensity_window(volume, role)
-    stack = np.asarray(volume.array, np.float32).reshape(1, *grid.shape)
 
     def scaled(points: Doubles) -> np.ndarray:
-        return (values_at_points(stack, grid, points, outside=np.nan)[0] - window.low) / (window.high - window.low)
+        # Only the voxels round the points are converted to floats.
+        columns = points.reshape(-1, 3).T
+        corners = itertools.product(*((column.min(), column.max()) for column in columns))
+        box, part = box_round(grid, np.array(list(corners)), grid.spacing_mm)
+        stack = np.ascontiguousarray(volume.array.reshape(grid.shape)[box][None], np.float32)
+        return (values_at_points(stack, part, points, outside=np.nan)[0] - window.low) / (window.high - window.low)
 
-    return [[scaled(points) for points in stage] for stage in stages]
+    return scaled
+
+
+def _slices(image: Scaled, stages: list[list[Doubles]]) -> list[list[np.ndarray]]:
+    """All at once, so that the image is converted once."""
+    planes = [points for stage in stages for points in stage]
+    values = image(np.concatenate([points.reshape(-1, 3) for points in planes]))
+    parts = iter(np.split(values, np.cumsum([points.size // 3 for points in planes])))
+    return [[next(parts).reshape(points.shape[:2]) for points in stage] for stage in stages]
 
 
 def _jacobian_planes(measured: Measurements, usual: list[Plane]) -> list[Plane]:

@@ -1,31 +1,26 @@
 """The slices in a registration report."""
 
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw
+from PIL import Image, ImageDraw
 
 from corelib.geometry import Volume
 from corelib.geometry.arrays import Doubles, apply_affine
 from corelib.geometry.grid import grid_in_3d
 from corelib.registration.qa.measuring import Previews
-from corelib.reports.canvas import ColourScale, linear_scale, picture_of, plane_row, shown_sizes
+from corelib.reports.canvas import ColourScale, colours_of, linear_scale, picture_of, plane_row, shown_sizes
 from corelib.reports.planes import Plane, sample
 
 _ARROW_STEP = 14
 # Pillow's lines have hard edges, so arrows are drawn this much larger and then shrunk.
 _FINER = 2
 _EDGE_COLOUR, _LEAST_EDGE = (1.0, 0.55, 0.0), 0.3
-_UNCOVERED_TINT = (0.25, 0.35, 0.6)
+UNCOVERED_TINT = (0.25, 0.35, 0.6)
 _BODY = 0.3
 
-
-def _colours(names: str) -> Doubles:
-    return np.array([ImageColor.getrgb(f"#{name}") for name in names.split()]) / 255
-
-
-_DARK_TO_YELLOW = _colours("440154 472d7b 3b528b 2c728e 21918c 28ae80 5ec962 addc30 fde725")
+_DARK_TO_YELLOW = colours_of("440154 472d7b 3b528b 2c728e 21918c 28ae80 5ec962 addc30 fde725")
 # Logarithmic, from 0.5 to 2.
 _JACOBIAN = ColourScale(
-    _colours("053061 2166ac 4393c3 92c5de d1e5f0 f7f7f7 fddbc7 f4a582 d6604d b2182b 67001f"),
+    colours_of("053061 2166ac 4393c3 92c5de d1e5f0 f7f7f7 fddbc7 f4a582 d6604d b2182b 67001f"),
     {(np.log2(value) + 1) / 2: f"{value:g}" for value in (0.7, 1, 1.4)} | {0: "<0.5", 1: ">2"},
 )
 
@@ -51,7 +46,7 @@ def overlay_picture(planes: list[Plane], fixed: list[np.ndarray], moving: list[n
     for pair in zip(fixed, moving, strict=True):
         magenta, green = (np.fmax(image, 0).clip(0, 1) ** 0.7 for image in pair)
         overlay, uncovered = np.dstack([magenta, green, magenta]), np.isnan(pair[1])
-        overlay[uncovered] = magenta[uncovered, None] * _UNCOVERED_TINT
+        overlay[uncovered] = magenta[uncovered, None] * UNCOVERED_TINT
         pictures.append(picture_of(overlay))
     return plane_row(planes, pictures)
 
@@ -62,7 +57,7 @@ def edge_picture(planes: list[Plane], fixed: list[np.ndarray], moving: list[np.n
     for under, over in zip(fixed, moving, strict=True):
         grey, uncovered = np.fmax(under, 0).clip(0, 1) ** 0.7, np.isnan(over)
         overlay = np.dstack([grey] * 3)
-        overlay[uncovered] *= _UNCOVERED_TINT
+        overlay[uncovered] *= UNCOVERED_TINT
         overlay[_ridges(over.clip(0, 1))] = _EDGE_COLOUR
         pictures.append(picture_of(overlay))
     return plane_row(planes, pictures)

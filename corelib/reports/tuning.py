@@ -1,5 +1,7 @@
 """The reports of tuning: one for each search, and an overview of two lungs."""
 
+from collections.abc import Sequence
+
 from corelib.geometry import DisplacementField
 from corelib.registration.qa.assessing import Assessment
 from corelib.registration.tuning import Tuning
@@ -7,21 +9,22 @@ from corelib.reports import tuning_figures
 from corelib.reports.figures import data_uri
 from corelib.reports.pages import page
 from corelib.reports.registration import image_names, registration_content, registration_pictures
-from corelib.results.records import Record
+from corelib.results.records import Record, TuningRecord
 
 
 def tuning_report(record: Record, result: Tuning, untuned: DisplacementField, assessment: Assessment) -> str:
     changed = result.best is not result.trials[0]
-    pictures = registration_pictures(assessment.solution, assessment.measured, untuned if changed else None)
+    usual = registration_pictures(assessment.solution, assessment.measured, untuned if changed else None)
     drawn = {
         "convergence": tuning_figures.convergence_figure(result),
         "surface": tuning_figures.surface_figure(result),
     }
     if result.error:
         drawn["gain"] = tuning_figures.gain_figure(result.error)
-    pictures |= {name: data_uri(figure) for name, figure in drawn.items()}
-    return page("tuning.html", **registration_content(record, pictures, assessment.measured))
+    content = registration_content(record, usual, assessment)
+    content["pictures"] |= {name: data_uri(figure) for name, figure in drawn.items()}
+    return page("tuning.html", **content)
 
 
-def lungs_report(record: Record) -> str:
-    return page("lungs.html", result=record, names=image_names(record))
+def lungs_report(record: Record, lungs: Sequence[TuningRecord]) -> str:
+    return page("lungs.html", result=record, lungs=lungs, names=image_names(record))

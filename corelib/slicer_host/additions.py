@@ -1,5 +1,6 @@
 """Nodes that a job adds, so that they can be taken back."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import slicer
@@ -8,6 +9,9 @@ import slicer
 class Additions:
     def __init__(self) -> None:
         self._nodes: list[Any] = []
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._nodes)
 
     def add(self, node_class: str, name: str) -> Any:
         self._nodes.append(slicer.mrmlScene.AddNewNodeByClass(node_class, slicer.mrmlScene.GenerateUniqueName(name)))

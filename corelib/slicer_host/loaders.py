@@ -9,17 +9,21 @@ import numpy as np
 import slicer
 
 from corelib.files import remove_staging, staging_folders
-from corelib.geometry import DisplacementField
+from corelib.geometry import DisplacementField, Landmarks
 from corelib.io import read_field, read_volume
 from corelib.results import names
 from corelib.results.names import REPORT_FILE, TEST_FILE
+from corelib.results.uncertainty import SHOWN_UP_TO_MM, Place, place_in_words
+from corelib.results.verdict import Verdict
 from corelib.slicer_host.additions import Additions
 from corelib.slicer_host.results import PairResult, TrainingResult
 from corelib.slicer_host.tables import LivePlot, fill_table_node
 from corelib.slicer_host.transforms import fill_linear_node, fill_transform_node, linear_matrix, to_world
-from corelib.slicer_host.volumes import fill_volume_node
+from corelib.slicer_host.verdicts import GRADE_ATTRIBUTE, mark
+from corelib.slicer_host.volumes import fill_markups_node, fill_volume_node
 
 DIVERGING = "vtkMRMLColorTableNodeFileDivergingBlueRed.txt"
+_BLUE_TO_YELLOW = "vtkMRMLColorTableNodeFilePlasma.txt"
 _UTF8 = 106  # VTK_ENCODING_UTF_8
 
 
@@ -44,6 +48,12 @@ class FolderLoader:
 
     def _add(self, node_class: str, role: str) -> Any:
         return self._additions.add(node_class, f"{self._name} {role}")
+
+    def _mark(self, verdict: Verdict | None) -> None:
+        """Every node that was added, unless it has a verdict of its own."""
+        for node in self._additions:
+            if verdict and not node.GetAttribute(GRADE_ATTRIBUTE):
+                mark(node, verdict["grade"], " ".join(verdict["reasons"]))
 
     def _report(self) -> Any:
         """As a node, the report is saved with the scene."""
@@ -75,8 +85,9 @@ class PairLoader(FolderLoader):
 
     _transform: Any = None
 
-    def __init__(self, moving: Any, folder: Path, state: Callable[[], Any], *, temporary: bool) -> None:
+    def __init__(self, fixed: Any, moving: Any, folder: Path, state: Callable[[], Any], *, temporary: bool) -> None:
         super().__init__(moving.GetName(), folder, state)
+        self._fixed = fixed
         self._to_world, self._temporary, display = to_world(moving), temporary, moving.GetDisplayNode()
         shown = display and display.IsA("vtkMRMLScalarVolumeDisplayNode") and display.GetWindow() > 0
         self._window = (display.GetWindowLevelMin(), display.GetWindowLevelMax()) if shown else None
@@ -97,20 +108,47 @@ class PairLoader(FolderLoader):
             fill_linear_node(self._transform, np.linalg.inv(placed) @ record["initial_matrix"])
         elif not (self._transform and slicer.mrmlScene.IsNodePresent(self._transform)):
             self.add_field(read_field(self._folder))
+        radius = record.get("uncertainty") or {}
         result = PairResult(
             record=record,
+            fixed=self._fixed if slicer.mrmlScene.IsNodePresent(self._fixed) else None,
             transform=self._transform,
             warped=self._volume(names.WARPED_FILE, "warped", self._window),
             jacobian=self._volume(names.JACOBIAN_FILE, "Jacobian", (0.5, 1.5), DIVERGING),
+            uncertainty=self._radius() if "median_mm" in radius else None,
+            places=self._places(radius["places"]) if radius.get("places") else None,
             landmarkErrors=self._table(names.ERRORS_FILE, "landmark errors"),
             trials=self._table(names.TRIALS_FILE, "trials") if "tuning" in record else None,
             convergence=self.plot and self.plot.chart,
             report=self._report(),
         )
+        self._mark(result.verdict)
         result.store(self._state())
         if self._temporary:
             shutil.rmtree(self._folder, ignore_errors=True)
         return result
+
+    def _radius(self) -> Any:
+        node = self._volume(names.UNCERTAINTY_FILE, "uncertainty", (0, SHOWN_UP_TO_MM), _BLUE_TO_YELLOW)
+        # A slice view draws it only while it shows the volume.
+        legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(node)
+        legend.SetTitleText("Radius, mm")
+        return node
+
+    def _places(self, places: Sequence[Place]) -> Any:
+        # A new list becomes the one that clicks add to, while the user may be placing guides.
+        selection = slicer.mrmlScene.GetNodeByID("vtkMRMLSelectionNodeSingleton")
+        active = selection.GetActivePlaceNodeClassName(), selection.GetActivePlaceNodeID()
+        node = self._add("vtkMRMLMarkupsFiducialNode", "places to check")
+        node.CreateDefaultDisplayNodes()
+        selection.SetActivePlaceNodeClassName(active[0])
+        selection.SetActivePlaceNodeID(active[1])
+        labels = [f"Check {number + 1}" for number in range(len(places))]
+        fill_markups_node(node, Landmarks([place["fixed_mm"] for place in places], labels=labels))
+        for number, place in enumerate(places):
+            node.SetNthControlPointDescription(number, place_in_words(place))
+        node.SetLocked(True)
+        return node
 
 
 class TrainingLoader(FolderLoader):

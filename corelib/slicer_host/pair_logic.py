@@ -6,6 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import slicer
+
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath
 from corelib.settings.inputs import ImageFiles, PairInputs
@@ -23,6 +25,24 @@ class PairLogic(JobLogic):
     def lastResult(self) -> PairResult | None:
         """The scene's latest registration, also after it was saved and opened again."""
         return PairResult.stored(self.getParameterNode())
+
+    def showWarped(self, result: PairResult) -> None:
+        """In the slice views, over the fixed volume."""
+        _show_over_fixed(result, result.warped, "warped volume")
+
+    def showUncertainty(self, result: PairResult) -> None:
+        """In the slice views, over the fixed volume."""
+        _show_over_fixed(result, result.uncertainty, "uncertainty map")
+
+    def jumpToPlace(self, result: PairResult, index: int) -> None:
+        """Centre the slice views on a place to check. The worst is 0."""
+        places = (result.record.get("uncertainty") or {}).get("places", ())
+        if not 0 <= index < len(places):
+            raise ChronoRegError(
+                f"This result has {len(places)} places to check, counted from 0, and no place {index}."
+            )
+        left, posterior, superior = places[index]["fixed_mm"]
+        slicer.modules.markups.logic().JumpSlicesToLocation(-left, -posterior, superior, True)
 
     def _request(self, task: str, options: dict[str, Any]) -> dict[str, Any]:
         """The job's settings. The packages that they need are installed."""
@@ -86,5 +106,13 @@ class PairLogic(JobLogic):
             region = None if region is None else exports.structures(region, "sliding", nodes["fixed"])
             inputs = PairInputs(images[0], images[1], sliding_region=region, different_patients=len(patients) > 1)
             request |= {"inputs": inputs, **more}
-            self._loader = PairLoader(nodes["moving"], out, self.getParameterNode, temporary=not outputFolder)
+            self._loader = PairLoader(
+                nodes["fixed"], nodes["moving"], out, self.getParameterNode, temporary=not outputFolder
+            )
             return Job(folder, task, request | {"out": out, "overwrite": not outputFolder}, exports.names, self._loader)
+
+
+def _show_over_fixed(result: PairResult, node: Any, kind: str) -> None:
+    if not node:
+        raise ChronoRegError(f"This result has no {kind}.")
+    slicer.util.setSliceViewerLayers(background=result.fixed or "keep-current", foreground=node, foregroundOpacity=0.5)

@@ -22,6 +22,7 @@ from corelib.slicer_host.job import Job
 from corelib.slicer_host.logic import camel_case
 from corelib.slicer_host.results import JobResult
 from corelib.slicer_host.state import check_format, store_node, store_value, stored_value
+from corelib.slicer_host.verdicts import bar_style
 from corelib.slicer_host.workers import Worker, keep, stop_idle_worker, warm_worker
 from corelib.tasks import TASKS
 
@@ -118,6 +119,11 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     def show_error(self, message: str) -> None:
         self.ui.statusLabel.text = message
         slicer.util.errorDisplay(message, textFormat=qt.Qt.PlainText)
+
+    def show_summary(self, label: Any, result: JobResult | None, absent: str = "") -> None:
+        """The verdict heads the text, and colours a bar beside it."""
+        label.text, label.visible = result.summary if result else absent, bool(result or absent)
+        label.styleSheet = bar_style(result.verdict if result else None)
 
     def offer(self, button: Any, purpose: str, obstacle: str) -> None:
         """A button is off for as long as there is an obstacle, and its tooltip names it."""

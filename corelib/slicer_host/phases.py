@@ -9,13 +9,15 @@ import slicer
 from corelib.errors import ChronoRegError
 from corelib.io import read_field
 from corelib.results import names
+from corelib.results.records import Block
 from corelib.slicer_host.interpolation import keep_linear
 from corelib.slicer_host.loaders import DIVERGING, FolderLoader
 from corelib.slicer_host.results import SequenceResult
 from corelib.slicer_host.sequences import Frames
 from corelib.slicer_host.transforms import fill_transform_node, to_world
+from corelib.slicer_host.verdicts import mark
 
-_TEXT_COLUMNS = ("name", "worst_structure", "failed_checks")
+_TEXT_COLUMNS = ("name", "worst_structure", "failed_checks", "verdict", "verdict_reasons")
 
 
 class SequenceLoader(FolderLoader):
@@ -24,8 +26,9 @@ class SequenceLoader(FolderLoader):
         self._frames, self._to_world = frames, list(map(to_world, frames.nodes))
 
     def load(self, record: dict[str, Any]) -> SequenceResult:
-        phases, browser = [phase["name"] for phase in record["phases"]], self._frames.browser
-        shown = browser.GetSelectedItemNumber() if browser else phases.index(record["reference"])
+        phases, browser = record["phases"], self._frames.browser
+        reference = [phase["name"] for phase in phases].index(record["reference"])
+        shown = browser.GetSelectedItemNumber() if browser else reference
         transforms = self._add("vtkMRMLSequenceNode", "transforms")
         # A reopened sequence's items are of this class, and its browser would replace a node of any other.
         transform = self._add("vtkMRMLTransformNode", "transform")
@@ -45,13 +48,16 @@ class SequenceLoader(FolderLoader):
             envelopes=self._itvs(),
             report=self._report(),
         )
+        self._mark(result.verdict)
         result.store(self._state())
         return result
 
-    def _fill(self, node: Any, phases: list[str], number: int) -> None:
-        fill_transform_node(node, read_field(self._folder / phases[number]), self._to_world[number])
+    def _fill(self, node: Any, phases: list[Block], number: int) -> None:
+        phase = phases[number]
+        fill_transform_node(node, read_field(self._folder / phase["name"]), self._to_world[number])
+        mark(node, phase.get("verdict"), phase.get("verdict_reasons"))
 
-    def _items(self, phases: list[str]) -> Iterator[Any]:
+    def _items(self, phases: list[Block]) -> Iterator[Any]:
         """One at a time, because the sequence copies each."""
         for number in range(len(phases)):
             self._fill(node := slicer.vtkMRMLTransformNode(), phases, number)

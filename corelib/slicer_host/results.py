@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 import slicer
 
 from corelib.results.records import record_of
+from corelib.results.verdict import Verdict
 from corelib.slicer_host.state import store_node, store_value, stored_value
 
 
@@ -23,6 +24,10 @@ class JobResult:
     def summary(self) -> str:
         return "\n".join([*record_of(self.record).summary(), *(f"Warning: {text}" for text in self.record["warnings"])])
 
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.record.get("verdict")
+
     def store(self, state: Any) -> None:
         with slicer.util.NodeModify(state):
             for name, value in vars(self).items():
@@ -39,11 +44,16 @@ class JobResult:
 
 @dataclass(frozen=True, kw_only=True)
 class PairResult(JobResult):
+    """`fixed` is the user's own node. `places` is a point list."""
+
     _PREFIX = "result"
 
+    fixed: Any
     transform: Any
     warped: Any
     jacobian: Any
+    uncertainty: Any
+    places: Any
     landmarkErrors: Any  # noqa: N815
     trials: Any
     convergence: Any

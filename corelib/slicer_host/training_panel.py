@@ -45,7 +45,7 @@ class TrainingPanel(JobPanel):
 
     def _say(self, obstacle_label: Any, obstacle: str, summary_label: Any, result: JobResult | None) -> None:
         obstacle_label.text, obstacle_label.visible = obstacle, bool(obstacle) and not self.job
-        summary_label.text, summary_label.visible = result.summary if result else "", bool(result)
+        self.show_summary(summary_label, result)
 
     def _holds(self, name: str) -> bool:
         # Unlike pathlib, these do not raise on a half-typed or forbidden path.

@@ -1,0 +1,73 @@
+"""The map of the radius, and the places to check."""
+
+from collections.abc import Callable
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from corelib.geometry import DisplacementField, Volume
+from corelib.geometry.arrays import Doubles
+from corelib.geometry.field import displaced
+from corelib.geometry.grid import centred_grid, grid_in_3d
+from corelib.geometry.regridding import long_axes
+from corelib.registration.uncertainty.regions import TISSUE
+from corelib.reports.canvas import ColourScale, colours_of, picture_of, picture_uri, plane_row, round_values, washed
+from corelib.reports.planes import Plane, planes_through, sample
+from corelib.reports.registration_pictures import UNCOVERED_TINT
+from corelib.results.uncertainty import SHOWN_UP_TO_MM, Place
+
+Scaled = Callable[[Doubles], np.ndarray]
+"""An image at some points, scaled to its window; NaN beyond it."""
+
+_RADIUS = ColourScale(
+    colours_of("0d0887 4c02a1 7e03a8 aa2395 cc4778 e66c5c f89540 fdc527 f0f921"),
+    {mm / SHOWN_UP_TO_MM: f"{mm:g}" for mm in round_values(0, SHOWN_UP_TO_MM)} | {1: f">{SHOWN_UP_TO_MM:g}"},
+    "Radius, mm",
+)
+_OPACITY = 0.65
+# Of the image's longest side.
+_CLOSE_UP = 0.25
+_PIXELS, _GAP, _MARK = 120, 2, (255, 160, 0)
+# Of the window. A flat region is not stretched until its noise looks like detail.
+_LEAST_CONTRAST = 0.25
+
+
+def radius_picture(planes: list[Plane], fixed: list[np.ndarray], radius: Volume) -> Image.Image:
+    """Air is left dark: its radius is large, and would outshine the patient."""
+    grid, pictures = grid_in_3d(radius.grid), []
+    for plane, grey in zip(planes, fixed, strict=True):
+        colours = _RADIUS.of(sample(radius.array, grid, plane.points_mm) / SHOWN_UP_TO_MM)
+        pictures.append(washed(grey, colours, _OPACITY * np.fmax(grey / TISSUE, 0).clip(0, 1)))
+    return plane_row(planes, pictures, _RADIUS)
+
+
+def close_ups(place: Place, field: DisplacementField, fixed: Scaled, moving: Scaled) -> dict[str, str]:
+    """By each plane's title, a data URI of the fixed image beside the warped one."""
+    grid, point = grid_in_3d(field.grid), np.pad(place["fixed_mm"], (0, 3 - field.grid.ndim))
+    width_mm, is_long = _CLOSE_UP * grid.extent_mm[long_axes(grid)].max(), long_axes(grid)
+    # With three voxels a side, the middle one lies on the point.
+    cube = centred_grid(point, np.where(is_long, width_mm, width_mm / 3), np.full(3, width_mm / 3), grid.direction)
+    planes = planes_through(cube, point, _PIXELS)
+    points = np.array([plane.points_mm for plane in planes])
+    both = np.array([fixed(points), moving(displaced(field, points))])
+    both[:, ~grid.contains(points)] = np.nan
+    low, high = np.nanpercentile(both[..., ::4, ::4], (1, 99)) if np.isfinite(both[..., ::4, ::4]).any() else (0, 1)
+    greys = 0.5 + (both - (low + high) / 2) / max(high - low, _LEAST_CONTRAST)
+    ring = place["radius_mm"] / planes[0].pixel_mm
+    return {plane.title: picture_uri(_marked(greys[:, number], ring)) for number, plane in enumerate(planes)}
+
+
+def _marked(pair: np.ndarray, ring: float) -> Image.Image:
+    """In a palette, which is encoded three times as fast as colours."""
+    shades, blank, mark = 253, 254, 255
+    picture, middle = Image.new("L", (2 * _PIXELS + _GAP, _PIXELS), shades), (_PIXELS - 1) / 2
+    colours = [*np.linspace(0, (1, 1, 1), shades + 1), np.multiply(UNCOVERED_TINT, 0.6), np.divide(_MARK, 255)]
+    for left, grey in zip((0, _PIXELS + _GAP), pair, strict=True):
+        half = Image.fromarray(np.where(np.isnan(grey), blank, shades * grey.clip(0, 1)).astype(np.uint8))
+        pen = ImageDraw.Draw(half)
+        pen.ellipse((middle - ring, middle - ring, middle + ring, middle + ring), outline=mark)
+        for way in (1, 1j, -1, -1j):
+            pen.line((middle * (1 + 1j) + way * np.array([4, 9])).view(float).tolist(), mark)
+        picture.paste(half, (left, 0))
+    picture.putpalette(picture_of(np.array([colours])).tobytes())
+    return picture
