@@ -14,7 +14,7 @@ from PySide6 import QtCore, QtWidgets
 from Testing.host import qt_adaptor, scripted_module, widgets
 
 _LOGICS = {
-    "Colors": "vtkMRMLColorLogic",
+    "Colors": "vtkSlicerColorLogic",
     "Markups": "vtkSlicerMarkupsLogic",
     "Plots": "vtkSlicerPlotsLogic",
     "Segmentations": "vtkSlicerSegmentationsModuleLogic",
@@ -111,6 +111,9 @@ class Application:
         scene.SetDataIOManager(transfers)
         scene.SetCacheManager(cache)
         self._logic.SetMRMLScene(scene)
+        # The colours' logic complains without these. It only warns that it finds no files there.
+        self._logic.SetHomeDirectory(str(folder))
+        self._logic.SetShareDirectory("share")
         slicer.modules = types.SimpleNamespace()
         for name, kind in _LOGICS.items():
             logic = getattr(slicer, kind)()

@@ -1,9 +1,10 @@
 """The map of the radius, and the places to check."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from corelib.geometry import DisplacementField, Volume
 from corelib.geometry.arrays import Doubles
@@ -27,9 +28,21 @@ _RADIUS = ColourScale(
 _OPACITY = 0.65
 # Of the image's longest side.
 _CLOSE_UP = 0.25
-_PIXELS, _GAP, _MARK = 120, 2, (255, 160, 0)
+# The browser enlarges them. A single slice can afford more.
+_PIXELS, _PIXELS_OF_A_SLICE = 64, 160
+_GREYS_AND_NO_DATA = picture_of(
+    np.array([[*np.linspace(0, (1, 1, 1), 255), np.multiply(UNCOVERED_TINT, 0.6)]])
+).tobytes()
 # Of the window. A flat region is not stretched until its noise looks like detail.
 _LEAST_CONTRAST = 0.25
+
+
+@dataclass(frozen=True)
+class CloseUps:
+    """By each plane's title, a data URI of the fixed image beside the warped one. Each half is `width_mm` wide."""
+
+    pictures: dict[str, str]
+    width_mm: float
 
 
 def radius_picture(planes: list[Plane], fixed: list[np.ndarray], radius: Volume) -> Image.Image:
@@ -41,33 +54,19 @@ def radius_picture(planes: list[Plane], fixed: list[np.ndarray], radius: Volume)
     return plane_row(planes, pictures, _RADIUS)
 
 
-def close_ups(place: Place, field: DisplacementField, fixed: Scaled, moving: Scaled) -> dict[str, str]:
-    """By each plane's title, a data URI of the fixed image beside the warped one."""
+def close_ups(place: Place, field: DisplacementField, fixed: Scaled, moving: Scaled) -> CloseUps:
     grid, point = grid_in_3d(field.grid), np.pad(place["fixed_mm"], (0, 3 - field.grid.ndim))
     width_mm, is_long = _CLOSE_UP * grid.extent_mm[long_axes(grid)].max(), long_axes(grid)
     # With three voxels a side, the middle one lies on the point.
     cube = centred_grid(point, np.where(is_long, width_mm, width_mm / 3), np.full(3, width_mm / 3), grid.direction)
-    planes = planes_through(cube, point, _PIXELS)
+    planes = planes_through(cube, point, _PIXELS if is_long.all() else _PIXELS_OF_A_SLICE)
     points = np.array([plane.points_mm for plane in planes])
     both = np.array([fixed(points), moving(displaced(field, points))])
     both[:, ~grid.contains(points)] = np.nan
-    low, high = np.nanpercentile(both[..., ::4, ::4], (1, 99)) if np.isfinite(both[..., ::4, ::4]).any() else (0, 1)
-    greys = 0.5 + (both - (low + high) / 2) / max(high - low, _LEAST_CONTRAST)
-    ring = place["radius_mm"] / planes[0].pixel_mm
-    return {plane.title: picture_uri(_marked(greys[:, number], ring)) for number, plane in enumerate(planes)}
-
-
-def _marked(pair: np.ndarray, ring: float) -> Image.Image:
-    """In a palette, which is encoded three times as fast as colours."""
-    shades, blank, mark = 253, 254, 255
-    picture, middle = Image.new("L", (2 * _PIXELS + _GAP, _PIXELS), shades), (_PIXELS - 1) / 2
-    colours = [*np.linspace(0, (1, 1, 1), shades + 1), np.multiply(UNCOVERED_TINT, 0.6), np.divide(_MARK, 255)]
-    for left, grey in zip((0, _PIXELS + _GAP), pair, strict=True):
-        half = Image.fromarray(np.where(np.isnan(grey), blank, shades * grey.clip(0, 1)).astype(np.uint8))
-        pen = ImageDraw.Draw(half)
-        pen.ellipse((middle - ring, middle - ring, middle + ring, middle + ring), outline=mark)
-        for way in (1, 1j, -1, -1j):
-            pen.line((middle * (1 + 1j) + way * np.array([4, 9])).view(float).tolist(), mark)
-        picture.paste(half, (left, 0))
-    picture.putpalette(picture_of(np.array([colours])).tobytes())
-    return picture
+    known = both[np.isfinite(both)]
+    low, high = np.percentile(known[::7], (1, 99)) if len(known) else (0, 1)
+    greys = (0.5 + (np.concatenate(both, axis=-1) - (low + high) / 2) / max(high - low, _LEAST_CONTRAST)).clip(0, 1)
+    pictures = [Image.fromarray(np.nan_to_num(254 * grey, nan=255).astype(np.uint8)) for grey in greys]
+    for picture in pictures:
+        picture.putpalette(_GREYS_AND_NO_DATA)
+    return CloseUps({plane.title: picture_uri(own) for plane, own in zip(planes, pictures, strict=True)}, width_mm)

@@ -131,7 +131,7 @@ class PairLoader(FolderLoader):
     def _radius(self) -> Any:
         node = self._volume(names.UNCERTAINTY_FILE, "uncertainty", (0, SHOWN_UP_TO_MM), _BLUE_TO_YELLOW)
         # A slice view draws it only while it shows the volume.
-        legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(node)
+        legend = slicer.modules.colors.logic().AddDefaultColorLegendDisplayNode(node)
         legend.SetTitleText("Radius, mm")
         return node
 

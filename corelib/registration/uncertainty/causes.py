@@ -20,7 +20,7 @@ AT_EDGE = "near or beyond the edge of the overlap"
 # Of an axis of the image.
 _WIDEST_EDGE = 0.1
 # In voxels: of the previews, and of the field.
-_PATCH, _SLIDING_REACH, _SLIDING_BOX = 3, 2, 14
+_PATCH, _SLIDING_REACH, _SLIDING_BOX = 3, 2, 11
 # Of the window.
 _FLAT = 0.02
 _POOR_CORRELATION = 0.7
@@ -34,7 +34,7 @@ def at_edge_of_overlap(points_mm: Doubles, reaches_mm: Doubles, previews: Previe
     lengths = np.minimum(reaches_mm[:, None], _WIDEST_EDGE * grid.extent_mm) * long_axes(grid)
     around = points_mm + (np.r_[np.eye(3), -np.eye(3), [[0, 0, 0]]][:, None] * lengths) @ grid.direction.T
     values = [values_at_points(own[None], grid, around, outside=np.nan)[0] for own in (previews.fixed, previews.after)]
-    return np.isnan(values).any(axis=(0, 1))
+    return np.asarray(np.isnan(values).any(axis=(0, 1)))
 
 
 def likely_cause(point_mm: Doubles, solution: Solution, measured: Measurements) -> str:
@@ -63,7 +63,7 @@ def likely_cause(point_mm: Doubles, solution: Solution, measured: Measurements) 
 
 
 def _slides(field: DisplacementField, point_mm: Doubles) -> bool:
-    """Only a box of the field is searched, which takes a hundredth of the time."""
+    """Only a box of the field is searched, for speed."""
     grid = grid_in_3d(field.grid)
     voxel_mm = grid.spacing_mm[long_axes(grid)].max()
     box, part = box_round(grid, point_mm[None], _SLIDING_BOX * voxel_mm)
