@@ -64,7 +64,7 @@ def test_the_folder_stands_alone_and_simpleitk_reproduces_it(run):
     output = register(*PAIR, *LANDMARKS, "--device", "cpu").output
     assert set(contents(run)) == {
         "displacement.nrrd", "warped.nrrd", "jacobian.nrrd", "report.html", "result.json",
-        "params.json", "landmark_errors.csv",
+        "params.json", "landmark_errors.csv", "uncertainty.nrrd",
     }  # fmt: skip
     transform = assert_simpleitk_reproduces(run, *PAIR)
     fixed, moving = (corelib.read_landmarks(name).points_mm[:20] for name in LANDMARKS[1::2])
@@ -83,7 +83,8 @@ def test_the_folder_stands_alone_and_simpleitk_reproduces_it(run):
 def test_the_report_is_offline_and_users_text_stays_text(run):
     register(*PAIR, *LANDMARKS)
     page = (run / "report.html").read_text(encoding="utf-8")
-    assert [source[:15] for source in re.findall(r'(?:src|href)="([^"]*)', page)] == ["data:image/png;"] * 6
+    count = 7 + 3 * len(json.loads((run / "result.json").read_text())["uncertainty"]["places"])
+    assert [source[:15] for source in re.findall(r'(?:src|href)="([^"]*)', page)] == ["data:image/png;"] * count
     assert "=&lt;b&gt;20" in page
     assert "=<b>" not in page
     assert "1 of 21 landmark pairs lie outside" in page

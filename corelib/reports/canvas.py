@@ -69,12 +69,6 @@ def picture_uri(picture: Image.Image) -> str:
     return png_uri(png)
 
 
-def smooth_picture_uri(picture: Image.Image) -> str:
-    """JPEG loses little of a picture without fine lines, and is encoded several times as fast."""
-    picture.save(jpeg := io.BytesIO(), "jpeg", quality=90, subsampling=0)
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
-
-
 def write(picture: Image.Image, at: tuple[float, float], text: str, anchor: str = "mm", **style: Any) -> None:
     ImageDraw.Draw(picture).text(at, text, anchor=anchor, font=_font(), **{"fill": "black", **style})
 

@@ -19,7 +19,7 @@ from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval
 from corelib.registration.methods import Solution
 from corelib.registration.qa.assessing import Assessment
 from corelib.registration.qa.measuring import Measurements
-from corelib.reports.canvas import picture_uri, smooth_picture_uri
+from corelib.reports.canvas import picture_uri
 from corelib.reports.landmark_chart import landmark_chart
 from corelib.reports.pages import compile_templates, page
 from corelib.reports.planes import Plane, planes_through
@@ -59,7 +59,7 @@ def drafted_report(solution: Solution, measured: Measurements) -> Callable[[Reco
 def registration_content(record: Record, drawn: Drawn, assessment: Assessment) -> dict[str, Any]:
     interval, worst, pictures, field = None, [], dict(drawn.pictures), assessment.solution.result.field
     if assessment.radius:
-        pictures["radius"] = smooth_picture_uri(radius_picture(drawn.planes, drawn.fixed_slices, assessment.radius))
+        pictures["radius"] = picture_uri(radius_picture(drawn.planes, drawn.fixed_slices, assessment.radius))
     if errors := assessment.measured.errors:
         interval = mean_interval(errors.after_mm) if len(errors.after_mm) >= FEWEST_FOR_INTERVAL else None
         worst = np.argsort(-errors.after_mm)[:_WORST_LANDMARKS].tolist()
