@@ -100,7 +100,7 @@ def test_a_batch_has_the_verdict_early_and_resumes_beside_results_without_one(tm
         ["old", "", ""],
         ["new", "failed", "It is <i>off</i>."],
     ]
-    assert "failed</b> It is &lt;i&gt;off" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert re.search("(?s)>new<.*>failed<.*It is &lt;i&gt;off", (tmp_path / "out/report.html").read_text("utf-8"))
 
 
 def test_two_lungs_get_the_worse_verdict(tmp_path, monkeypatch, undrawn):

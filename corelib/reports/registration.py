@@ -57,7 +57,8 @@ def drafted_report(solution: Solution, measured: Measurements) -> Callable[[Reco
 
 
 def registration_content(record: Record, drawn: Drawn, assessment: Assessment) -> dict[str, Any]:
-    interval, worst, pictures, field = None, [], dict(drawn.pictures), assessment.solution.result.field
+    interval, worst, pictures, result = None, [], dict(drawn.pictures), assessment.solution.result
+    places, alike = assessment.uncertainty.get("places", ()), result.data_term != CROSS_CONTRAST
     if assessment.radius:
         pictures["radius"] = picture_uri(radius_picture(drawn.planes, drawn.fixed_slices, assessment.radius))
     if errors := assessment.measured.errors:
@@ -67,7 +68,7 @@ def registration_content(record: Record, drawn: Drawn, assessment: Assessment) -
         "result": record,
         "names": image_names(record),
         "pictures": pictures,
-        "close_ups": [close_ups(place, field, *drawn.images) for place in assessment.uncertainty.get("places", ())],
+        "close_ups": [close_ups(place, result.field, *drawn.images, alike=alike) for place in places],
         "in_words": place_in_words,
         "errors": errors,
         "interval": interval,

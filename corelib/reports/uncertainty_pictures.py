@@ -54,7 +54,8 @@ def radius_picture(planes: list[Plane], fixed: list[np.ndarray], radius: Volume)
     return plane_row(planes, pictures, _RADIUS)
 
 
-def close_ups(place: Place, field: DisplacementField, fixed: Scaled, moving: Scaled) -> CloseUps:
+def close_ups(place: Place, field: DisplacementField, fixed: Scaled, moving: Scaled, *, alike: bool) -> CloseUps:
+    """Images that are `alike` in contrast share a window."""
     grid, point = grid_in_3d(field.grid), np.pad(place["fixed_mm"], (0, 3 - field.grid.ndim))
     width_mm, is_long = _CLOSE_UP * grid.extent_mm[long_axes(grid)].max(), long_axes(grid)
     # With three voxels a side, the middle one lies on the point.
@@ -63,10 +64,14 @@ def close_ups(place: Place, field: DisplacementField, fixed: Scaled, moving: Sca
     points = np.array([plane.points_mm for plane in planes])
     both = np.array([fixed(points), moving(displaced(field, points))])
     both[:, ~grid.contains(points)] = np.nan
-    known = both[np.isfinite(both)]
-    low, high = np.percentile(known[::7], (1, 99)) if len(known) else (0, 1)
-    greys = (0.5 + (np.concatenate(both, axis=-1) - (low + high) / 2) / max(high - low, _LEAST_CONTRAST)).clip(0, 1)
+    greys = np.concatenate(_stretched(both) if alike else list(map(_stretched, both)), axis=-1)
     pictures = [Image.fromarray(np.nan_to_num(254 * grey, nan=255).astype(np.uint8)) for grey in greys]
     for picture in pictures:
         picture.putpalette(_GREYS_AND_NO_DATA)
     return CloseUps({plane.title: picture_uri(own) for plane, own in zip(planes, pictures, strict=True)}, width_mm)
+
+
+def _stretched(values: np.ndarray) -> np.ndarray:
+    known = values[np.isfinite(values)]
+    low, high = np.percentile(known[::7], (1, 99)) if len(known) else (0, 1)
+    return (0.5 + (values - (low + high) / 2) / max(high - low, _LEAST_CONTRAST)).clip(0, 1)
