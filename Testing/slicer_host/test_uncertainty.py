@@ -31,6 +31,7 @@ def test_the_panel_shows_the_map_and_jumps_to_the_places_also_in_a_reopened_scen
     ui.fixed.setCurrentNode(volume_node(textured(GRID, swirl), "Fixed"))
     ui.moving.setCurrentNode(volume_node(damaged(), "Moving"))
     ui.outputFolder.currentPath, ui.data_term.currentText = str(tmp_path / "out"), "same-contrast"
+    ui.max_distance_mm.text = "1"
     ui.registerButton.click()
     finish(app, ui)
     assert (app.errors, slicer.modules.markups.logic().GetActiveListID()) == ([], guides.GetID())
@@ -82,7 +83,8 @@ def test_each_phases_transform_has_its_own_verdict(logic):
     for index, volume in enumerate((textured(GRID, swirl), textured(GRID), damaged())):
         sequence.SetDataNodeAtValue(volume_node(volume), str(index))
     browser.SetAndObserveMasterSequenceNodeID(sequence.GetID())
-    result = logic.registerSequence(sequence, reference=0, preset="fast", params={"data_term": "same-contrast"})
+    options = {"preset": "fast", "params": {"data_term": "same-contrast"}, "max_distance_mm": 1}
+    result = logic.registerSequence(sequence, reference=0, **options)
     grades = [phase.get("verdict") for phase in result.record["phases"]]
     assert grades[1] != grades[2]
     for number in (2, 1):
