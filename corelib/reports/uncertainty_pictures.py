@@ -50,7 +50,7 @@ def radius_picture(planes: list[Plane], fixed: list[np.ndarray], radius: Volume)
     grid, pictures = grid_in_3d(radius.grid), []
     for plane, grey in zip(planes, fixed, strict=True):
         colours = _RADIUS.of(sample(radius.array, grid, plane.points_mm) / SHOWN_UP_TO_MM)
-        pictures.append(washed(grey, colours, _OPACITY * np.fmax(grey / TISSUE, 0).clip(0, 1)))
+        pictures.append(washed(grey, colours, _OPACITY * np.fmax(2 * grey / TISSUE - 1.5, 0).clip(0, 1)))
     return plane_row(planes, pictures, _RADIUS)
 
 

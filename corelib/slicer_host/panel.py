@@ -296,4 +296,4 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
 
 def _label(name: str) -> str:
-    return re.sub(r" mm$", " (mm)", name.replace("_", " ").capitalize()) + ":"
+    return re.sub(r" mm$", " (mm)", name[0].upper() + name[1:].replace("_", " ")) + ":"
