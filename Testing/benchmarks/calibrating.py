@@ -24,6 +24,8 @@ _POINTS, _HIDDEN, _LAWS, _FOLDS = 6000, 16, 6, 2
 _STEPS, _PAIRS_IN_BATCH, _POINTS_IN_BATCH = 5000, 32, 64
 # There are few pairs, so a number that describes a whole pair is blurred, or the weights would learn each by heart.
 _OVERALL_NOISE = 0.3
+# Too small a radius does more harm than too large a one.
+_SPARE = 1.03
 _RANK_WEIGHT, _GUESS_WEIGHT = 0.1, 0.3
 
 
@@ -131,7 +133,7 @@ def calibrated(pairs, steps=_STEPS):
         weights = fitted([pair for number, pair in enumerate(pairs) if number % _FOLDS != fold], steps)
         for pair in pairs[fold::_FOLDS]:
             needed.append((np.linalg.norm(pair["errors"], axis=1) / radii_of(weights, pair))[pair["in_tissue"]])
-    scale = np.median([np.quantile(own, 0.95) for own in needed], keepdims=True)
+    scale = _SPARE * np.median([np.quantile(own, 0.95) for own in needed], keepdims=True)
     return fitted(pairs, steps) | {"scale": scale}
 
 
