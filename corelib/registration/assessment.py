@@ -4,18 +4,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from corelib.errors import ChronoRegError
 from corelib.geometry import DisplacementField, Landmarks, Volume
 from corelib.geometry.field import field_on
 from corelib.geometry.structures import from_labels
 from corelib.progress import Progress, silent
-from corelib.quality.landmark_error import pair_landmarks
+from corelib.quality.landmark_error import landmark_errors, pair_landmarks
 from corelib.quality.structures import paired
 from corelib.registration.methods import Solution, method_of
 from corelib.registration.methods.imported import ImportedField
 from corelib.registration.pair import ImagePair
 from corelib.registration.qa import assessing
 from corelib.registration.result import Registration
+from corelib.registration.tuning import Tuning
 from corelib.settings.flow import FeatureParameters, LinearParameters, NetworkParameters, PaperParameters
 from corelib.settings.quality import QualitySettings
 from corelib.settings.registration import INITS, RegistrationSettings
@@ -110,6 +113,10 @@ def _solution(pair: ImagePair, result: Registration | DisplacementField, device:
     else:
         method, pair = method_of(replace(settings, init="none")), replace(pair, start=field.initial_matrix)
     reverse = (lambda progress: method.solve(pair.swapped(), progress).result.field) if both_ways else None
-    saw_landmarks = getattr(result, "objective", None) == "landmarks"
-    held_out_mm = getattr(getattr(result, "error", None), "held_out_mm", None) if pair.landmarks else None
-    return Solution(method, pair, result, reverse if result.supported else None, saw_landmarks, held_out_mm)
+    solution = Solution(method, pair, result, reverse if result.supported else None)
+    if isinstance(result, Tuning) and result.objective == "landmarks" and result.error and pair.landmarks:
+        # The landmarks that it was tuned on are known by their errors.
+        now, then = landmark_errors(field, pair.landmarks).after_mm, result.error.field_mm
+        if now.shape == then.shape and np.allclose(now, then, atol=0.01):
+            return replace(solution, saw_landmarks=True, held_out_mm=result.error.held_out_mm)
+    return solution
