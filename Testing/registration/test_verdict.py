@@ -140,3 +140,13 @@ def test_another_person_is_said_and_a_mirrored_brain_fails(data):
     assert "another person" in verdict["notes"][0]
     mirrored = corelib.Volume(people.fixed.array[..., ::-1], people.fixed.grid)
     assert "flipped left to right" in verdict_of(replace(people, moving=mirrored))["reasons"][0]
+
+
+@pytest.mark.parametrize("data_term", [None, "same-contrast"])
+def test_a_third_that_has_nothing_in_common_is_not_good(data_term):
+    grid = corelib.Grid(shape=(32, 36, 40), spacing_mm=(2, 2, 2), origin_mm=(10, -70, 200))
+    is_other = np.linalg.norm(voxel_centres_mm(grid) - grid.centre_mm, axis=-1) < 32
+    fixed = textured(grid, swirl)
+    moving = corelib.Volume(np.where(is_other, textured(grid, seed=5).array, textured(grid).array), grid)
+    found = corelib.assess(fixed, moving, corelib.register(fixed, moving, data_term=data_term), uncertainty=False)
+    assert (found.verdict, "of its detail does not" in found.reasons[0]) == ("check", True)

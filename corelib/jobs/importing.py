@@ -22,6 +22,7 @@ from corelib.progress import Progress, portion, silent
 from corelib.registration.methods.imported import ImportedField
 from corelib.registration.qa.assessing import assess
 from corelib.results.folder import ResultFolder
+from corelib.results.passed_verdicts import worst_verdict
 from corelib.results.records import ImportRecord
 from corelib.results.warning_log import collecting_warnings
 from corelib.settings.inputs import PairInputs
@@ -63,6 +64,8 @@ def import_files(
         with folder.drafting() as draft:
             files = RegistrationFiles(draft, solution)
             assessment = assess(solution, quality, portion(progress, 0.3, 0.9), meanwhile=files.write)
+            if earlier and (verdict := worst_verdict({"": assessment.verdict, "Imported result": earlier.verdict})):
+                assessment = replace(assessment, verdict=verdict)
             record = registration_record(ImportRecord, pair, asked, assessment, warnings=warnings)
             record = folder.finish(record, files.finish(record, assessment))
             progress(1, "Finished")

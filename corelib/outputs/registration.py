@@ -14,6 +14,7 @@ from corelib.io import write_field, write_volume
 from corelib.io.pairs import LoadedPair
 from corelib.io.params import write_params
 from corelib.io.tables.delimited import write_table
+from corelib.io.verdicts import stamp_result
 from corelib.registration.guiding.scoring import joined
 from corelib.registration.methods import Solution
 from corelib.registration.methods.linear import box_within
@@ -91,13 +92,15 @@ class RegistrationFiles:
 
     def finish(self, record: RegistrationRecord, assessment: Assessment) -> str:
         """Write what had to wait for the checks. This returns the report."""
-        write_radius(self._folder, assessment)
+        write_assessed(self._folder, assessment)
         return self._report(record, assessment)
 
 
-def write_radius(folder: Path, assessment: Assessment) -> None:
+def write_assessed(folder: Path, assessment: Assessment) -> None:
+    """The radius, and the verdict in the headers of the files that are there."""
     if assessment.radius:
         write_volume(assessment.radius, folder / UNCERTAINTY_FILE)
+    stamp_result(folder, assessment.verdict)
 
 
 def write_registration(

@@ -30,6 +30,7 @@ _MOST_STRAIN, _MOST_STRAIN_BETWEEN_PEOPLE = 0.33, 0.5
 _UNMATCHED, _PLACES = 0.3, ((0.8, 0.45), (0.5, 0.75))
 # Where the typical window has the first r, only this share of them may be under the second.
 _CLOSE, _POOR, _MOST_POOR = 0.94, 0.6, 0.025
+_MOST_UNMATCHED = 0.15
 _AIR_BELOW_HU = -700
 # In voxels. The reverse registration has errors of its own, so a round trip may miss by twice the tolerance.
 _ROUND_TRIP, _ROUND_TRIP_BETWEEN_PEOPLE, _MOST_RADIUS = 2, 4, 2
@@ -99,7 +100,7 @@ def _of_match(solution: Solution, quality: Quality, own: Fit, causes: Causes) ->
         yield Finding(CHECK, "The images could not support a deformation, so the result is only its start.")
     yield from _strain(own, one_person=causes.is_one_person)
     if not cause:
-        yield from _unmatched_place(solution, own)
+        yield from list(_unmatched_place(solution, own)) or _unmatched_part(solution, own)
     if not causes.is_one_person:
         yield Finding(
             GOOD,
@@ -175,6 +176,17 @@ def _unmatched_place(solution: Solution, own: Fit) -> Iterator[Finding]:
         yield Finding(CHECK, f"{words} {LOOK_ALIKE}, or the anatomy has changed.")
     elif is_off:
         yield Finding(GOOD, f"{words} It has probably deformed or changed there.")
+
+
+def _unmatched_part(solution: Solution, own: Fit) -> Iterator[Finding]:
+    """Too large to stand out from the rest as a place does."""
+    if own.unmatched_share > _MOST_UNMATCHED and solution.result.transform == "deformable":
+        worst = own.windows.place(own.windows.peak(own.seen * own.deviations[0] * (1 - own.r**2))[1])
+        yield Finding(
+            CHECK,
+            f"Part of the anatomy matches closely, but {own.unmatched_share:.0%} of its detail does not, as near "
+            f"{worst}. The field is wrong there, or the images show different things.",
+        )
 
 
 def _of_checks(quality: Quality) -> Iterator[Finding]:

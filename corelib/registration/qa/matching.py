@@ -25,6 +25,7 @@ _MOST_SAMPLES = 3000
 _ABOVE_NOISE = 2.0
 # Of r squared, the part by which windows that rise together outweigh those that are opposed.
 _LEAST_ALIKE = 0.97
+_UNRELATED_R, _CLOSE_R = 0.5, 0.95
 
 
 class Windows:
@@ -97,6 +98,12 @@ class Fit:
     def score(self) -> float:
         """The part of their detail that the images share, whatever the contrasts: under 0.1 by chance."""
         return float(np.square(self._telling).mean())
+
+    @property
+    def unmatched_share(self) -> float:
+        """Where a good part matches as only one person's scans can, the part with as much detail that does not."""
+        r = abs(self._telling)
+        return float((r < _UNRELATED_R).mean()) if np.percentile(r, 75) > _CLOSE_R else 0.0
 
     @property
     def is_one_contrast(self) -> bool:
