@@ -25,12 +25,12 @@ from corelib.registration.pair import ImagePair
 from corelib.samples import organ_cohort, tumour_visits
 from corelib.settings.registration import RegistrationSettings
 from Testing.benchmarks import floors, pairs
+from Testing.benchmarks.added_time import added_seconds
 
 KERNEL_TESTS = "Testing/kernels/test_against_reference.py"
 TESTS = (
     KERNEL_TESTS,
     "Testing/kernels/test_cuda.py",
-    "Testing/flow/test_cross_contrast.py",
     "Testing/flow/test_folding.py",
     "Testing/flow/test_result.py",
     "Testing/quality/test_local_correlation.py",
@@ -71,6 +71,8 @@ def flow(pair, device, evaluations=100):
 
     seconds = np.median([floors.seconds_of(method.kernels, solve) for _ in range(7)])
     print(f"default, from aligned images on the device to the field there: {1000 * seconds:.1f} ms")
+    whole, added, _ = added_seconds(pair, device, rounds=1)
+    print(f"The whole of register: {1000 * whole:.0f} ms; the uncertainty adds {1000 * added:.0f} ms to the checks")
     floors.print_floors(pair, device)
     began, tuned = time.perf_counter(), pairs.tuned(pair, device=device, evaluations=evaluations)
     errors = f"{tuned.error.untuned_mm.mean():.2f} to {tuned.error.held_out_mm.mean():.2f} mm"

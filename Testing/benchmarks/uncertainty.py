@@ -2,9 +2,7 @@
 
 import argparse
 import logging
-import statistics
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +13,7 @@ from corelib.jobs.register import register_files
 from corelib.settings.inputs import ImageFiles, PairInputs
 from corelib.settings.registration import RegistrationSettings
 from Testing.benchmarks import known_motions, multimodal, pairs, sliding
+from Testing.benchmarks.added_time import added_seconds
 from Testing.benchmarks.tables import print_header, print_row
 from Testing.scenes import data_folder
 
@@ -118,22 +117,6 @@ def loops():
         print_row(
             (name, f"{100 * (misses <= radii).mean():.0f}", f"{np.median(misses):.2f}", f"{np.median(radii):.2f}")
         )
-
-
-def added_seconds(pair, device, rounds=3):
-    """The solve, what the radius adds to the checks, and what it adds where they have no reverse registration."""
-
-    def seconds(**options):
-        began = time.perf_counter()
-        corelib.assess(pair.fixed, pair.moving, result, device=device, **options)
-        return time.perf_counter() - began
-
-    figures = []
-    for _ in range(rounds):
-        result = corelib.register(pair.fixed, pair.moving, device=device)
-        added = (seconds(consistency=both) - seconds(consistency=both, uncertainty=False) for both in (True, False))
-        figures.append((result.seconds, *added))
-    return list(map(statistics.median, zip(*figures, strict=True)))
 
 
 def cost():
