@@ -28,7 +28,8 @@ def whole_command():
         timers = {
             "Demons' solve alone": lambda: methods.method("demons", "cpu")(pair.fixed, pair.moving)[1],
             "`chronoreg register`": lambda: seconds_of(*register),
-            "With `--no-consistency`": lambda: seconds_of(*register, "--no-consistency"),
+            "With `--no-uncertainty`": lambda: seconds_of(*register, "--no-uncertainty"),
+            "And `--no-consistency`": lambda: seconds_of(*register, "--no-uncertainty", "--no-consistency"),
             "`chronoreg --help`": lambda: seconds_of("--help"),
         }
         rounds = [[timer() for timer in timers.values()] for _ in range(3)]

@@ -61,7 +61,7 @@ def test_register_with_a_model_gives_the_usual_folder(trained_organs, tmp_path):
     done = run("register", fixed, moving, "--model", trained_organs, "--refine", "--out", tmp_path)
     assert (done.exit_code, [line for line in done.stderr.splitlines() if "consistency" not in line]) == (0, [])
     assert "It holds a model" in run("register", fixed, moving, "--out", trained_organs, "--overwrite").stderr
-    names = {"displacement.nrrd", "warped.nrrd", "jacobian.nrrd", "report.html", "result.json"}
+    names = {"displacement.nrrd", "warped.nrrd", "jacobian.nrrd", "uncertainty.nrrd", "report.html", "result.json"}
     assert {file.name for file in tmp_path.iterdir()} == names
     record = json.loads((tmp_path / "result.json").read_text())
     assert (record["settings"]["model"], record["settings"]["refine"]) == (str(trained_organs), True)
