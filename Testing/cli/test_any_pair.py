@@ -12,7 +12,7 @@ from corelib.geometry.arrays import affine, apply_affine
 from corelib.geometry.grid import voxel_centres_mm
 from corelib.io.tables.pair_tables import read_pairs
 from Testing.alignment.contrasts import error_mm, folded, motion, seen_through
-from Testing.radiotherapy.tools import chronoreg, dicom_errors, record, refused, save_series, table
+from Testing.radiotherapy.tools import UNCHECKED, chronoreg, dicom_errors, record, refused, save_series, table
 from Testing.scenes import CENTRE_MM, interior_points, mean_distance, moved, pattern, rotation, swirl, textured
 
 GRID = corelib.Grid(shape=(36, 44, 44), spacing_mm=(2, 2, 2.5), origin_mm=CENTRE_MM - 43)
@@ -152,7 +152,7 @@ def test_the_data_term_is_chosen_and_named_unless_an_option_overrides_it():
         ("other.nrrd", (), "cross-contrast"),
         ("moving.nrrd", ("--data-term", "cross-contrast"), "cross-contrast"),
     ):
-        chronoreg("register", "fixed.nrrd", moving, *options, "--no-consistency", "--out", "run", "--overwrite")
+        chronoreg("register", "fixed.nrrd", moving, *options, *UNCHECKED, "--out", "run", "--overwrite")
         assert (record(Path("run"))["data_term"], record(Path("run"))["warnings"]) == (expected, [])
         assert ("edges are orange" in Path("run/report.html").read_text("utf-8")) == (expected == "cross-contrast")
 
@@ -227,8 +227,8 @@ def test_guiding_structures_do_not_score_and_one_can_be_kept_rigid():
 def test_the_guides_of_an_earlier_result_never_score_either():
     write_pairs(POINTS[:2], apply_affine(TRUTH, POINTS[:2]), "fcsv")
     pair, guides = ("fixed.nrrd", "moving.nrrd"), ("--fixed-guides", "fixed.fcsv", "--moving-guides", "moving.fcsv")
-    chronoreg("register", *pair, *guides, "--no-consistency", "--out", "guided")
-    chronoreg("register", *pair, "--init", "guided", *SCORED, "--no-consistency", "--out", "again")
+    chronoreg("register", *pair, *guides, *UNCHECKED, "--out", "guided")
+    chronoreg("register", *pair, "--init", "guided", *SCORED, *UNCHECKED, "--out", "again")
     chronoreg("import", "again", *pair, *SCORED, "--out", "imported")
     assert [record(Path(folder))["landmarks"]["used"] for folder in ("again", "imported")] == [38, 38]
 

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import corelib
-from Testing.radiotherapy.tools import chronoreg, record, refused, table, voxels
+from Testing.radiotherapy.tools import UNCHECKED, chronoreg, record, refused, table, voxels
 from Testing.scenes import moved
 
 NAMES = ["007", "=1+1<b>ü", "../up", "last"]
@@ -86,7 +86,7 @@ def test_a_bad_pair_or_a_crash_costs_only_itself_and_the_next_run_does_what_is_m
 def test_a_cluster_gives_the_same_and_loses_nothing_with_a_worker(tmp_path):
     # One more pair than workers.
     Path("pairs.csv").write_bytes(Path("pairs.csv").read_bytes().rpartition(b"\n")[0])
-    tuning = "--tune", "--evaluations", "3", "--no-consistency"
+    tuning = "--tune", "--evaluations", "3", *UNCHECKED
     with (
         distributed.LocalCluster(
             n_workers=2, threads_per_worker=2, resources={"GPU": 1}, **on_loopback(tmp_path)

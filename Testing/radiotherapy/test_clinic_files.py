@@ -14,7 +14,7 @@ from corelib.geometry.grid import voxel_centres_mm
 from corelib.io.dicom.doses import dose_in
 from corelib.io.phases import find_phases
 from Testing.radiotherapy.drawn import contours_in, heights_of, imported, measured
-from Testing.radiotherapy.tools import chronoreg, headers
+from Testing.radiotherapy.tools import UNCHECKED, chronoreg, headers
 
 
 @pytest.fixture
@@ -101,7 +101,7 @@ def test_each_slice_lies_at_its_own_position(data, name, is_uneven, caplog):
 def test_amplitude_bins_are_in_the_order_of_a_breath(ordinary):
     phases = find_phases(ordinary / "phases-amplitude-prefix")
     assert [phase.name for phase in phases] == ["00in", "50in", "100in", "50ex"]
-    chronoreg("phases", ordinary / "phases-amplitude-prefix", "--reference", "00in", "--no-consistency", "--out", "run")
+    chronoreg("phases", ordinary / "phases-amplitude-prefix", "--reference", "00in", *UNCHECKED, "--out", "run")
     first = phases[0].load()[0]
     inside = ndimage.binary_erosion(first.array > first.array.min() + 200, iterations=4)
     moves = [np.median(corelib.read_field(f"run/{phase.name}").vectors_mm[inside], axis=0) for phase in phases]

@@ -14,7 +14,7 @@ from corelib.geometry.grid import centred_grid, voxel_centres_mm
 from corelib.io.dicom.doses import dose_in
 from Testing.io.test_dicom import edit
 from Testing.radiotherapy.drawn import circle, heights_of, save_contours, scan
-from Testing.radiotherapy.tools import chronoreg, refused, table
+from Testing.radiotherapy.tools import UNCHECKED, chronoreg, refused, table
 
 SHIFT, LARGEST = np.array([1.3, -0.8, 3.1]), 60
 
@@ -100,7 +100,7 @@ def test_a_dose_crosses_between_patients_only_when_asked_to(study):
     for file in Path("other").iterdir():
         edit(file, PatientID="008")
     warning = "different patient IDs"
-    assert warning in chronoreg("register", "other", study.inhale, "--no-consistency", "--out", "pair")
+    assert warning in chronoreg("register", "other", study.inhale, *UNCHECKED, "--out", "pair")
     assert warning in Path("pair/report.html").read_text(encoding="utf-8")
     assert "008" not in Path("pair/report.html").read_text(encoding="utf-8").partition(warning)[2][:200]
     assert warning in chronoreg("apply", "pair", study.structures, "--out", "rt.dcm")

@@ -12,6 +12,7 @@ import corelib
 from corelib.geometry.grid import voxel_centres_mm
 from corelib.io.dicom.objects import item
 from Testing.radiotherapy.tools import (
+    UNCHECKED,
     chronoreg,
     dicom_errors,
     headers,
@@ -41,7 +42,7 @@ def apart(tmp_path_factory, awkward):
         save_series(upright, folder / name, FrameOfReferenceUID=uid, StudyInstanceUID=f"{uid}.1")
     for out, suffix in (("files", ".nrrd"), ("dicom", "")):
         images = folder / f"fixed{suffix}", folder / f"moving{suffix}"
-        chronoreg("register", *images, "--no-consistency", "--out", folder / out)
+        chronoreg("register", *images, *UNCHECKED, "--out", folder / out)
     return folder
 
 

@@ -16,7 +16,7 @@ from corelib.jobs.register import register_files
 from corelib.settings.inputs import ImageFiles, PairInputs
 from corelib.settings.registration import RegistrationSettings
 from Testing.radiotherapy.test_batch import on_loopback, wait_for
-from Testing.radiotherapy.tools import chronoreg, record, refused
+from Testing.radiotherapy.tools import UNCHECKED, chronoreg, record, refused
 from Testing.scenes import moved
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="It needs POSIX signals and limits.")
@@ -52,7 +52,7 @@ def test_a_killed_study_hides_no_scans(study, name):
     assert process.wait() != 0
     scans = list(Path("run").rglob("warped.nrrd"))
     assert [path.parts[1][:20] for path in scans[:1]] == ["chronoreg-unfinished"] * (name == "SIGKILL")
-    chronoreg("register", "fixed.nrrd", "moving.nrrd", "--no-consistency", "--out", "run")
+    chronoreg("register", "fixed.nrrd", "moving.nrrd", *UNCHECKED, "--out", "run")
     assert [path for path in Path("run").iterdir() if path.is_dir()] == []
 
 
@@ -60,7 +60,7 @@ def test_a_killed_study_hides_no_scans(study, name):
 def test_a_batch_sees_new_data_behind_an_old_header(header, data):
     sitk.WriteImage(sitk.ReadImage("moving.nrrd"), header)
     Path("pairs.csv").write_text(f"fixed,moving\nfixed.nrrd,{header}\n")
-    command = "batch", "pairs.csv", "--preset", "fast", "--no-consistency", "--out", "run"
+    command = "batch", "pairs.csv", "--preset", "fast", *UNCHECKED, "--out", "run"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("corelib.jobs.batch.on_this_machine", lambda jobs: ((job, job()) for job in jobs))
         chronoreg(*command)
@@ -85,7 +85,7 @@ def test_a_batch_ends_when_its_cluster_loses_the_last_gpu(tmp_path, monkeypatch)
 
 @posix_only
 def test_export_to_a_full_disk_is_an_error_and_leaves_nothing():
-    chronoreg("register", "fixed.nrrd", "moving.nrrd", "--no-consistency", "--out", "run")
+    chronoreg("register", "fixed.nrrd", "moving.nrrd", *UNCHECKED, "--out", "run")
     before = set(Path().iterdir())
     limited = "sh", "-c", 'ulimit -f 200; exec "$@"', "-"
     ended = subprocess.run([*limited, *COMMAND, "export", "run", "--out", "field.h5"], capture_output=True, text=True)

@@ -12,6 +12,7 @@ from corelib.samples import breathing_pair
 from corelib.samples.breathing_lung import _motion_mm
 from Testing.radiotherapy.conftest import TUMOUR_MM
 from Testing.radiotherapy.tools import (
+    UNCHECKED,
     ball,
     chronoreg,
     dicom_errors,
@@ -26,7 +27,7 @@ from Testing.scenes import moved, rotation
 
 @pytest.mark.usefixtures("undrawn")
 def test_popi_from_its_top_folder(data, tmp_path):
-    chronoreg("phases", data / "lung/popi-4dct", "--preset", "fast", "--no-consistency", "--out", "run")
+    chronoreg("phases", data / "lung/popi-4dct", "--preset", "fast", *UNCHECKED, "--out", "run")
     found = record(tmp_path / "run")
     assert [phase["name"] for phase in found["phases"]] == [f"{tens}0" for tens in range(10)]
     assert found["grid"]["spacing_mm"][2] == pytest.approx(6)
@@ -85,7 +86,7 @@ def fine():
 def test_ventilation_follows_the_known_change_in_volume(fine, degrees):
     for number, volume in enumerate((fine.inhale, fine.exhale)):
         corelib.write_volume(moved(volume, rotation(0, 0, degrees)), f"study/{number}.nrrd")
-    chronoreg("phases", "study", "--preset", "fast", "--no-consistency", "--out", "run")
+    chronoreg("phases", "study", "--preset", "fast", *UNCHECKED, "--out", "run")
     known, found = known_ventilation(fine), voxels("run/ventilation.nrrd")[fine.exhale_lungs.array > 0]
     assert found.mean() == pytest.approx(known.mean(), abs=0.002)
     r = np.corrcoef(known, found)[0, 1]
@@ -103,7 +104,7 @@ def test_a_study_without_lungs_has_fields_and_holds_one_phase_at_a_time(awkward,
         for number in range(count):
             corelib.write_volume(moved(awkward, shift_mm=(number / 4, 0, 0)), f"study/{number}.nrrd")
         tracemalloc.start()
-        output = chronoreg("phases", "study", "--no-consistency", "--preset", "fast", "--out", "run", "--overwrite")
+        output = chronoreg("phases", "study", *UNCHECKED, "--preset", "fast", "--out", "run", "--overwrite")
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < 3 * awkward.array.nbytes

@@ -20,6 +20,8 @@ from Testing.conftest import needs
 
 KINDS = ("CTImage", "RTDose", "RTStructureSet", "SpatialRegistration")
 STUDY = {"StudyInstanceUID": "1.2.3", "FrameOfReferenceUID": "1.2.4", "PatientID": "007", "PatientName": "Phantom^Ü"}
+# For tests that read neither: each costs a registration.
+UNCHECKED = "--no-consistency", "--no-uncertainty"
 
 
 def chronoreg(*arguments, code=0):

@@ -53,7 +53,7 @@ def test_a_rigid_result_is_a_linear_node_that_takes_the_place_of_the_volumes_own
 def test_a_transform_node_is_a_start(logic):
     away = affine(rotation(0, 100, 30), (300, 0, 50))
     fixed, moving = volume_node(textured(GRID)), volume_node(moved(textured(GRID), away[:3, :3], away[:3, 3]))
-    result = logic.register(fixed, moving, init=linear_node(np.linalg.inv(away)), consistency=False)
+    result = logic.register(fixed, moving, init=linear_node(np.linalg.inv(away)), consistency=False, uncertainty=False)
     assert result.record["init"] == "given"
     assert_allclose(result.record["initial_matrix"], away, atol=1e-6)
     with pytest.raises(ChronoRegError, match="transform node"):
@@ -65,7 +65,7 @@ def test_refine_mends_the_latest_result_round_a_pair_of_points(app, is_applied):
     ui = (panel := app.open("OptFlowTuner")).ui
     ui.fixed.setCurrentNode(volume_node(seen_through(TRUTH, GRID)))
     ui.moving.setCurrentNode(moving := volume_node(textured(GRID)))
-    ui.consistency.checked, ui.guide_reach_mm.text = False, "25"
+    ui.consistency.checked, ui.uncertainty.checked, ui.guide_reach_mm.text = False, False, "25"
     assert ui.refineButton.toolTip == "Register first."
     ui.registerButton.click()
     finish(app, ui)

@@ -169,5 +169,5 @@ def test_calibrating_finds_the_radius_of_errors_whose_spread_is_known():
         for own in local
     ]
     radii = calibrating.radii_of(calibrating.calibrated(pairs, 100), pairs[0])
-    assert np.median(radii / np.exp(local[0, :, 0])) == pytest.approx(stats.chi(3).ppf(0.95), rel=0.1)
+    assert stats.chi(3).cdf(radii / np.exp(local[0, :, 0])).mean() == pytest.approx(0.955, abs=0.02)
     assert stats.spearmanr(radii, local[0, :, 0]).statistic > 0.95

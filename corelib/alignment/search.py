@@ -1,6 +1,9 @@
 """The start for images of any contrast, in any position: edges propose transforms, and patches judge them."""
 
 import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -95,3 +98,18 @@ def _survivors(grid: Grid, matrices: Doubles, scores: Doubles, vote_mm: float, p
         if is_wanted and (distances_mm(grid, matrices[kept], matrices[index]) > _SAME * vote_mm).all():
             kept.append(index)
     return kept
+
+
+@contextmanager
+def unheard() -> Iterator[None]:
+    """For a search that only checks a result: its doubts are no warnings about that result."""
+    thread = threading.get_ident()
+
+    def is_of_others(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    _log.addFilter(is_of_others)
+    try:
+        yield
+    finally:
+        _log.removeFilter(is_of_others)

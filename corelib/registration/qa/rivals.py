@@ -1,9 +1,6 @@
 """Other answers, found quickly on small copies of the images."""
 
-import logging
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,6 +9,7 @@ import numpy as np
 from corelib.alignment import find_start
 from corelib.alignment.patches import Patches
 from corelib.alignment.pyramid import Pyramid
+from corelib.alignment.search import unheard
 from corelib.errors import ChronoRegError
 from corelib.flow import AlignedPair, SolverContext, dense_field
 from corelib.flow.feature_flow import feature_flow
@@ -85,7 +83,7 @@ class Rivals:
     def searched(self) -> list[Doubles]:
         """The start that we would find, if any."""
         try:
-            with _unheard():
+            with unheard():
                 return [find_start(self._fixed, self._moving, "auto").matrix]
         except ChronoRegError:
             return []
@@ -123,18 +121,3 @@ def _scalings(grid: Grid, centre_mm: Doubles, factors: Doubles) -> list[Doubles]
     """Along the grid's axes, by each row."""
     linear = [grid.direction * row @ np.linalg.inv(grid.direction) for row in factors]
     return [affine(one, centre_mm - one @ centre_mm) for one in linear]
-
-
-@contextmanager
-def _unheard() -> Iterator[None]:
-    """The search's doubts about a rival are no warnings about the result."""
-    logger, thread = logging.getLogger("corelib.alignment.search"), threading.get_ident()
-
-    def is_of_others(record: logging.LogRecord) -> bool:
-        return record.thread != thread
-
-    logger.addFilter(is_of_others)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_of_others)

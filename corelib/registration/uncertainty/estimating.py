@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from corelib.alignment import start_of_flow
+from corelib.alignment.search import unheard
 from corelib.errors import ChronoRegError
 from corelib.flow import AlignedPair, Flow, SolverContext, dense_field
 from corelib.flow.feature_flow import feature_flow
@@ -100,7 +101,8 @@ class _Flows:
         self.images = [within_field_of_view(prepared(*side, raw=False), side[0]) for side in sides]
 
     def own_start(self) -> Doubles:
-        return start_of_flow(self.images[0], self.images[1], "auto").matrix
+        with unheard():
+            return start_of_flow(self.images[0], self.images[1], "auto").matrix
 
     def solved(self, start: Doubles, data_term: str, *, backwards: bool = False) -> Flow:
         kernels, parameters = self.method.kernels, replace(self._parameters, data_term=data_term)
