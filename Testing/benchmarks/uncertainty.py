@@ -121,7 +121,7 @@ def loops():
 
 def cost():
     print_header(("Pair", "Solve (s)", "Added, in solves", "With the reverse registration"))
-    brain = known_motions.REPORTED["Brain MR, sines of 5 mm"]()
+    brain = known_motions.REPORTED["Brain MR, knots of 5 mm"]()
     for name, pair in ({name: pairs.load(name) for name in pairs.NAMES[:2]} | {"a brain": brain}).items():
         solve, *added = added_seconds(pair, "cpu")
         print_row((name, f"{solve:.2f}", *(f"{own / solve:.2f}" for own in added)))
