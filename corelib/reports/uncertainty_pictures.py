@@ -11,7 +11,7 @@ from corelib.geometry.arrays import Doubles
 from corelib.geometry.field import displaced
 from corelib.geometry.grid import centred_grid, grid_in_3d
 from corelib.geometry.regridding import long_axes
-from corelib.registration.uncertainty.regions import TISSUE
+from corelib.registration.qa.measuring import TISSUE
 from corelib.reports.canvas import ColourScale, colours_of, picture_of, picture_uri, plane_row, round_values, washed
 from corelib.reports.planes import Plane, planes_through, sample
 from corelib.reports.registration_pictures import UNCOVERED_TINT

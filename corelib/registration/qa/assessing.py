@@ -20,7 +20,7 @@ from corelib.quality.sliding import on_sliding_surface
 from corelib.quality.structures import agreement, cut_off
 from corelib.registration.methods import Reverse, Solution
 from corelib.registration.qa.judging import judged
-from corelib.registration.qa.measuring import Measurements, Previews, measure
+from corelib.registration.qa.measuring import TISSUE, Measurements, Previews, measure
 from corelib.registration.uncertainty.estimating import Uncertainty, estimate_uncertainty
 from corelib.registration.uncertainty.summary import summarised
 from corelib.results.measures import Check, Quality
@@ -28,8 +28,6 @@ from corelib.results.uncertainty import UncertaintySummary
 from corelib.results.verdict import Verdict
 from corelib.settings.quality import QualitySettings
 
-# Of the window: brighter than air, and darker than lung.
-_TISSUE = 0.05
 _MOST_POINTS = 50_000
 _LEAST_MASK_OVERLAP = 0.5
 # For each voxel, to measure and write a result while the pair is registered the other way.
@@ -154,7 +152,7 @@ def _consistency(
     previews: Previews, field: DisplacementField, reverse: DisplacementField | None, tolerance_mm: float
 ) -> dict[str, float] | None:
     """Through the field, and back through one that was found by itself. The field's own inverse could not disagree."""
-    tissue = np.flatnonzero(previews.inside & (previews.fixed > _TISSUE) & np.isfinite(previews.after))
+    tissue = np.flatnonzero(previews.inside & (previews.fixed > TISSUE) & np.isfinite(previews.after))
     if not (reverse and len(tissue)):
         return None
     # In the order of memory, they are looked up twice as fast.

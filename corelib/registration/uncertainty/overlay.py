@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from corelib.flow.terms import marked
 from corelib.geometry import DisplacementField, Grid
 from corelib.geometry.arrays import affine_in_3d
 from corelib.geometry.field import components_of
@@ -25,19 +26,16 @@ def fixed_and_warped(kernels: Kernels, images: Sequence[PreparedImage], field: D
     """NaN marks what is unknown, masked or beyond the moving image."""
     (fixed, moving), back = images, np.linalg.inv(affine_in_3d(field.initial_matrix))[:3, :3]
 
-    def marked(image: PreparedImage, on: Grid) -> Stack:
+    def values_on(image: PreparedImage, on: Grid) -> Stack:
         image = image.uploaded(kernels).on(kernels, on)
-        values = image.intensities.copy()
-        if (excluded := image.excluded(kernels, on)) is not None:
-            kernels.xp.copyto(values, np.float32(np.nan), where=excluded)
-        return values
+        return marked(kernels, image, on, image.intensities.copy()).values
 
     source = coarsened(moving.grid, resolution_along(grid, back @ moving.grid.direction))
     shifts = filtered(kernels, kernels.upload(components_of(field)), blurring_bands(fixed.grid, grid, 0))
     pair = kernels.empty(2, *grid.shape)
     pair[:1], pair[1:] = (
-        marked(fixed, grid),
-        pulled_back(kernels, marked(moving, source), source, shifts, grid, np.nan),
+        values_on(fixed, grid),
+        pulled_back(kernels, values_on(moving, source), source, shifts, grid, np.nan),
     )
     return pair
 

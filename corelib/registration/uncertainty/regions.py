@@ -14,10 +14,8 @@ from corelib.geometry.sampling import step_for, values_at_points
 from corelib.geometry.structures import Structure
 from corelib.geometry.volume import resampled
 from corelib.kernels import cpu_kernels
-from corelib.registration.qa.measuring import Previews
+from corelib.registration.qa.measuring import TISSUE, Previews
 
-TISSUE = 0.05
-"""Of the window: brighter than air, and darker than lung."""
 # Of the window, and of the longest side.
 _DENSE, _THIN = 0.15, 0.02
 _LATTICE_POINTS, _FEWEST_POINTS, _STRUCTURE_POINTS = 100_000, 200, 5000
