@@ -12,7 +12,8 @@ from corelib.registration.qa.assessing import assess
 from corelib.results.verdict import FAILED, GRADES
 from corelib.settings.quality import QualitySettings
 from Testing.benchmarks.tables import print_header, print_row
-from Testing.benchmarks.verdict_cases import FAULTS, SETS, cases
+from Testing.benchmarks.verdict_cases import SETS, cases
+from Testing.benchmarks.verdict_changes import FAULTS
 
 # Mean errors. The flow may recover from a fault in its start or its settings, and may fail with no fault at all.
 _RECOVERED_MM, _WRONG_MM, _FAR_MM = 2.5, 5.0, 10.0

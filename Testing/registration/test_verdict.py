@@ -12,7 +12,7 @@ from corelib.geometry.grid import centred_grid, voxel_centres_mm
 from corelib.quality.landmark_error import pair_landmarks
 from corelib.registration.qa.assessing import assess
 from corelib.settings.quality import QualitySettings
-from Testing.benchmarks import verdict_cases as made
+from Testing.benchmarks import verdict_changes, verdict_pairs
 from Testing.scenes import CENTRE_MM, interior_points, rotation, stored_otherwise, swirl, textured
 
 VOLUME = centred_grid(CENTRE_MM, np.array([100.0, 90, 84]), np.array([2.5, 2.5, 3]), np.eye(3))
@@ -26,11 +26,13 @@ def moving_pair(grid, seed=0):
 
     points, centres = interior_points(grid), voxel_centres_mm(grid)
     field = corelib.DisplacementField(motion(centres) - centres, grid)
-    return made.Case(textured(grid, motion, seed), textured(grid, seed=seed), points, motion(points), field)
+    return verdict_pairs.Case(textured(grid, motion, seed), textured(grid, seed=seed), points, motion(points), field)
 
 
 def changed(grid, change, seed=0):
-    return (made.HARMLESS | made.FAULTS)[change](moving_pair(grid, seed), np.random.default_rng(seed))
+    return (verdict_changes.HARMLESS | verdict_changes.FAULTS)[change](
+        moving_pair(grid, seed), np.random.default_rng(seed)
+    )
 
 
 def verdict_of(case, settings=BARE):
@@ -97,7 +99,7 @@ def test_a_rigid_result_is_judged_across_contrasts():
     turn = rotation(3, -2, 4)
     truth = affine(turn, CENTRE_MM - turn @ CENTRE_MM + (4, 3, -2))
     fixed = textured(VOLUME, lambda points: points @ truth[:3, :3].T + truth[:3, 3])
-    case = made.Case(fixed, corelib.Volume(-textured(VOLUME).array, VOLUME), options={"transform": "rigid"})
+    case = verdict_pairs.Case(fixed, corelib.Volume(-textured(VOLUME).array, VOLUME), options={"transform": "rigid"})
     assert verdict_of(case)["grade"] == "good"
     assert verdict_of(replace(case, start=truth @ affine(np.eye(3), np.array([0, 0, 35.0]))))["grade"] == "failed"
 
@@ -134,7 +136,7 @@ def test_little_overlap_is_not_good():
 
 
 def test_another_person_is_said_and_a_mirrored_brain_fails(data):
-    people = made.listed("brain/ixi-2mm/images", 10, 11)
+    people = verdict_pairs.listed("brain/ixi-2mm/images", 10, 11)
     verdict = verdict_of(people)
     assert verdict["grade"] == "good"
     assert "another person" in verdict["notes"][0]
