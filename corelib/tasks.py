@@ -4,6 +4,7 @@ from pathlib import Path
 
 from corelib.results import records
 from corelib.settings.comparison import ComparisonTraining, ComparisonUse, TumourCohort
+from corelib.settings.course import CourseInputs, CourseSettings
 from corelib.settings.declaring import REQUIRED, argument, declared, like, path, switch, text
 from corelib.settings.inputs import CohortInputs, ImageFiles, PairInputs, VisitColumns
 from corelib.settings.networks import NetworkTraining
@@ -106,6 +107,19 @@ _TASKS = (
             "structures": _STRUCTURES,
             "settings": AccumulationSettings,
         },
+    ),
+    Task(
+        "course",
+        "Accumulate a course's fractions, with EQD2.\n\n"
+        "The same command does only the fractions that are new. The exit code is 1 if one is left out.",
+        "course:accumulate_course",
+        records.CourseRecord,
+        {"inputs": CourseInputs, **_FOLDER, "course": CourseSettings, **_REGISTERING},
+        {
+            "init": {"metavar": "|".join(INITS), "help": "The initial alignment of each daily scan."},
+            "overwrite": {"help": "Do every fraction again."},
+        },
+        without=("min_dice", "max_volume_percent", *LINEAR_OPTIONS, *GUIDING_OPTIONS, *SLIDING_OPTIONS),
     ),
     Task(
         "export",

@@ -8,7 +8,7 @@ import typer
 
 from corelib.cli.terminal import running
 from corelib.results.names import REPORT_FILE
-from corelib.results.records import BatchRecord, Record
+from corelib.results.records import BatchRecord, CourseRecord, Record
 from corelib.settings.declaring import REQUIRED, Option
 from corelib.settings.task import Task
 from corelib.startup import hasten_process
@@ -27,7 +27,7 @@ def command_of(task: Task) -> Callable[..., None]:
             typer.echo(task.result.format(result))
         elif result:
             typer.echo("\n".join([*result.summary(), f"Report: {values['out'] / REPORT_FILE}"]))
-        if isinstance(result, BatchRecord) and result.failed:
+        if isinstance(result, BatchRecord | CourseRecord) and result.failed:
             raise typer.Exit(_SOME_FAILED)
 
     vars(command)["__signature__"] = Signature([_parameter(*item) for item in task.options.items()])

@@ -13,7 +13,7 @@ from corelib.errors import ChronoRegError, OccupiedError
 from corelib.json_files import write_record
 from corelib.results.claims import claiming
 from corelib.results.names import CHECKPOINT_FILE, MATRIX_KEY, MODEL_FILE, REPORT_FILE, RESULT_FILE
-from corelib.results.records import FORMAT_VERSION, BatchRecord, PhasesRecord, Record, RegistrationRecord, read_result
+from corelib.results.records import FORMAT_VERSION, PhasesRecord, Record, RegistrationRecord, read_result
 from corelib.settings.radiotherapy import PHASE_NAME
 
 Finished = TypeVar("Finished", bound=Record)
@@ -46,10 +46,10 @@ class ResultFolder:
                 raise ChronoRegError("It holds a model.", "Choose another folder for the result.")
             present = _present(folder, self._files)
             is_finished, is_ours = any(name.endswith(RESULT_FILE) for name in present), self._was_begun_by_us()
-            # A batch goes on after it has finished, and never clears another result away.
-            if is_finished and self.kind is BatchRecord and not is_ours:
-                raise ChronoRegError("It holds a result that is not a batch.", _ELSEWHERE)
-            if is_finished and self.kind is not BatchRecord and not self.overwrite:
+            # What goes on after it has finished never clears another result away.
+            if is_finished and self.kind.GOES_ON and not is_ours:
+                raise ChronoRegError(f"It holds a result that is not a {self.kind.task}.", _ELSEWHERE)
+            if is_finished and not self.kind.GOES_ON and not self.overwrite:
                 raise OccupiedError("It already holds a finished result.")
             if present and not (is_ours or self.overwrite):
                 raise OccupiedError(f"The result would replace its {present[0]}.")

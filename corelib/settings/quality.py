@@ -17,3 +17,6 @@ class QualitySettings(Settings):
     max_folded_voxels: int = number(0, 0, 2**30, "The tolerance of folding.")
     consistency: bool = flag(True, "Register in reverse too, to measure inverse consistency.")
     uncertainty: bool = flag(True, "Estimate how far each voxel may be off, as uncertainty.nrrd.")
+    show_patient: bool = flag(
+        False, "Put the patient's name, ID and birth date in the report.", negatable=False, incidental=True
+    )

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from corelib.settings.declaring import Settings, choice, declared, flag, number, switch, text
+from corelib.settings.declaring import Settings, choice, declared, flag, like, number, switch, text
+from corelib.settings.quality import QualitySettings
 
 PHASE_INIT = "none"
 """A study's phases share the scanner's coordinates."""
@@ -56,3 +57,4 @@ class AccumulationSettings(Settings):
     bands: bool = flag(True, "Give each DVH and figure a 95 % interval, from the phases' uncertainty.")
     any_series: bool = switch(_ANY_SERIES_HELP)
     other_patient: bool = switch(_OTHER_PATIENT_HELP)
+    show_patient: bool = like(QualitySettings, "show_patient")

@@ -1,0 +1,78 @@
+"""The records of trainings, and of a comparison."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from corelib.results import names
+from corelib.results.records.base import ENDING, Block, Record
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingRecord(Record):
+    task = "train"
+    FILES = (names.CHECKPOINT_FILE, names.MODEL_FILE, names.WEIGHTS_FILE, names.HISTORY_FILE, names.TEST_FILE, *ENDING)
+    PROGRESS_FILE = names.CHECKPOINT_FILE
+    AFTER_INTERRUPT = "Any checkpoint is kept. Run the same command to resume."
+
+    processes: int
+    test: Block | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkRecord(TrainingRecord):
+    task = "train-registration"
+
+    splits: dict[str, list[str]]
+    spacing_mm: list[float]
+    best_epoch: int
+    validation: Block
+
+    def _lines(self) -> Iterator[str]:
+        yield (
+            f"Trained in {self.seconds['train'] / 60:.1f} min on {self.device}; "
+            f"the model is that of epoch {self.best_epoch} of {self.settings['epochs']}."
+        )
+        if not self.test:
+            yield "There are no test pairs, so the model was not tested."
+            return
+        if dice := self.test["dice"]:
+            yield (
+                f"Test Dice: {dice['network']['mean']:.3f}; with refinement {dice['refined']['mean']:.3f}; "
+                f"after the start alone {dice['start']['mean']:.3f}."
+            )
+        yield f"Folded voxels: {self.test['folded_percent']['network']:.3f} %. Test pairs: {self.test['pairs']}."
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairnetRecord(TrainingRecord):
+    task = "train-comparison"
+
+    images: int
+    folds: list[Block]
+    frame: Block
+
+    def _lines(self) -> Iterator[str]:
+        folds = f", cross-validated in {len(self.folds)} folds" if len(self.folds) > 1 else ""
+        yield f"Trained in {self.seconds['train'] / 60:.1f} min on {self.device}{folds}."
+        if test := self.test:
+            yield f"In order: {_figure(test['accuracy'], '.1%')} of {test['pairs']} pairs of held-out subjects."
+            yield f"AUC {_figure(test['auc'], '.3f')}; r {_figure(test['r'], '.3f')}."
+
+
+def _figure(figure: Block, form: str) -> str:
+    interval = " (95 %: {:{form}} to {:{form}})".format(*figure["interval"], form=form) if figure["interval"] else ""
+    return "not measured" if figure["value"] is None else f"{figure['value']:{form}}{interval}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparisonRecord(Record):
+    task = "compare"
+    FILES = (names.SCORES_FILE, "change_#.nrrd", *ENDING)
+
+    supervised: bool
+    usual_change: float
+    scores: list[float]
+
+    def _lines(self) -> Iterator[str]:
+        for image, score in zip(self.inputs["images"], self.scores, strict=True):
+            yield f"{image['name']}: {score:+.4g}"
