@@ -10,7 +10,7 @@ from corelib.geometry.arrays import Doubles
 from corelib.geometry.grid import centred_grid, voxel_centres_mm
 from corelib.samples.chest import AIR_HU, draw_chest, lung_depth_mm
 
-_EXTENT_MM = np.array([330.0, 250.0, 260.0])
+EXTENT_MM = np.array([330.0, 250.0, 260.0])
 _LANDMARKS = 200
 
 
@@ -35,7 +35,7 @@ def breathing_pair(
 ) -> BreathingPair:
     """On breathing in, the diaphragm falls by about `breath_mm`, and the lungs slide past the ribs and thin out."""
     random = np.random.default_rng(seed)
-    grid = centred_grid(np.zeros(3), _EXTENT_MM, np.array(spacing_mm, float), np.eye(3))
+    grid = centred_grid(np.zeros(3), EXTENT_MM, np.array(spacing_mm, float), np.eye(3))
     points = voxel_centres_mm(grid)
     chest = draw_chest(grid, points, random)
     vectors = _motion_mm(points, breath_mm)
@@ -45,7 +45,7 @@ def breathing_pair(
     sources = np.moveaxis(grid.to_index(points + vectors), -1, 0)[::-1]
     exhale = ndimage.map_coordinates(chest.hounsfield, sources, order=3, mode="nearest")
     lungs = ndimage.map_coordinates(chest.lungs, sources, order=1, mode="nearest")
-    denser = np.minimum(AIR_HU + (exhale - AIR_HU) * _expansion(motion), np.maximum(exhale, 40))
+    denser = np.minimum(AIR_HU + (exhale - AIR_HU) * expansion(motion), np.maximum(exhale, 40))
     exhale += lungs * (denser - exhale)
 
     deep = chest.branch_points_mm[lung_depth_mm(chest.branch_points_mm) > 4]
@@ -74,7 +74,7 @@ def _motion_mm(points_mm: Doubles, breath_mm: float) -> Doubles:
     return breath_mm * np.stack([0.1 * x / 150, 0.2 * (y - 70) / 170, -within_ribs * descent], axis=-1)
 
 
-def _expansion(motion: DisplacementField) -> Doubles:
+def expansion(motion: DisplacementField) -> Doubles:
     """The Jacobian without a kernel, so that Slicer can make the sample before Numba is installed."""
     slopes = np.gradient(motion.vectors_mm, *motion.grid.spacing_mm[::-1].tolist(), axis=(0, 1, 2))
     along_z, along_y, along_x = (slope + unit for slope, unit in zip(slopes, np.eye(3)[::-1], strict=True))

@@ -12,6 +12,8 @@ from corelib.geometry.arrays import Doubles
 AIR_HU = -1000.0
 _LUNG_HU, _TISSUE_HU, _BONE_HU = -860.0, 40.0, 600.0
 _BRANCHES_PER_LUNG = 450
+HEART = (18, -28, -35), (48, 42, 50)
+"""Its centre and radii."""
 
 
 @dataclass(frozen=True)
@@ -29,11 +31,11 @@ def draw_chest(grid: Grid, points_mm: Doubles, random: np.random.Generator) -> C
     def filled(depth_mm: Doubles) -> Doubles:
         return np.clip(0.5 + depth_mm / edge_mm, 0, 1)
 
-    body = filled(_depth_in(points_mm, (0, 0, 0), (150, 105, np.inf)))
-    ribs = filled(4 - abs(_depth_in(points_mm, (0, 0, 0), (137, 92, np.inf)))) * filled(
+    body = filled(depth_in(points_mm, (0, 0, 0), (150, 105, np.inf)))
+    ribs = filled(4 - abs(depth_in(points_mm, (0, 0, 0), (137, 92, np.inf)))) * filled(
         4 * np.sin((z + 0.3 * y) / 4) - 1
     )
-    spine = filled(_depth_in(points_mm, (0, 66, 0), (17, 17, np.inf))) * filled(4 * np.sin(z / 4.5) + 3)
+    spine = filled(depth_in(points_mm, (0, 66, 0), (17, 17, np.inf))) * filled(4 * np.sin(z / 4.5) + 3)
     texture = ndimage.gaussian_filter(random.standard_normal(x.shape), 4 / grid.spacing_mm[::-1])
     hounsfield = AIR_HU + body * (_TISSUE_HU + 30 * texture / texture.std() - AIR_HU)
     hounsfield += np.maximum(ribs, spine) * (_BONE_HU - hounsfield)
@@ -47,13 +49,13 @@ def draw_chest(grid: Grid, points_mm: Doubles, random: np.random.Generator) -> C
 def lung_depth_mm(points_mm: Doubles) -> Doubles:
     """Roughly the distance to the lungs' surface, positive inside."""
     mirrored = np.concatenate([abs(points_mm[..., :1]), points_mm[..., 1:]], axis=-1)
-    lobes = _depth_in(mirrored, (70, 0, -50), (52, 72, 150))
-    diaphragm = _depth_in(mirrored, (62, -5, -130), (70, 90, 65))
-    heart = _depth_in(points_mm, (18, -28, -35), (48, 42, 50))
+    lobes = depth_in(mirrored, (70, 0, -50), (52, 72, 150))
+    diaphragm = depth_in(mirrored, (62, -5, -130), (70, 90, 65))
+    heart = depth_in(points_mm, *HEART)
     return np.minimum(lobes, -np.maximum(diaphragm, heart))
 
 
-def _depth_in(points_mm: Doubles, centre: ArrayLike, radii: tuple[float, ...]) -> Doubles:
+def depth_in(points_mm: Doubles, centre: ArrayLike, radii: tuple[float, ...]) -> Doubles:
     return (1 - np.linalg.norm((points_mm - np.asarray(centre)) / radii, axis=-1)) * min(radii)
 
 
