@@ -140,7 +140,7 @@ def _structures(grid: Grid, points_mm: Doubles, lungs: np.ndarray) -> Iterator[S
 
 
 def _conformal_gy(points_mm: Doubles, path_mm: Doubles) -> Doubles:
-    """As from an arc: it covers the tumour's path with a margin, and leaves a low bath in the slices that it crosses."""
+    """As from an arc: it covers the tumour's path with a margin, and leaves a low bath in those slices."""
     centre, radii = (path_mm.max(axis=0) + path_mm.min(axis=0)) / 2, np.ptp(path_mm, axis=0) / 2
     radii += _TUMOUR_RADIUS_MM + _TARGET_MARGIN_MM + _PENUMBRA_MM
     offsets = points_mm - centre
