@@ -5,7 +5,7 @@ from pathlib import Path
 from corelib.results import records
 from corelib.settings.comparison import ComparisonTraining, ComparisonUse, TumourCohort
 from corelib.settings.course import CourseInputs, CourseSettings
-from corelib.settings.declaring import REQUIRED, argument, declared, like, path, switch, text
+from corelib.settings.declaring import REQUIRED, argument, declared, like, options_of, path, switch, text
 from corelib.settings.inputs import CohortInputs, ImageFiles, PairInputs, VisitColumns
 from corelib.settings.networks import NetworkTraining
 from corelib.settings.quality import QualitySettings
@@ -117,9 +117,10 @@ _TASKS = (
         {"inputs": CourseInputs, **_FOLDER, "course": CourseSettings, **_REGISTERING},
         {
             "init": {"metavar": "|".join(INITS), "help": "The initial alignment of each daily scan."},
+            "isocentre": {"help": options_of(CourseSettings)["isocentre"].help},
             "overwrite": {"help": "Do every fraction again."},
         },
-        without=("min_dice", "max_volume_percent", *LINEAR_OPTIONS, *GUIDING_OPTIONS, *SLIDING_OPTIONS),
+        without=("min_dice", "max_volume_percent", "transform", "box", *GUIDING_OPTIONS, *SLIDING_OPTIONS),
     ),
     Task(
         "export",

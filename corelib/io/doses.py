@@ -17,7 +17,7 @@ from corelib.io.dicom.objects import ImageRecord
 from corelib.io.stored_registration import StoredRegistration
 
 _OTHER_PATIENT = "If that is meant, pass --other-patient."
-_ONE_FRACTION = ("BEAM_SESSION", "BRACHY_SESSION", "CONTROL_POINT", "FRACTION_SESSION")
+ONE_FRACTION = ("BEAM_SESSION", "BRACHY_SESSION", "CONTROL_POINT", "FRACTION_SESSION")
 # Between the largest values of doses that are each of the whole treatment, and of any parts of one.
 _MOST_RATIO, _MOST_RATIO_OF_PARTS = 5, 50
 _MOST_GY = 500
@@ -29,19 +29,18 @@ def read_dose(
     path: Path, image: ImageRecord, role: str, remedy: str | None, *, any_phase: bool = False
 ) -> tuple[Volume, Dataset | None]:
     """An RT dose with its data set, or any volume. With a `remedy` of None, another frame of reference only warns."""
+    volume, dataset = read_dose_volume(path)
+    with reading(path):
+        require_dose_on(dataset, path.parent, image, role, remedy, any_phase=any_phase)
+    return volume, dataset
+
+
+def read_dose_volume(path: Path) -> tuple[Volume, Dataset | None]:
     with reading(path):
         if path.is_dir():
             raise ChronoRegError("It is a folder, as an image series is.", "Give the file of an RTDOSE, or a volume.")
         if objects.modality_of(path):
             dataset = objects.read_object(path, "RTDOSE")
-            frame = doses.frame_of(dataset)
-            is_elsewhere = frame.is_on(image) is False
-            if not (frame.frames and image.get("frame_uid")):
-                _warn_untied(role)
-            elif remedy is not None and (is_elsewhere or not any_phase):
-                doses.dose_references(dataset, path.parent).require_on(image, role, remedy)
-            elif is_elsewhere:
-                _log.warning("A dose lies in another frame of reference than %s.", role)
             return doses.dose_in(dataset), dataset
     volume = read_volume(path)
     with reading(path):
@@ -49,8 +48,21 @@ def read_dose(
             raise ChronoRegError("It holds NaN or infinite doses.", "Set them to 0, or compute them again.")
         if (least := float(volume.array.min())) < -0.05 * float(volume.array.max()):
             raise ChronoRegError(f"Its values go down to {least:g}, as those of a CT do.", "Give a dose.")
-    _warn_untied(role)
     return volume, None
+
+
+def require_dose_on(
+    dataset: Dataset | None, folder: Path, image: ImageRecord, role: str, remedy: str | None, *, any_phase: bool = False
+) -> None:
+    """Its plan and structure set are looked for in `folder`."""
+    if dataset is None or not (doses.frame_of(dataset).frames and image.get("frame_uid")):
+        _warn_untied(role)
+        return
+    is_elsewhere = doses.frame_of(dataset).is_on(image) is False
+    if remedy is not None and (is_elsewhere or not any_phase):
+        doses.dose_references(dataset, folder).require_on(image, role, remedy)
+    elif is_elsewhere:
+        _log.warning("A dose lies in another frame of reference than %s.", role)
 
 
 def _warn_untied(role: str) -> None:
@@ -102,7 +114,7 @@ def require_alike(scales: Sequence[DoseScale], *, are_shares: bool) -> None:
     if len(units := {scale.units or "an unknown unit" for scale in scales}) > 1:
         raise ChronoRegError(f"{scales[-1].path}: The doses are in {' and '.join(sorted(units))}.", "Give all in one.")
     extents = sorted({scale.extent for scale in scales} - {""})
-    if len({extent in _ONE_FRACTION for extent in extents}) > 1:
+    if len({extent in ONE_FRACTION for extent in extents}) > 1:
         doubt(f"Some doses are of one fraction and others of a whole course ({', '.join(extents)}).")
     elif len({extent.removeprefix("MULTI_") for extent in extents}) > 1:
         _log.warning(

@@ -8,6 +8,7 @@ from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.sampling import parts_for, repeated, step_for, subdivided
 from corelib.geometry.structures import Structure
+from corelib.settings.dose_figures import PLAIN_FIGURES, dose_figure_named
 
 _SAMPLES, _MOST_PARTS = 1e6, 16
 _COARSEST_MM = 2.5
@@ -26,13 +27,16 @@ class DoseSamples:
     shares: np.ndarray
     is_within: np.ndarray
 
+    def part(self, chosen: np.ndarray) -> "DoseSamples":
+        return DoseSamples(self.points_mm[chosen], self.shares[chosen], self.is_within[chosen])
 
-def dose_samples(structure: Structure, image: Grid) -> DoseSamples | None:
+
+def dose_samples(structure: Structure, image: Grid, samples: float = _SAMPLES) -> DoseSamples | None:
     """None where the structure has no volume in the image."""
     if not (coverage := structure.coverage):
         return None
     grid = coverage.grid
-    parts = parts_for(grid, min(step_for(grid, _SAMPLES), _COARSEST_MM), _MOST_PARTS)
+    parts = parts_for(grid, min(step_for(grid, samples), _COARSEST_MM), _MOST_PARTS)
     values, fine = repeated(coverage.array, parts), subdivided(grid, parts)
     inner, weights = fine.to_world(np.argwhere(values > 0)[:, ::-1]), values[values > 0]
     # A small structure may fill no voxel by half.
@@ -89,6 +93,16 @@ class DoseVolume:
     @property
     def mean(self) -> float:
         return float((self.doses * np.diff(self.shares, prepend=0)).sum())
+
+    def figure(self, name: str, millilitres: float) -> float | None:
+        """One such as mean, D95, D2cc or V20, of a structure of that volume. None for a Dcc of more than that."""
+        if name in PLAIN_FIGURES:
+            return {"mean": self.mean, "min": self.least, "max": self.largest}[name]
+        is_dose, value, in_ml = dose_figure_named(name)
+        scale = millilitres / 100 if in_ml else 1.0
+        if not is_dose:
+            return float(self.percent_receiving(np.array([value]))[0]) * scale
+        return self.dose_to(value / scale) if value <= 100 * scale else None
 
     def figures(self) -> dict[str, float]:
         return {

@@ -1,5 +1,6 @@
 """How far a structure's accumulated dose may be off, from fields that are as likely as the registered ones."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +19,7 @@ _PERCENTS = np.linspace(0, 100, 401)
 _INNER_POINTS, _SURFACE_POINTS = 2500, 500
 # Gaussian correlations of these widths are mixed. Neighbouring errors differ, but a whole organ may lag too.
 _LENGTHS_MM = 10.0, 40.0
-# Of the variance. Phases are registered to one reference, and tend to miss the same motion.
+# Of the variance. Phases and fractions are registered to one reference, and tend to miss the same motion.
 _SHARED = 0.8
 # Of Student's distribution, whose tails are heavier than a Gaussian's.
 _FREEDOM = 6
@@ -28,7 +29,7 @@ _FREEDOM = 6
 class FieldErrors:
     """Draws of one field's error. At any point, 95 % of them are shorter than `radius` there.
 
-    Each is a sum of waves, so it needs no grid, and is the same for every structure. `number` tells the phases apart.
+    Each is a sum of waves, so it needs no grid, and is the same for every structure. `number` tells the fields apart.
     """
 
     radius: Volume
@@ -61,39 +62,51 @@ class DoseDraws:
         inner = filling.searchsorted(steps * filling[-1])
         chosen = np.append(inner, random.permutation(surface)[:_SURFACE_POINTS])
         shares = (np.arange(len(chosen)) < len(inner)) / len(inner)
-        self._samples = DoseSamples(samples.points_mm[chosen], shares, samples.is_within[chosen])
-        self._doses = np.zeros((len(chosen), 1 + _DRAWS), np.float32)
+        self.samples = DoseSamples(samples.points_mm[chosen], shares, samples.is_within[chosen])
+        self.shape = len(chosen), 1 + _DRAWS
+        self._doses = np.zeros(self.shape, np.float32)
+
+    def moved(self, field: DisplacementField, errors: FieldErrors | None) -> np.ndarray:
+        """For each point: where the field takes it, and then each draw. Without `errors`, the field is exact."""
+        moved = displaced(field, self.samples.points_mm)[:, None]
+        return np.concatenate([moved, moved + errors.at(self.samples.points_mm)], axis=1) if errors else moved
 
     def add(self, dose: Volume, field: DisplacementField, weight: float, errors: FieldErrors | None) -> None:
-        """Without `errors`, the field is exact."""
-        moved = displaced(field, self._samples.points_mm)[:, None]
-        if errors:
-            moved = np.concatenate([moved, moved + errors.at(self._samples.points_mm)], axis=1)
-        self._doses += np.float32(weight) * values_at_points(dose.array[None], dose.grid, moved, outside=0.0)[0]
+        doses = values_at_points(dose.array[None], dose.grid, self.moved(field, errors), outside=0.0)[0]
+        self._doses += np.float32(weight) * doses
 
     def intervals(self, histogram: DoseVolume, levels: Doubles) -> tuple[dict[str, float], Doubles]:
-        """The ends of each figure's interval, and the lower and upper DVH.
-
-        `histogram` is of all the structure's points. The few here tell only how much it changes.
-        """
-        plain, *drawn = (_measures(dose_volume(self._samples, doses)) for doses in self._doses.T)
-        # Draws mostly spoil a target's dose. But the registered field has errors too, so the truth may be better.
-        reach = abs(np.quantile(np.subtract(drawn, plain), (0.025, 0.975), axis=0)).max(axis=0)
-        limits = min(histogram.least, self._doses.min()), max(histogram.largest, self._doses.max())
-        low, high = (_measures(histogram) + np.array([-reach, reach])).clip(*limits)
-        named = {
-            f"{name}_{end}": float(values[place])
-            for place, name in enumerate(histogram.figures(), len(_PERCENTS))
-            for end, values in (("low", low), ("high", high))
-        }
-        rising = (
-            np.minimum.accumulate(low[: len(_PERCENTS)])[::-1],
-            np.maximum.accumulate(high[len(_PERCENTS) - 1 :: -1]),
-        )
-        lower, upper = (np.interp(levels, doses, _PERCENTS[::-1]) for doses in rising)
-        curve = histogram.percent_receiving(levels)
-        return named, np.array([np.minimum(lower, curve), np.maximum(upper, curve)])
+        return intervals(self.samples, self._doses, histogram, levels)
 
 
-def _measures(histogram: DoseVolume) -> Doubles:
-    return np.append(histogram.doses_to(_PERCENTS), list(histogram.figures().values()))
+def intervals(
+    samples: DoseSamples,
+    doses: np.ndarray,
+    histogram: DoseVolume,
+    levels: Doubles,
+    figures: Callable[[DoseVolume], dict[str, float]] = DoseVolume.figures,
+) -> tuple[dict[str, float], Doubles]:
+    """The ends of each figure's interval, and the lower and upper DVH.
+
+    `histogram` is of all the structure's points. The `doses` of its few `samples` tell only how much it changes.
+    """
+
+    def measures(own: DoseVolume) -> Doubles:
+        return np.append(own.doses_to(_PERCENTS), list(figures(own).values()))
+
+    plain, *drawn = (measures(dose_volume(samples, column)) for column in doses.T)
+    # Draws mostly spoil a target's dose. But the registered field has errors too, so the truth may be better.
+    reach = abs(np.quantile(np.subtract(drawn, plain), (0.025, 0.975), axis=0)).max(axis=0)
+    # No figure can pass what it would be if every point had the least, or the largest, dose that any met.
+    extremes = min(histogram.least, doses.min()), max(histogram.largest, doses.max())
+    limits = (measures(DoseVolume(np.array([extreme], float), np.ones(1))) for extreme in extremes)
+    low, high = (measures(histogram) + np.array([-reach, reach])).clip(*limits)
+    named = {
+        f"{name}_{end}": float(values[place])
+        for place, name in enumerate(figures(histogram), len(_PERCENTS))
+        for end, values in (("low", low), ("high", high))
+    }
+    rising = np.minimum.accumulate(low[: len(_PERCENTS)])[::-1], np.maximum.accumulate(high[len(_PERCENTS) - 1 :: -1])
+    lower, upper = (np.interp(levels, ends, _PERCENTS[::-1]) for ends in rising)
+    curve = histogram.percent_receiving(levels)
+    return named, np.array([np.minimum(lower, curve), np.maximum(upper, curve)])

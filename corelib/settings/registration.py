@@ -26,7 +26,7 @@ GUIDING_OPTIONS = ("keep_rigid", "guide_reach_mm")
 SLIDING_OPTIONS = ("sliding_region", "sliding_structure")
 
 
-def _names(listed: str) -> tuple[str, ...]:
+def comma_separated(listed: str) -> tuple[str, ...]:
     return tuple(filter(None, map(str.strip, listed.split(","))))
 
 
@@ -77,7 +77,11 @@ class RegistrationSettings(Settings):
         in_panel=False,
     )
     keep_rigid: Any = declared(
-        list[str], (), "A structure among the fixed image's guides that moves as a whole.", "NAME", parse=_names
+        list[str],
+        (),
+        "A structure among the fixed image's guides that moves as a whole.",
+        "NAME",
+        parse=comma_separated,
     )
     guide_reach_mm: float | None = optional_number(
         1.0, 1000, "How far from a guide the field may change. By default 50."

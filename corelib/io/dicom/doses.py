@@ -1,7 +1,9 @@
 """RT dose, through pydicom: SimpleITK ignores its scaling."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pydicom
@@ -65,15 +67,17 @@ def frame_of(dataset: Dataset) -> References:
     return References(objects.uids_in([dataset], "FrameOfReferenceUID"))
 
 
-def dose_references(dataset: Dataset, folder: Path) -> References:
-    """A dose seldom names its images. Its plan names the structure set, which does; they are looked for in `folder`."""
+def dose_references(dataset: Dataset, folder: Path, neighbours: dict[str, Path] | None = None) -> References:
+    """A dose seldom names its images. Its plan names the structure set, which does; they are looked for in `folder`,
+    unless the `neighbours` are known already.
+    """
     with objects.parsing():
         series, frames = dataset.get("ReferencedSeriesSequence"), frame_of(dataset).frames
         listed = [image for one in series or () for image in one.get("ReferencedInstanceSequence") or ()]
         listed = [one for one in listed if "Image Storage" in uid.UID(one.get("ReferencedSOPClassUID") or "").name]
         if images := objects.image_uids([*listed, *(dataset.get("ReferencedImageSequence") or ())]):
             return References(frames, images=images)
-        neighbours = _by_uid(folder)
+        neighbours = neighbours_in(folder) if neighbours is None else neighbours
         for keyword in ("ReferencedRTPlanSequence", "ReferencedStructureSetSequence"):
             for known in objects.image_uids(dataset.get(keyword)) & neighbours.keys():
                 dataset = pydicom.dcmread(neighbours[known], force=True)
@@ -81,9 +85,14 @@ def dose_references(dataset: Dataset, folder: Path) -> References:
     return References(frames, found.series, found.images)
 
 
-def _by_uid(folder: Path) -> dict[str, Path]:
+def neighbours_in(folder: Path) -> dict[str, Path]:
+    return by_uid(sorted(folder.iterdir())[:_MOST_NEIGHBOURS])
+
+
+def by_uid(files: Iterable[Path]) -> dict[str, Path]:
+    """The plans and structure sets among them."""
     found = {}
-    for file in sorted(folder.iterdir())[:_MOST_NEIGHBOURS]:
+    for file in files:
         with suppress(ChronoRegError, OSError), objects.parsing():
             if objects.modality_of(file) in ("RTPLAN", "RTSTRUCT"):
                 found[pydicom.dcmread(file, specific_tags=["SOPInstanceUID"], force=True).SOPInstanceUID] = file
@@ -105,9 +114,18 @@ def with_plans_of(dose: Dataset, added: Dataset) -> Dataset:
 
 
 def write_dose(
-    dose: Volume, series: ImageRecord, source: Dataset, path: Path, comment: str, verdict: Verdict | None = None
+    dose: Volume,
+    series: ImageRecord | None,
+    source: Dataset | None,
+    path: Path,
+    comment: str,
+    verdict: Verdict | None = None,
+    **tags: Any,
 ) -> None:
-    """In 16 bits, on a grid of `series`. Its units and plan are those of `source`."""
+    """In 16 bits, on a grid of `series`; without that, anonymous and in a study of its own.
+
+    Its units and plan are those of `source`, or by default Gy. `tags` replace any others.
+    """
     grid, values = dose.grid, dose.array
     objects.require_square(grid)
     signed = bool(values.min() < 0)
@@ -118,7 +136,7 @@ def write_dose(
     for plan in copied.setdefault("ReferencedRTPlanSequence", [objects.item(ReferencedSOPClassUID=uid.RTPlanStorage)]):
         plan.ReferencedSOPInstanceUID = plan.get("ReferencedSOPInstanceUID") or uid.generate_uid(None)
     content = {
-        **objects.identity(series, source),
+        **_belonging(series, source),
         **{"DoseUnits": "GY", "DoseType": "PHYSICAL", "DoseSummationType": "PLAN"},
         **copied,
         **objects.placement(grid),
@@ -127,8 +145,6 @@ def write_dose(
         "OperatorsName": None,
         "SeriesDescription": "ChronoReg dose, for research",
         "DoseComment": comment,
-        "ReferencedSeriesSequence": [objects.series_item(series)],
-        "ReferencedImageSequence": objects.image_items(series),
         "SliceThickness": None,
         "PixelSpacing": objects.decimals(grid.spacing_mm[1::-1]),
         "GridFrameOffsetVector": objects.decimals(grid.spacing_mm[2] * np.arange(grid.shape[0])),
@@ -139,4 +155,18 @@ def write_dose(
         "DoseGridScaling": objects.decimals(scaling),
         "PixelData": np.round(values / scaling).astype("<i2" if signed else "<u2").tobytes(),
     }
-    objects.save(path, content, verdict=verdict)
+    objects.save(path, content | tags, verdict=verdict)
+
+
+def _belonging(series: ImageRecord | None, source: Dataset | None) -> dict[str, Any]:
+    if series is None:
+        unknown = "PatientName PatientID PatientBirthDate PatientSex StudyDate StudyTime StudyID AccessionNumber"
+        return {
+            **dict.fromkeys([*unknown.split(), "ReferringPhysicianName", "PositionReferenceIndicator"]),
+            **{name: uid.generate_uid(None) for name in ("StudyInstanceUID", "FrameOfReferenceUID")},
+        }
+    return {
+        **objects.identity(series, source),
+        "ReferencedSeriesSequence": [objects.series_item(series)],
+        "ReferencedImageSequence": objects.image_items(series),
+    }
