@@ -6,6 +6,7 @@ from corelib.results import records
 from corelib.settings.comparison import ComparisonTraining, ComparisonUse, TumourCohort
 from corelib.settings.course import CourseInputs, CourseSettings
 from corelib.settings.declaring import REQUIRED, argument, declared, like, options_of, path, switch, text
+from corelib.settings.demo import DemoSettings
 from corelib.settings.inputs import CohortInputs, ImageFiles, PairInputs, VisitColumns
 from corelib.settings.networks import NetworkTraining
 from corelib.settings.quality import QualitySettings
@@ -36,7 +37,11 @@ _TASKS = (
         "Register a generated chest whose motion is known.",
         "demo:run_demo",
         records.RegistrationRecord,
-        {**_FOLDER, "device": like(RegistrationSettings, "device")},
+        {
+            **_FOLDER,
+            **{name: like(DemoSettings, name) for name in options_of(DemoSettings)},
+            "device": like(RegistrationSettings, "device"),
+        },
         {"out": {"default": Path("chronoreg-demo")}},
         hastened=True,
     ),

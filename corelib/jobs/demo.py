@@ -1,30 +1,74 @@
-"""Generate a breathing chest and register it."""
+"""Generate a patient whose motion is known, and do one of the jobs on it."""
 
 from pathlib import Path
+from typing import Any
 
+from corelib.errors import OccupiedError
+from corelib.files import move_all, naming, staging
 from corelib.io import write_field, write_landmarks, write_volume
 from corelib.jobs.register import register_files
 from corelib.progress import Progress, portion, silent
 from corelib.results.folder import ResultFolder
-from corelib.results.records import RegistrationRecord
+from corelib.results.records import Record, RegistrationRecord
 from corelib.samples import breathing_pair
+from corelib.settings.demo import DemoSettings
 from corelib.settings.inputs import ImageFiles, PairInputs
 from corelib.settings.registration import RegistrationSettings
+from corelib.tasks import TASKS
+
+_SPACING_MM = 2.0, 2.0, 2.5
+_FRACTIONS = 5
 
 
 def run_demo(
-    out: Path, *, device: str = "auto", overwrite: bool = False, progress: Progress = silent
-) -> RegistrationRecord:
-    """The usual result folder, with the generated files in `inputs/`."""
-    settings = RegistrationSettings(device=device)
+    out: Path,
+    *,
+    kind: str = "pair",
+    spacing_mm: float | None = None,
+    device: str = "auto",
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Record:
+    """The job's usual result folder, with the generated files in `inputs/`."""
+    asked = DemoSettings(kind=kind, spacing_mm=spacing_mm)
+    spacing = (asked.spacing_mm,) * 3 if asked.spacing_mm else _SPACING_MM
+    settings, inputs, rest = RegistrationSettings(device=device), out / "inputs", portion(progress, 0.3, 1)
+    if kind != "pair":
+        return _treatment(kind, spacing, out, device=device, overwrite=overwrite, progress=progress)
     with ResultFolder(out, RegistrationRecord, overwrite=overwrite).claimed(()):
         progress(0, "Generating a breathing chest")
-        inputs = _write_inputs(out / "inputs")
-        return register_files(inputs, settings, out, overwrite=overwrite, progress=portion(progress, 0.3, 1))
+        return register_files(_write_pair(inputs, spacing), settings, out, overwrite=overwrite, progress=rest)
 
 
-def _write_inputs(folder: Path) -> PairInputs:
-    pair, files = breathing_pair(), []
+def _treatment(
+    kind: str, spacing_mm: tuple[float, float, float], out: Path, *, device: str, overwrite: bool, progress: Progress
+) -> Record:
+    # These import pydicom, which the pair does without.
+    from corelib.outputs.sample_files import write_sample_course, write_sample_study
+    from corelib.samples.breathing_study import breathing_study
+    from corelib.samples.course import treatment_course
+
+    task, inputs = TASKS["course" if kind == "course" else "phases"], out / "inputs"
+    given: dict[str, Any] = {"structures": inputs / "structures.dcm", "device": device, "overwrite": overwrite}
+    with ResultFolder(out, task.result, overwrite=overwrite).claimed(()), staging(out) as draft:
+        if inputs.exists() and not overwrite:
+            raise OccupiedError(f"{out}: The demo would replace its inputs.")
+        progress(0, "Generating a patient")
+        if kind == "course":
+            write_sample_course(course := treatment_course(_FRACTIONS, spacing_mm=spacing_mm), draft / "new")
+            given |= {"planning": inputs / "planning", "fractions": inputs / "fractions.csv"}
+            given |= {"planned_dose": inputs / "dose.dcm", "planned_fractions": course.planned_fractions}
+        else:
+            write_sample_study(breathing_study(spacing_mm=spacing_mm), draft / "new")
+            given["study"] = inputs / "4dct"
+        with naming(inputs, "written"):
+            made = [(path, inputs / path.name) for path in (draft / "new").iterdir()]
+            move_all([*((place, draft / place.name) for _, place in made if place.exists()), *made])
+        return task.load()(**task.bind(out=out, **given), progress=portion(progress, 0.2, 1))
+
+
+def _write_pair(folder: Path, spacing_mm: tuple[float, float, float]) -> PairInputs:
+    pair, files = breathing_pair(spacing_mm=spacing_mm), []
     for name, volume, points in (
         ("exhale", pair.exhale, pair.exhale_points),
         ("inhale", pair.inhale, pair.inhale_points),

@@ -26,6 +26,11 @@ class Curves(NamedTuple):
     planned: Doubles | None = None
 
 
+class Histograms(NamedTuple):
+    levels: Doubles
+    curves: list[tuple[Structure, Curves]]
+
+
 @dataclass(frozen=True)
 class Scored:
     """`figures` are named as d95, d95_low, d95_high, planned_d95 and earlier_d95."""
@@ -54,6 +59,11 @@ class StructureScores:
         self._total = self._totals.with_earlier(self._totals.delivered)
         self.known = own.share_of(np.isfinite(self._total.physical))
         """The part of it whose dose is known, or has a stand-in."""
+
+    def largest(self, measure: Callable[[TotalDose], Floats]) -> float:
+        """Delivered or planned."""
+        doses = [self._total, *([self._totals.with_earlier(self._totals.planned)] if self._totals.planned else [])]
+        return max(float(np.nan_to_num(measure(dose)).max()) for dose in doses)
 
     def scored(self, measure: Callable[[TotalDose], Floats], levels: Doubles) -> Scored:
         totals, figures = self._totals, dict[str, Any]()

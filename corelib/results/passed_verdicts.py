@@ -16,7 +16,7 @@ def worst_verdict(by_source: Mapping[str, Verdict | None]) -> Verdict | None:
     ranked = sorted(known.items(), key=lambda item: -GRADES.index(item[1]["grade"]))
     notes = {source: verdict["notes"] if verdict else ["It has no verdict."] for source, verdict in by_source.items()}
     reasons = {source: verdict["reasons"] for source, verdict in ranked}
-    return Verdict(grade=ranked[0][1]["grade"], reasons=_attributed(reasons), notes=_attributed(notes))
+    return Verdict(grade=ranked[0][1]["grade"], reasons=attributed(reasons), notes=attributed(notes))
 
 
 def worst_of_phases(by_phase: Mapping[str, Verdict | None], reference: str) -> Verdict | None:
@@ -24,7 +24,7 @@ def worst_of_phases(by_phase: Mapping[str, Verdict | None], reference: str) -> V
     return worst_verdict({f"Phase {name}": verdict for name, verdict in by_phase.items() if name != reference})
 
 
-def _attributed(by_source: Mapping[str, list[str]]) -> list[str]:
+def attributed(by_source: Mapping[str, list[str]]) -> list[str]:
     sources: dict[str, list[str]] = {}
     for source, sentences in by_source.items():
         for sentence in sentences:

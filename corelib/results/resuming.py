@@ -10,7 +10,7 @@ from corelib.errors import OccupiedError
 from corelib.settings.declaring import options_of
 
 _DIGESTS = ("cohort", "images", "masks", "landmarks", "start")
-_WORDS = {"cohort": "cohort's images or table", "vary": "values to try"}
+_WORDS = {"cohort": "cohort's images or table", "planning": "planning CT", "vary": "values to try"}
 
 
 class Identity:

@@ -38,6 +38,10 @@ class CourseInputs:
     earlier_image: Path | None = path("The CT of an earlier course, for re-irradiation.")
     earlier_dose: Path | None = path("That course's whole dose, on its own CT.")
 
+    @property
+    def paths(self) -> list[Path]:
+        return [value for value in vars(self).values() if isinstance(value, Path)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class CourseSettings(Settings):
@@ -63,7 +67,7 @@ class CourseSettings(Settings):
         RegistrationSettings,
         "isocentre",
         "The point of the planning CT, in LPS mm, about which couch shifts are given. By default the plan's, or the "
-        "middle of the high dose.",
+        "middle of its high dose or of the CT.",
     )
     setup: str = choice(
         "corrected",

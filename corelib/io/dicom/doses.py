@@ -158,12 +158,16 @@ def write_dose(
     objects.save(path, content | tags, verdict=verdict)
 
 
+def new_study() -> dict[str, str]:
+    return {name: uid.generate_uid(None) for name in ("StudyInstanceUID", "FrameOfReferenceUID")}
+
+
 def _belonging(series: ImageRecord | None, source: Dataset | None) -> dict[str, Any]:
     if series is None:
         unknown = "PatientName PatientID PatientBirthDate PatientSex StudyDate StudyTime StudyID AccessionNumber"
         return {
             **dict.fromkeys([*unknown.split(), "ReferringPhysicianName", "PositionReferenceIndicator"]),
-            **{name: uid.generate_uid(None) for name in ("StudyInstanceUID", "FrameOfReferenceUID")},
+            **new_study(),
         }
     return {
         **objects.identity(series, source),

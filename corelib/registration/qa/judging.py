@@ -36,6 +36,10 @@ _AIR_BELOW_HU = -700
 _ROUND_TRIP, _ROUND_TRIP_BETWEEN_PEOPLE, _MOST_RADIUS = 2, 4, 2
 # However coarse the voxels, a rival that lies the first apart counts. However fine, a radius under the second is fair.
 _FINE_MM, _LEAST_RADIUS_MM = 3.0, 10.0
+ANOTHER_PERSON = (
+    "This may be another person's anatomy, as with an atlas: the images share their shapes, but not all their "
+    "fine detail. Heavy noise, a great change and very unlike contrasts can look the same."
+)
 _CHECKS = {
     "landmarks_mm": "The landmarks are {after:.1f} mm off on average, over the tolerance of {tolerance:.3g} mm.",
     "surface_mm": "The surface of {structure!r} is {after:.1f} mm off, over the tolerance of {tolerance:.3g} mm.",
@@ -102,11 +106,7 @@ def _of_match(solution: Solution, quality: Quality, own: Fit, causes: Causes) ->
     if not cause:
         yield from list(_unmatched_place(solution, own)) or _unmatched_part(solution, own)
     if not causes.is_one_person:
-        yield Finding(
-            GOOD,
-            "This may be another person's anatomy, as with an atlas: the images share their shapes, but not all their "
-            "fine detail. Heavy noise, a great change and very unlike contrasts can look the same.",
-        )
+        yield Finding(GOOD, ANOTHER_PERSON)
     if (match := quality["checks"]["match"])["status"] == "failed" and not (cause and cause.grade == CHECK):
         yield Finding(
             GOOD,

@@ -15,18 +15,38 @@ class CourseRecord(Record):
     task = "course"
     _DOSES = names.DOSE_FILE, names.DOSE_DICOM_FILE, names.EQD2_FILE, names.EQD2_DICOM_FILE, names.PLANNED_FILE
     _TABLES = names.SUMMARY_FILE, names.DOSE_TABLE_FILE, names.DVH_FILE, names.EQD2_DVH_FILE, names.VOLUMES_FILE
-    FILES = (*_DOSES, *_TABLES, *ENDING)
+    FILES = (*_DOSES, names.COVERAGE_FILE, *_TABLES, *ENDING)
     PROGRESS_FILE = names.COURSE_FILE
     GOES_ON = True
     AFTER_INTERRUPT = "The finished fractions are kept. Run the same command to resume."
 
     failed: int
+    """The number of rows that are left out."""
     summed_fractions: int
+    earlier_fractions: int
+    planned_fractions: int | None
+    isocentre_mm: list[float]
     max_dose: float
+    max_eqd2: float
     fractions: list[Block]
     structures: list[Block]
     why_no_bands: str | None = None
 
     def _lines(self) -> Iterator[str]:
-        yield f"Summed {self.summed_fractions} fractions. The largest dose is {self.max_dose:.4g} Gy."
-        yield from (f"{row['name']}: D95 {dose_figure(row, 'd95')}." for row in self.structures)
+        planned = f" of {self.planned_fractions} planned" if self.planned_fractions else ""
+        earlier = f", and {self.earlier_fractions} of an earlier course" if self.earlier_fractions else ""
+        yield f"Fractions summed: {self.summed_fractions}{planned}{earlier}."
+        if left_out := [row["name"] for row in self.fractions if row["problem"]]:
+            yield f"Left out: {', '.join(left_out)}."
+        yield f"The largest dose is {self.max_dose:.4g} Gy, and the largest EQD2 {self.max_eqd2:.4g} Gy."
+        for row in self.structures:
+            figures = [
+                f"{label} {dose_figure(row, name)}"
+                + ("" if row.get(f"planned_{name}") is None else f", planned {row[f'planned_{name}']:.4g}")
+                for label, name in (("D95", "d95"), ("mean", "mean"))
+                if row[name] is not None
+            ]
+            partly = " It is not wholly covered." * bool(row["note"])
+            yield f"{row['name']}: {'; '.join(figures) or 'its dose is not known'}.{partly}"
+        if self.why_no_bands:
+            yield f"There are no intervals. {self.why_no_bands}"

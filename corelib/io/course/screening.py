@@ -1,0 +1,162 @@
+"""Finding what is wrong with a course's list before any scan is registered."""
+
+import hashlib
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset
+
+from corelib.errors import ChronoRegError
+from corelib.geometry import Volume
+from corelib.io.course.doses import fractions_in, is_beam, read_given
+from corelib.io.course.exports import read_export
+from corelib.io.course.listing import ListedFraction, Listing, Scan, digest_of
+from corelib.io.course.planning import Planning
+from corelib.io.course.tables import read_fractions
+from corelib.io.dicom.objects import ImageRecord
+from corelib.settings.course import CourseInputs, CourseSettings
+
+_EARLIER = "earlier"
+# Between the largest doses of two fractions of one course.
+_MOST_RATIO = 5
+_MOST_FRACTIONS = 100
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Fraction:
+    """Its files hold `divisor` fractions, and `largest` is of one. A planned dose that stands in has no `content`."""
+
+    listed: ListedFraction
+    count: int
+    divisor: int = 1
+    largest: float | None = None
+    content: str | None = None
+    header: Dataset | None = None
+    plans: dict[str, Path] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.listed.name
+
+
+def read_course(inputs: CourseInputs, settings: CourseSettings, planning: ImageRecord) -> Listing:
+    if not inputs.fractions.is_dir():
+        found = Listing(_beams_joined(read_fractions(inputs.fractions)))
+    elif "series_uid" in planning:
+        found = read_export(inputs.fractions, planning)
+    else:
+        raise ChronoRegError(
+            f"{inputs.fractions}: An export is sorted by the planning CT's UIDs, and that is no DICOM series.",
+            "Give the series, or list the fractions in a table with the columns image and dose.",
+        )
+    if inputs.earlier_image or inputs.earlier_dose or settings.earlier_fractions:
+        if not (inputs.earlier_image and inputs.earlier_dose):
+            raise ChronoRegError(
+                "An earlier course needs its CT and its dose.", "Give --earlier-image and --earlier-dose."
+            )
+        earlier = ListedFraction(
+            name=_EARLIER,
+            scan=Scan(inputs.earlier_image),
+            doses=(inputs.earlier_dose,),
+            fractions=settings.earlier_fractions,
+            is_earlier=True,
+        )
+        # An export may hold it too.
+        others = [
+            one
+            for one in found.fractions
+            if inputs.earlier_dose.resolve() not in map(Path.resolve, one.doses) or not one.problem
+        ]
+        found = replace(found, fractions=[earlier, *others])
+    return replace(found, fractions=_distinctly_named(found.fractions))
+
+
+def screened(found: Listing, planning: Planning) -> list[Fraction]:
+    planned_gy = float(planning.each.array.max()) if planning.each else None
+    fractions = [_with_dose(listed, found, planned_gy) for listed in found.fractions]
+    current = [one for one in fractions if not (one.listed.is_earlier or one.listed.problem)]
+    if sizes := sorted((one.largest, one.name) for one in current if one.largest and not one.listed.plan_fractions):
+        (least, low), (most, high) = sizes[0], sizes[-1]
+        if most > _MOST_RATIO * least:
+            raise ChronoRegError(
+                f"The dose of fraction {high} reaches {most:.4g} Gy, and that of {low} only {least:.4g}.",
+                "Say how many fractions each holds, in the table's column plan_fractions.",
+            )
+    count = sum(one.count for one in current)
+    if count > _MOST_FRACTIONS or (
+        planning.fractions and sum(one.count >= planning.fractions > 1 for one in current) > 1
+    ):
+        raise ChronoRegError(
+            f"The table's rows add up to {count} fractions.",
+            "The column fractions counts those delivered. To divide a whole plan's dose, use plan_fractions.",
+        )
+    return fractions
+
+
+def content_of(volume: Volume) -> str:
+    """The same in any format."""
+    return hashlib.sha256(np.ascontiguousarray(volume.array, np.float32).data).hexdigest()
+
+
+def placed_content_of(volume: Volume) -> str:
+    return digest_of([content_of(volume), np.round(volume.grid.index_to_world, 3).tolist()])
+
+
+def _with_dose(listed: ListedFraction, found: Listing, planned_gy: float | None) -> Fraction:
+    count = listed.fractions or 1
+    if listed.problem:
+        return Fraction(listed, count)
+    if not listed.doses:
+        if planned_gy and not listed.is_earlier:
+            return Fraction(listed, count)
+        if listed.scan.slices and any(one.doses for one in found.fractions):
+            return Fraction(replace(listed, problem="It has no dose, and there is no planned dose to stand in."), count)
+        raise ChronoRegError(
+            f"Fraction {listed.name} has no dose.",
+            "Give its own, or for this course let --planned-dose with --planned-fractions stand in.",
+        )
+    dose = read_given(listed.doses, found.plans)
+    if listed.is_earlier:
+        if not (stated := listed.fractions or dose.plan.fractions):
+            raise ChronoRegError(
+                f"{dose.path}: An earlier course's dose needs its number of fractions.",
+                "Give --earlier-fractions, or the table's column fractions.",
+            )
+        count = stated
+    divisor = listed.plan_fractions or (count if count > 1 or listed.is_earlier else None)
+    divisor = divisor or listed.fractions or fractions_in(dose, planned_gy)
+    largest = float(dose.of_one(divisor).array.max())
+    if planned_gy and not listed.is_earlier and not 1 / 1.5 < largest / planned_gy < 1.5:
+        _log.warning("Fraction %s reaches %.3g Gy, and a planned one %.3g Gy.", listed.name, largest, planned_gy)
+    return Fraction(listed, count, divisor, largest, placed_content_of(dose.volume), dose.header, found.plans)
+
+
+def _beams_joined(rows: Sequence[ListedFraction]) -> list[ListedFraction]:
+    """Rows with the beams of one scan are one fraction, whose EQD2 is not that of its parts."""
+    joined, places = list[ListedFraction](), dict[Scan, int]()
+    for row in rows:
+        is_part = bool(row.doses) and is_beam(row.doses[0])
+        if is_part and (place := places.get(row.scan)) is not None and row.doses[0] not in joined[place].doses:
+            joined[place] = replace(joined[place], doses=joined[place].doses + row.doses)
+            continue
+        places |= {row.scan: len(joined)} if is_part else {}
+        joined.append(row)
+    return joined
+
+
+def _distinctly_named(fractions: Sequence[ListedFraction]) -> list[ListedFraction]:
+    """Some file systems ignore letter case."""
+    named, seen = [], Counter[str]()
+    for fraction in fractions:
+        while seen[key := fraction.name.casefold()]:
+            seen[key] += 1
+            fraction = replace(fraction, name=f"{fraction.name}_{seen[key]}")
+        seen[key] += 1
+        named.append(fraction)
+    return named

@@ -1,0 +1,1 @@
+"""A course's folder: its fractions, their running sums, and what is made of those."""

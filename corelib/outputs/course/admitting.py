@@ -1,0 +1,163 @@
+"""Which fractions may be summed. Each is registered here, unless it is known beforehand that it may not."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from corelib.errors import ChronoRegError, is_gpu_fault
+from corelib.io.course.planning import ROLE, Planning
+from corelib.io.course.screening import Fraction, content_of
+from corelib.io.dicom import objects
+from corelib.io.dicom.objects import ImageRecord
+from corelib.io.doses import require_dose_on
+from corelib.io.structures import ANY_SERIES
+from corelib.outputs.course.fraction_folders import FractionFolders, Registered
+from corelib.progress import Progress, portion
+from corelib.registration.qa.judging import ANOTHER_PERSON
+from corelib.results.verdict import FAILED
+from corelib.results.warning_log import collecting_warnings
+from corelib.settings.course import CourseSettings
+from corelib.settings.flow import CROSS_CONTRAST
+
+_MOST_DEFORMATION_MM = 7.5
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Candidate:
+    """With a `problem` it is left out. `doubts` lower the course's verdict, and `warnings` do not."""
+
+    fraction: Fraction
+    key: str
+    registered: Registered | None = None
+    problem: str = ""
+    doubts: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        name = self.fraction.name
+        return f"Course {name}" if self.fraction.listed.is_earlier else f"Fraction {name}"
+
+
+class LeftOutError(ChronoRegError):
+    """A reason of one fraction's own, which spoils no other."""
+
+
+def admitted(
+    fractions: Sequence[Fraction],
+    folders: FractionFolders,
+    planning: Planning,
+    settings: CourseSettings,
+    progress: Progress,
+) -> list[Candidate]:
+    known = [fraction.name for fraction in fractions]
+    if unknown := [name for name in settings.accept if not any(_is_named(own, name) for own in known)]:
+        raise ChronoRegError(f"There is no fraction {unknown[0]!r} to accept.", f"Choose among {', '.join(known)}.")
+    keys, candidates = folders.arrange([fraction.listed for fraction in fractions]), list[Candidate]()
+    for number, (fraction, key) in enumerate(zip(fractions, keys, strict=True)):
+        own = Candidate(fraction, key, problem=fraction.listed.problem)
+        share = portion(progress, number / len(keys), (number + 1) / len(keys))
+        share(0, own.title)
+        with collecting_warnings() as warnings:
+            try:
+                if not own.problem:
+                    _Admission(own, candidates, planning, settings).decide(folders, share)
+            except LeftOutError as error:
+                own.problem = str(error)
+        own.warnings = list(dict.fromkeys([*warnings, *(own.registered.record.warnings if own.registered else ())]))
+        candidates.append(own)
+    return candidates
+
+
+def _is_named(own: str, given: str) -> bool:
+    return own.casefold().lstrip("0") == given.strip().casefold().lstrip("0")
+
+
+@dataclass(frozen=True)
+class _Admission:
+    own: Candidate
+    before: Sequence[Candidate]
+    planning: Planning
+    settings: CourseSettings
+
+    def decide(self, folders: FractionFolders, progress: Progress) -> None:
+        own, listed = self.own, self.own.fraction.listed
+        if registered := folders.finished(listed):
+            own.registered = registered
+            self._check_belonging(registered.record.inputs["moving"], known=registered.record.different_patients)
+            self._check_repeat(registered.stamp["content"])
+        else:
+            try:
+                daily = listed.scan.loaded()
+            except ChronoRegError as error:
+                # Paths may hold the patient's name, and this reaches the report.
+                raise LeftOutError(
+                    f"Its scan cannot be read. {error.cause.removeprefix(f'{listed.scan.path}: ')}"
+                ) from error
+            self._check_belonging(daily.record, known=False)
+            self._check_repeat(content_of(daily.volume))
+            try:
+                own.registered = registered = folders.register(listed, own.key, daily, progress)
+            except ChronoRegError as error:
+                if is_gpu_fault(error) or isinstance(error.__cause__, OSError):
+                    raise
+                raise LeftOutError(f"It cannot be registered. {error}") from error
+            _log.info("%s is registered.", own.title)
+        self._check_registration(registered)
+
+    def _check_belonging(self, scan: ImageRecord, *, known: bool) -> None:
+        header, listed = self.own.fraction.header, self.own.fraction.listed
+        others = [scan] if header is None else [scan, header]
+        if known or objects.are_different_patients(self.planning.image.record, *others):
+            if not self.settings.other_patient:
+                raise LeftOutError(
+                    f"Its scan or dose has another patient ID than {ROLE}.", "If that is meant, pass --other-patient."
+                )
+            self.own.doubts.append(f"Its scan or dose has another patient ID than {ROLE}.")
+        if listed.doses:
+            try:
+                remedy = None if self.settings.any_series or listed.scan.slices else ANY_SERIES
+                require_dose_on(header, listed.doses[0].parent, scan, "its scan", remedy, any_phase=remedy is None)
+            except ChronoRegError as error:
+                raise LeftOutError(error.cause.replace("It was", "Its dose was"), error.remedy) from error
+
+    def _check_repeat(self, content: str) -> None:
+        dose = self.own.fraction.content
+        for other in (other for other in self.before if other.registered and not other.problem):
+            assert other.registered
+            same_scan, same_dose = other.registered.stamp["content"] == content, other.fraction.content == dose
+            name = other.fraction.name
+            if same_scan and same_dose:
+                self._doubt(f"It is listed twice: it has the scan and the dose of {name}.")
+            elif same_scan and not (self.own.fraction.listed.is_earlier or other.fraction.listed.is_earlier):
+                self.own.doubts.append(
+                    f"It has the scan of {name} with another dose, and is summed as a further fraction."
+                )
+            elif same_dose and dose:
+                _log.warning("It has the same dose as %s, on another scan.", name)
+            else:
+                continue
+            return
+
+    def _check_registration(self, registered: Registered) -> None:
+        record, verdict = registered.record, registered.record.verdict
+        if verdict and verdict["grade"] == FAILED:
+            self._doubt(f"Its registration failed. {verdict['reasons'][0]}")
+        elif verdict and ANOTHER_PERSON in verdict["notes"]:
+            words = f"It may be another patient's: it lacks some of the fine detail of {ROLE}."
+            # A poor CBCT lacks it too.
+            if record.data_term == CROSS_CONTRAST:
+                self.own.doubts.append(words)
+            else:
+                self._doubt(words)
+        if (apart := registered.stamp["deformation_mm"] or 0) > _MOST_DEFORMATION_MM:
+            self.own.doubts.append(f"Half of the tissue lies over {apart:.0f} mm from where the couch shift puts it.")
+
+    def _doubt(self, problem: str) -> None:
+        """It is left out unless the user has accepted it."""
+        name = self.own.fraction.name
+        if not any(_is_named(name, given) for given in self.settings.accept):
+            raise LeftOutError(problem, f"To sum it anyway, pass --accept {name}.")
+        self.own.doubts.append(f"{problem} It was accepted, and is summed.")

@@ -1,0 +1,11 @@
+"""What the demo generates."""
+
+from dataclasses import dataclass
+
+from corelib.settings.declaring import Settings, choice, optional_number
+
+
+@dataclass(frozen=True, kw_only=True)
+class DemoSettings(Settings):
+    kind: str = choice("pair", ["pair", "4dct", "course"], "Two scans, a 4DCT, or a course of five fractions.")
+    spacing_mm: float | None = optional_number(1.0, 8, "The size of the voxels. By default 2 x 2 x 2.5 mm.")
