@@ -1,6 +1,7 @@
 """Which fractions may be summed. Each is registered here, unless it is known beforehand that it may not."""
 
 import logging
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -20,6 +21,8 @@ from corelib.settings.course import CourseSettings
 from corelib.settings.flow import CROSS_CONTRAST
 
 _MOST_DEFORMATION_MM = 7.5
+# Of what a match lacks: over that of the other fractions, and beyond it.
+_MOST_MISMATCH, _LEAST_DIFFERENCE = 1.5, 0.03
 
 _log = logging.getLogger(__name__)
 
@@ -68,7 +71,21 @@ def admitted(
                 own.problem = str(error)
         own.warnings = list(dict.fromkeys([*warnings, *(own.registered.record.warnings if own.registered else ())]))
         candidates.append(own)
+    _doubt_outliers([own for own in candidates if not (own.problem or own.fraction.listed.is_earlier)])
     return candidates
+
+
+def _doubt_outliers(candidates: Sequence[Candidate]) -> None:
+    """One registration cannot tell a person of the same build from a noisy scan, but a course shows what is usual."""
+    records = [(own, own.registered.record) for own in candidates if own.registered]
+    for own, record in records:
+        others = [one.match["after"] for _, one in records if one is not record and one.data_term == record.data_term]
+        match, usual = record.match["after"], statistics.median(others or [0])
+        if others and 1 - match > max(_MOST_MISMATCH * (1 - usual), 1 - usual + _LEAST_DIFFERENCE):
+            own.doubts.append(
+                f"It matches {ROLE} far less than the others do ({match:.2f} against {usual:.2f}). It may be another "
+                "patient's, a poorer scan, or show a great change."
+            )
 
 
 def _is_named(own: str, given: str) -> bool:
@@ -98,13 +115,13 @@ class _Admission:
                 ) from error
             self._check_belonging(daily.record, known=False)
             self._check_repeat(content_of(daily.volume))
+            _log.info("%s: registering.", own.title)
             try:
                 own.registered = registered = folders.register(listed, own.key, daily, progress)
             except ChronoRegError as error:
                 if is_gpu_fault(error) or isinstance(error.__cause__, OSError):
                     raise
                 raise LeftOutError(f"It cannot be registered. {error}") from error
-            _log.info("%s is registered.", own.title)
         self._check_registration(registered)
 
     def _check_belonging(self, scan: ImageRecord, *, known: bool) -> None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from corelib.results import names
 from corelib.results.records.base import ENDING, Block, Record
-from corelib.results.records.studies import dose_figure
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +40,7 @@ class CourseRecord(Record):
         yield f"The largest dose is {self.max_dose:.4g} Gy, and the largest EQD2 {self.max_eqd2:.4g} Gy."
         for row in self.structures:
             figures = [
-                f"{label} {dose_figure(row, name)}"
-                + ("" if row.get(f"planned_{name}") is None else f", planned {row[f'planned_{name}']:.4g}")
+                f"{label} {_figure(row, name)}"
                 for label, name in (("D95", "d95"), ("mean", "mean"))
                 if row[name] is not None
             ]
@@ -50,3 +48,9 @@ class CourseRecord(Record):
             yield f"{row['name']}: {'; '.join(figures) or 'its dose is not known'}.{partly}"
         if self.why_no_bands:
             yield f"There are no intervals. {self.why_no_bands}"
+
+
+def _figure(row: Block, name: str) -> str:
+    interval = f" (95 %: {row[f'{name}_low']:.2f} to {row[f'{name}_high']:.2f})" if f"{name}_low" in row else ""
+    planned = row.get(f"planned_{name}")
+    return f"{row[name]:.2f} Gy{interval}" + ("" if planned is None else f", planned {planned:.2f}")
