@@ -84,7 +84,8 @@ def test_the_report_is_offline_and_users_text_stays_text(run):
     register(*PAIR, *LANDMARKS)
     page = (run / "report.html").read_text(encoding="utf-8")
     count = 7 + 3 * len(json.loads((run / "result.json").read_text())["uncertainty"]["places"])
-    assert [source[:15] for source in re.findall(r'(?:src|href)="([^"]*)', page)] == ["data:image/png;"] * count
+    sources = sorted(source[:15] for source in re.findall(r'(?:src|href)="([^"]*)', page))
+    assert sources == ["data:image/jpeg"] * 2 + ["data:image/png;"] * count
     assert "=&lt;b&gt;20" in page
     assert "=<b>" not in page
     assert "1 of 21 landmark pairs lie outside" in page

@@ -58,7 +58,7 @@ def test_the_verdict_comes_first_and_a_place_is_shown_in_both_images(tmp_path, b
     printed = run("register", *write_pair(tmp_path, ndim), "--out", tmp_path / "out", "--preset", "fast")
     assert printed.splitlines()[:2] == ["Verdict: failed.", "- It is <i>off</i>."]
     page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
-    order = [page.index(text) for text in ("Verdict: failed", "It is &lt;i&gt;off", "Mind &lt;u&gt;", "Fixed: <b>")]
+    order = [page.index(text) for text in ("Verdict: failed", "It is &lt;i&gt;off", "Mind &lt;u&gt;", "<th>Fixed</th>")]
     assert order == sorted(order)
     (place,) = json.loads((tmp_path / "out/result.json").read_bytes())["uncertainty"]["places"]
     assert place["moving_mm"] == pytest.approx((CENTRE + (6, 0, 0))[:ndim], abs=2)

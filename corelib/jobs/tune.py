@@ -10,6 +10,7 @@ from corelib.files import naming
 from corelib.io import write_volume
 from corelib.io.pairs import LoadedPair, load_pair
 from corelib.outputs.registration import announce, registration_record
+from corelib.outputs.signing import pair_sign_off
 from corelib.outputs.tuning import tuning_summary, write_tuning
 from corelib.progress import Progress, portion, silent
 from corelib.registration.methods import Solution, method_of
@@ -77,13 +78,14 @@ def tune_files(
             progress(0.95, "Writing the result")
             for case, (record, result, untuned, assessment) in zip(cases, finished, strict=True):
                 within = str(record.lung) if separate_lungs else ""
-                write_tuning(draft / within, result, assessment)
+                warped = write_tuning(draft / within, result, assessment)
                 if separate_lungs and case.region:
                     write_volume(case.region, draft / within / LUNG_FILE)
-                record = folder.finish(record, tuning_report(record, result, untuned, assessment), within)
+                report = tuning_report(record, result, untuned, assessment, warped, pair_sign_off(record))
+                record = folder.finish(record, report, within)
             records = [record for record, *_ in finished]
             overview = _overview(records, asked, common) if separate_lungs else None
-            overview = overview and folder.finish(overview, lungs_report(overview, records))
+            overview = overview and folder.finish(overview, lungs_report(overview, records, pair_sign_off(overview)))
             progress(1, "Finished")
         for path in paths:
             with naming(path, "written"):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from corelib.alignment import CONVENTION, rigid_parameters
-from corelib.geometry import DisplacementField
+from corelib.geometry import DisplacementField, Volume
 from corelib.geometry.arrays import Doubles, affine_in_3d
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.volume import lowest_value
@@ -15,6 +15,7 @@ from corelib.io.pairs import LoadedPair
 from corelib.io.params import write_params
 from corelib.io.tables.delimited import write_table
 from corelib.io.verdicts import stamp_result
+from corelib.outputs.signing import pair_sign_off
 from corelib.registration.guiding.scoring import joined
 from corelib.registration.methods import Solution
 from corelib.registration.methods.linear import box_within
@@ -87,13 +88,13 @@ class RegistrationFiles:
         # Imported here, so that it does not delay the solve.
         from corelib.reports.registration import drafted_report
 
-        write_registration(self._folder, self._solution, measured, {})
-        self._report = drafted_report(self._solution, measured)
+        warped = write_registration(self._folder, self._solution, measured, {})
+        self._report = drafted_report(self._solution, measured, warped)
 
     def finish(self, record: RegistrationRecord, assessment: Assessment) -> str:
         """Write what had to wait for the checks. This returns the report."""
         write_assessed(self._folder, assessment)
-        return self._report(record, assessment)
+        return self._report(record, assessment, pair_sign_off(record))
 
 
 def write_assessed(folder: Path, assessment: Assessment) -> None:
@@ -105,11 +106,11 @@ def write_assessed(folder: Path, assessment: Assessment) -> None:
 
 def write_registration(
     folder: Path, solution: Solution, measured: Measurements, more_errors: Mapping[str, Doubles]
-) -> None:
-    """`more_errors` are further columns for the table of landmarks."""
+) -> Volume:
+    """`more_errors` are further columns for the table of landmarks. It returns the warped image."""
     field, moving = solution.result.field, solution.pair.moving
     write_field(field, folder / FIELD_FILE)
-    write_volume(field.warp(moving, outside=lowest_value(moving), labels=False), folder / WARPED_FILE)
+    write_volume(warped := field.warp(moving, outside=lowest_value(moving), labels=False), folder / WARPED_FILE)
     write_volume(measured.jacobian, folder / JACOBIAN_FILE)
     if solution.method.has_parameter_file:
         write_params(solution.result.params, folder / PARAMS_FILE)
@@ -123,3 +124,4 @@ def write_registration(
         }
         rows = zip(errors.pairs.labels, *(column.round(4).tolist() for column in columns.values()), strict=True)
         write_table(folder / ERRORS_FILE, ["label", *columns], rows)
+    return warped

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from corelib.geometry import Volume
 from corelib.geometry.arrays import Doubles
 from corelib.io.tables.delimited import write_rows
 from corelib.outputs.registration import write_assessed, write_registration
@@ -35,11 +36,13 @@ def tuning_summary(result: Tuning) -> dict[str, Any]:
     }
 
 
-def write_tuning(folder: Path, result: Tuning, assessment: Assessment) -> None:
-    write_registration(folder, assessment.solution, assessment.measured, _more_errors(result))
+def write_tuning(folder: Path, result: Tuning, assessment: Assessment) -> Volume:
+    """It returns the warped image."""
+    warped = write_registration(folder, assessment.solution, assessment.measured, _more_errors(result))
     write_assessed(folder, assessment)
     rows = [{"trial": number, **_row(trial, result)} for number, trial in enumerate(result.trials, 1)]
     write_rows(folder / TRIALS_FILE, rows)
+    return warped
 
 
 def _row(trial: TuningTrial, result: Tuning) -> Mapping[str, Any]:

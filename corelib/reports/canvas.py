@@ -69,6 +69,12 @@ def picture_uri(picture: Image.Image) -> str:
     return png_uri(png)
 
 
+def jpeg_uri(picture: Image.Image) -> str:
+    """For scans, whose noise would make a PNG five times as large and as slow."""
+    picture.save(jpeg := io.BytesIO(), "jpeg", quality=88, subsampling=0)
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
+
+
 def write(picture: Image.Image, at: tuple[float, float], text: str, anchor: str = "mm", **style: Any) -> None:
     ImageDraw.Draw(picture).text(at, text, anchor=anchor, font=_font(), **{"fill": "black", **style})
 
@@ -88,17 +94,22 @@ def shown_sizes(planes: Sequence[Plane]) -> list[tuple[int, int]]:
 
 
 def plane_row(
-    planes: Sequence[Plane], pictures: Sequence[Image.Image], scale: ColourScale | None = None
+    planes: Sequence[Plane],
+    pictures: Sequence[Image.Image],
+    scale: ColourScale | None = None,
+    sheets: Sequence[Image.Image] = (),
 ) -> Image.Image:
-    """A picture of each plane, side by side, with room on the right for a colour bar."""
+    """A picture of each plane, side by side, with room on the right for a colour bar. `sheets` lie over them."""
     sizes = shown_sizes(planes)
     height = max(*(size[1] for size in sizes), 140)
     row = Image.new("RGB", (WIDTH, _TITLE_HEIGHT + height + _GAP), "white")
     gap = (_PLANES_WIDTH - sum(size[0] for size in sizes)) // max(len(planes) - 1, 2)
     left, middle = 5 + gap * (len(planes) == 1), _TITLE_HEIGHT + height // 2
-    for plane, picture, size in zip(planes, pictures, sizes, strict=True):
+    for number, (plane, picture, size) in enumerate(zip(planes, pictures, sizes, strict=True)):
         top = middle - size[1] // 2
         row.paste(picture.resize(size, Image.Resampling.BILINEAR), (left, top))
+        if sheets:
+            row.paste(sheets[number], (left, top), sheets[number])
         half = _font().getlength(plane.title) / 2
         write(row, (max(left + size[0] / 2, half), top - 12), plane.title)
         for x, letter in zip((left + 10, left + size[0] - 10), plane.side_letters, strict=True):

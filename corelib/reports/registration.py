@@ -2,17 +2,19 @@
 
 import itertools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from markupsafe import Markup
+from PIL import Image
 
 from corelib.geometry import DisplacementField, Volume
 from corelib.geometry.arrays import Doubles, affine_in_3d, apply_affine
-from corelib.geometry.field import displaced
+from corelib.geometry.field import displaced, field_in_3d
 from corelib.geometry.grid import box_round, grid_in_3d
 from corelib.geometry.sampling import values_at_points
+from corelib.geometry.structures import pulled
 from corelib.preprocessing.cone_beam import cone_beam_view
 from corelib.preprocessing.intensities import intensity_window
 from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval
@@ -20,6 +22,7 @@ from corelib.registration.methods import Solution
 from corelib.registration.qa.assessing import Assessment
 from corelib.registration.qa.measuring import Measurements
 from corelib.reports.canvas import picture_uri
+from corelib.reports.contours import contours_of, inked
 from corelib.reports.landmark_chart import landmark_chart
 from corelib.reports.pages import compile_templates, page
 from corelib.reports.planes import Plane, planes_through
@@ -30,13 +33,24 @@ from corelib.reports.registration_pictures import (
     overlay_picture,
     telling_point,
 )
+from corelib.reports.sign_off import SignOff
+from corelib.reports.targets import Centre, nearest_centre, target_centre
 from corelib.reports.uncertainty_pictures import Scaled, close_ups, radius_picture
+from corelib.reports.viewer import viewer_at
 from corelib.results.records import Record
 from corelib.results.uncertainty import place_in_words
 from corelib.settings.flow import CROSS_CONTRAST
 
 _WORST_LANDMARKS = 5
-_PARTS = "page.html", "verdict.html", "quality.html", "uncertainty.html", "headlines.html", "warnings.html"
+_PARTS = (
+    "page.html",
+    "sign_off.html",
+    "verdict.html",
+    "quality.html",
+    "uncertainty.html",
+    "headlines.html",
+    "warnings.html",
+)
 
 
 @dataclass(frozen=True)
@@ -47,26 +61,36 @@ class Drawn:
     planes: list[Plane]
     fixed_slices: list[np.ndarray]
     images: tuple[Scaled, Scaled]
+    centre: Centre
+    fixed_contours: list[Image.Image]
+    viewer: Markup
 
 
-def drafted_report(solution: Solution, measured: Measurements) -> Callable[[Record, Assessment], str]:
+def drafted_report(
+    solution: Solution, measured: Measurements, warped: Volume
+) -> Callable[[Record, Assessment, SignOff], str]:
     """All the slow work. The function makes the page from the record, once that is known."""
-    drawn = registration_pictures(solution, measured, None)
+    drawn = registration_pictures(solution, measured, warped, None)
     compile_templates("registration.html", *_PARTS)
-    return lambda record, assessment: page("registration.html", **registration_content(record, drawn, assessment))
+    return lambda record, assessment, sign_off: page(
+        "registration.html", sign_off=sign_off, **registration_content(record, drawn, assessment)
+    )
 
 
 def registration_content(record: Record, drawn: Drawn, assessment: Assessment) -> dict[str, Any]:
     interval, worst, pictures, result = None, [], dict(drawn.pictures), assessment.solution.result
     places, alike = assessment.uncertainty.get("places", ()), result.data_term != CROSS_CONTRAST
     if assessment.radius:
-        pictures["radius"] = picture_uri(radius_picture(drawn.planes, drawn.fixed_slices, assessment.radius))
+        pictures["radius"] = picture_uri(
+            radius_picture(drawn.planes, drawn.fixed_slices, assessment.radius, drawn.fixed_contours)
+        )
     if errors := assessment.measured.errors:
         interval = mean_interval(errors.after_mm) if len(errors.after_mm) >= FEWEST_FOR_INTERVAL else None
         worst = np.argsort(-errors.after_mm)[:_WORST_LANDMARKS].tolist()
     return {
         "result": record,
-        "names": image_names(record),
+        "viewer": drawn.viewer,
+        "centred_on": drawn.centre.structure,
         "pictures": pictures,
         "close_ups": [close_ups(place, result.field, *drawn.images, alike=alike) for place in places],
         "in_words": place_in_words,
@@ -76,10 +100,16 @@ def registration_content(record: Record, drawn: Drawn, assessment: Assessment) -
     }
 
 
-def registration_pictures(solution: Solution, measured: Measurements, untuned: DisplacementField | None) -> Drawn:
+def registration_pictures(
+    solution: Solution, measured: Measurements, warped: Volume, untuned: DisplacementField | None
+) -> Drawn:
     field, fixed, moving = solution.result.field, solution.pair.fixed, solution.pair.moving
     grid, start = grid_in_3d(field.grid), affine_in_3d(field.initial_matrix)
-    planes = planes_through(grid, telling_point(measured.previews))
+    own, others = ([one for pair in solution.pair.structures if (one := pair[side])] for side in (0, 1))
+    propagated = [replace(one, coverage=pulled(one, field_in_3d(field))) for one in others]
+    centre = target_centre(own, grid) or target_centre(propagated, grid)
+    centre = centre or nearest_centre([*own, *propagated], grid, telling_point(measured.previews))
+    planes = planes_through(grid, centre.point_mm)
     with_start = solution.result.init != "none" and solution.result.transform == "deformable"
     overlay = edge_picture if solution.result.data_term == CROSS_CONTRAST else overlay_picture
 
@@ -95,36 +125,34 @@ def registration_pictures(solution: Solution, measured: Measurements, untuned: D
         moving = Volume(np.where(inside.reshape(moving.grid.shape), moving.array, np.float32(np.nan)), moving.grid)
     images = _scaled(fixed, "fixed"), _scaled(moving, "moving")
     fixed_slices = _slices(images[0], [stored])[0]
+    sheets, dashed = (
+        inked(planes, contours_of(own)),
+        {
+            "before": contours_of(others, dashed=True),
+            "aligned": contours_of(others, dashed=True, matrix=start),
+            "after": contours_of(propagated, dashed=True),
+        },
+    )
     pictures = {
-        stage: overlay(planes, fixed_slices, slices)
+        stage: overlay(planes, fixed_slices, slices, inked(planes, dashed.get(stage, ()), sheets))
         for stage, slices in zip(stages, _slices(images[1], list(stages.values())), strict=True)
     }
     pictures["field"] = field_picture(
-        planes, stages["after"], start if solution.result.transform == "deformable" else np.eye(4)
+        planes, stages["after"], start if solution.result.transform == "deformable" else np.eye(4), sheets
     )
     if untuned:
         moved: list[Doubles] = [
             points + new - old for points, new, old in zip(stored, stages["after"], stages["untuned"], strict=True)
         ]
-        pictures["change"] = field_picture(planes, moved, np.eye(4))
+        pictures["change"] = field_picture(planes, moved, np.eye(4), sheets)
     pictures["jacobian"] = jacobian_picture(
         _jacobian_planes(measured, planes), measured.jacobian, measured.previews, measured.sliding_folds
     )
     if measured.errors:
         pictures["landmarks"] = landmark_chart(measured.errors, with_start=with_start)
-    return Drawn({name: picture_uri(picture) for name, picture in pictures.items()}, planes, fixed_slices, images)
-
-
-def image_names(record: Record) -> dict[str, str]:
-    """DICOM exports name their folders after the patient, so those names are not shown."""
-    return {
-        role: f"phase {source['phase']}"
-        if "phase" in source
-        else "a DICOM series"
-        if "series_uid" in source
-        else Path(source["image"]).name
-        for role, source in record.inputs.items()
-    }
+    viewer = viewer_at(centre, [("Fixed", fixed), ("Warped moving", warped)], own, propagated, None)
+    uris = {name: picture_uri(picture) for name, picture in pictures.items()}
+    return Drawn(uris, planes, fixed_slices, images, centre, sheets, viewer)
 
 
 def _scaled(volume: Volume, role: str) -> Scaled:

@@ -1,5 +1,7 @@
 """The slices in a registration report."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -40,7 +42,9 @@ def telling_point(previews: Previews) -> Doubles:
     return previews.grid.to_world(index)
 
 
-def overlay_picture(planes: list[Plane], fixed: list[np.ndarray], moving: list[np.ndarray]) -> Image.Image:
+def overlay_picture(
+    planes: list[Plane], fixed: list[np.ndarray], moving: list[np.ndarray], sheets: Sequence[Image.Image] = ()
+) -> Image.Image:
     """Fixed in magenta and moving in green, which add up to grey where they agree. Both are in [0, 1]."""
     pictures = []
     for pair in zip(fixed, moving, strict=True):
@@ -48,10 +52,12 @@ def overlay_picture(planes: list[Plane], fixed: list[np.ndarray], moving: list[n
         overlay, uncovered = np.dstack([magenta, green, magenta]), np.isnan(pair[1])
         overlay[uncovered] = magenta[uncovered, None] * UNCOVERED_TINT
         pictures.append(picture_of(overlay))
-    return plane_row(planes, pictures)
+    return plane_row(planes, pictures, sheets=sheets)
 
 
-def edge_picture(planes: list[Plane], fixed: list[np.ndarray], moving: list[np.ndarray]) -> Image.Image:
+def edge_picture(
+    planes: list[Plane], fixed: list[np.ndarray], moving: list[np.ndarray], sheets: Sequence[Image.Image] = ()
+) -> Image.Image:
     """For contrasts whose colours would never add up to grey: the moving image's strongest edges on the fixed one."""
     pictures = []
     for under, over in zip(fixed, moving, strict=True):
@@ -60,7 +66,7 @@ def edge_picture(planes: list[Plane], fixed: list[np.ndarray], moving: list[np.n
         overlay[uncovered] *= UNCOVERED_TINT
         overlay[_ridges(over.clip(0, 1))] = _EDGE_COLOUR
         pictures.append(picture_of(overlay))
-    return plane_row(planes, pictures)
+    return plane_row(planes, pictures, sheets=sheets)
 
 
 def _ridges(image: np.ndarray) -> np.ndarray:
@@ -76,7 +82,9 @@ def _ridges(image: np.ndarray) -> np.ndarray:
     return np.where(abs(slopes[0]) > abs(slopes[1]), *peaks) & (steepness > least)
 
 
-def field_picture(planes: list[Plane], moved_mm: list[Doubles], start: Doubles) -> Image.Image:
+def field_picture(
+    planes: list[Plane], moved_mm: list[Doubles], start: Doubles, sheets: Sequence[Image.Image] = ()
+) -> Image.Image:
     """The deformation that the flow added to the start. `moved_mm` is where each plane's pixels map to."""
     undo = np.linalg.inv(start)
     vectors = [apply_affine(undo, moved) - plane.points_mm for plane, moved in zip(planes, moved_mm, strict=True)]
@@ -86,7 +94,7 @@ def field_picture(planes: list[Plane], moved_mm: list[Doubles], start: Doubles) 
     for plane, size, values, length in zip(planes, shown_sizes(planes), vectors, lengths, strict=True):
         pictures.append(picture_of(scale.of(length / longest)).resize(size, Image.Resampling.BILINEAR))
         pictures[-1].paste("white", mask=_arrows(plane, values, size))
-    return plane_row(planes, pictures, scale)
+    return plane_row(planes, pictures, scale, sheets)
 
 
 def jacobian_picture(

@@ -1,6 +1,6 @@
 """The map of the radius, and the places to check."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,13 +45,15 @@ class CloseUps:
     width_mm: float
 
 
-def radius_picture(planes: list[Plane], fixed: list[np.ndarray], radius: Volume) -> Image.Image:
+def radius_picture(
+    planes: list[Plane], fixed: list[np.ndarray], radius: Volume, sheets: Sequence[Image.Image] = ()
+) -> Image.Image:
     """Air is left dark: its radius is large, and would outshine the patient."""
     grid, pictures = grid_in_3d(radius.grid), []
     for plane, grey in zip(planes, fixed, strict=True):
         colours = _RADIUS.of(sample(radius.array, grid, plane.points_mm) / SHOWN_UP_TO_MM)
         pictures.append(washed(grey, colours, _OPACITY * np.fmax(2 * grey / TISSUE - 1.5, 0).clip(0, 1)))
-    return plane_row(planes, pictures, _RADIUS)
+    return plane_row(planes, pictures, _RADIUS, sheets)
 
 
 def close_ups(place: Place, field: DisplacementField, fixed: Scaled, moving: Scaled, *, alike: bool) -> CloseUps:

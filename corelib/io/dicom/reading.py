@@ -13,6 +13,7 @@ from corelib.files import AnyPath, checked_path
 from corelib.geometry import Grid, Volume
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.volume import adopt_volume
+from corelib.io.dicom.naming import series_label
 from corelib.io.dicom.pixels import stored_frames
 from corelib.io.dicom.slices import Slice, find_series
 from corelib.io.dicom.stacks import stacked, without_strays
@@ -31,7 +32,7 @@ def read_series(path: AnyPath, series: str | None) -> tuple[Volume, dict[str, An
 
 
 def read_slices(slices: list[Slice]) -> tuple[Volume, dict[str, Any]]:
-    """The volume, and the UIDs by which other objects refer to it."""
+    """The volume, the UIDs by which other objects refer to it, and its description and date."""
     slices, strays = without_strays(slices)
     stack = stacked(slices)
     if strays:
@@ -78,6 +79,7 @@ def series_uids(slices: list[Slice]) -> dict[str, Any]:
     return {
         **{f"{name}_uid": slices[0].text(f"{keyword}UID") for name, keyword in keywords.items()},
         "modality": slices[0].text("Modality"),
+        **series_label(slices[0].path),
         "first_file": str(slices[0].path.absolute()),
         "instance_uids": [one.text("SOPInstanceUID") for one in slices],
         **({"frame_numbers": [(one.frame or 0) + 1 for one in slices]} if slices[0].frame is not None else {}),

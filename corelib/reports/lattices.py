@@ -1,0 +1,61 @@
+"""The lattices on which the viewer keeps a volume, and reading a volume on a lattice or a plane."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from corelib.geometry import Grid, Volume
+from corelib.geometry.arrays import Doubles, affine, apply_affine
+from corelib.geometry.grid import box_round, centred_grid, corners_mm, grid_from_affine
+from corelib.geometry.regridding import long_axes, resolution_along
+from corelib.geometry.volume import adopt_volume, resampled
+from corelib.reports.planes import Plane
+
+# Browsers and JPEG limit a picture's sides.
+_LONGEST_SIDE = 2048
+
+
+def viewing_axes(grid: Grid) -> Doubles:
+    """As columns: the patient's own, or for a single oblique slice those nearest to them that lie in it."""
+    if long_axes(grid).sum() != 2:
+        return np.eye(3)
+    normal = np.cross(*grid.direction.T[long_axes(grid)])
+    nearest = np.eye(3)[abs(normal).argmax()]
+    normal = normal * np.sign(normal @ nearest) / np.linalg.norm(normal)
+    turn = np.outer(normal, nearest) - np.outer(nearest, normal)
+    return np.eye(3) + turn + turn @ turn / (1 + normal @ nearest)
+
+
+def upright(grid: Grid, axes: Doubles, most_voxels: float = 2**28) -> Grid:
+    """A lattice along `axes` that holds the grid. It has the grid's own voxels, where they fit and are that few."""
+    extent_mm, finest_mm = np.ptp(corners_mm(grid) @ axes, axis=0), resolution_along(grid, axes)
+    sides = np.round(extent_mm / finest_mm).clip(1, _LONGEST_SIDE)
+    # The finest axes give way first, so that thick slices are all kept.
+    step_mm = finest_mm.min()
+    while sides.prod() > most_voxels:
+        step_mm *= 1.03
+        sides = np.minimum(sides, np.ceil(extent_mm / step_mm))
+    return centred_grid(grid.centre_mm, extent_mm, extent_mm / sides, axes)
+
+
+def plane_lattice(plane: Plane, size: tuple[int, int]) -> Grid:
+    """The pixels of a plane that is shown at this width and height, as one thin slice."""
+    spacing_mm = np.array(plane.points_mm.shape[1::-1]) * plane.pixel_mm / size
+    first_mm = plane.points_mm[0, 0] + (spacing_mm - plane.pixel_mm) / 2 @ [plane.right, plane.down]
+    normal = np.cross(plane.right, plane.down)
+    direction = np.transpose([plane.right, plane.down, normal / np.linalg.norm(normal)])
+    return Grid(shape=(1, *size[::-1]), spacing_mm=(*spacing_mm, 1e-3), origin_mm=first_mm, direction=direction)
+
+
+def values_on(volume: Volume, lattice: Grid, outside: float, matrix: Doubles | None = None) -> NDArray[np.float32]:
+    """Of a 3D volume, linearly. `matrix` leads from the lattice's points to the volume's.
+
+    Only the voxels round the lattice are read, and of a far finer volume only some, which bounds the time.
+    """
+    grid, corners = volume.grid, corners_mm(lattice)
+    box, part = box_round(grid, corners if matrix is None else apply_affine(matrix, corners), 0)
+    steps = np.maximum(resolution_along(lattice, grid.direction) / grid.spacing_mm // 2, 1).astype(int)
+    steps = np.where(np.array(part.shape[::-1]) > 2 * steps, steps, 1)
+    voxels = volume.array[box][*(slice(step // 2, None, step) for step in steps[::-1])]
+    part = grid_from_affine(voxels.shape, part.index_to_world @ affine(np.diag(steps), steps // 2))
+    source = adopt_volume(np.ascontiguousarray(voxels, np.float32), part)
+    return resampled(source, lattice, matrix, outside=outside).array
