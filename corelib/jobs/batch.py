@@ -15,6 +15,7 @@ from corelib.io.images.volumes import files_of
 from corelib.io.tables.delimited import write_rows
 from corelib.io.tables.pair_tables import ListedPair, read_pairs
 from corelib.json_files import read_record, write_record
+from corelib.outputs.signing import sign_off
 from corelib.progress import Progress, silent
 from corelib.registration.methods import method_of
 from corelib.reports.pages import page
@@ -81,9 +82,10 @@ def run_batch(
             pairs=rows,
             warnings=warnings,
         )
+        signed = sign_off(_images(rows, out), show_patient=quality.show_patient)
         with writing(out / SUMMARY_FILE) as target:
             write_rows(target, rows)
-        return folder.finish(record, page("batch.html", result=record))
+        return folder.finish(record, page("batch.html", result=record, sign_off=signed))
 
 
 def _rows(jobs: list["PairJob"], out: Path, scheduler: str | None, progress: Progress) -> list[dict[str, Any]]:
@@ -107,6 +109,12 @@ def _row(pair: ListedPair, outcome: dict[str, Any]) -> dict[str, Any]:
     status = "failed" if outcome["error"] else "finished"
     judged = dict.fromkeys(("verdict", "verdict_reasons"))
     return {"line": pair.line, "name": pair.name, **judged, "folder": pair.folder, **paths, "status": status, **outcome}
+
+
+def _images(rows: list[dict[str, Any]], out: Path) -> dict[str, Any]:
+    """Those of the finished pairs."""
+    inputs = {row["line"]: read_result(out / row["folder"]).inputs for row in rows if not row["error"]}
+    return {f"Line {line}, {role}": own[role] for line, own in inputs.items() for role in ("fixed", "moving")}
 
 
 def _begin_run(folder: ResultFolder, identity: Identity) -> int:
@@ -168,6 +176,8 @@ class PairJob:
             "cells": self.pair.cells,
             "coordinates": self.pair.inputs.landmark_coordinates,
             "files": files,
+            # A report that names the patient must not stand for one that was asked not to, nor the reverse.
+            **({"show_patient": True} if self.quality.show_patient else {}),
         }
 
     def _run(self) -> Record:

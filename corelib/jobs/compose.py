@@ -33,9 +33,18 @@ _log = logging.getLogger(__name__)
 
 
 def compose_results(
-    first: Path, second: Path, out: Path, *, overwrite: bool = False, progress: Progress = silent
+    first: Path,
+    second: Path,
+    out: Path,
+    *,
+    show_patient: bool = False,
+    overwrite: bool = False,
+    progress: Progress = silent,
 ) -> CompositionRecord:
-    folder, quality = ResultFolder(out, CompositionRecord, overwrite=overwrite), QualitySettings()
+    folder, quality = (
+        ResultFolder(out, CompositionRecord, overwrite=overwrite),
+        QualitySettings(show_patient=show_patient),
+    )
     with folder.claimed([first / RESULT_FILE, second / RESULT_FILE]), collecting_warnings() as warnings:
         progress(0, "Reading")
         steps = read_registration(first), read_registration(second)

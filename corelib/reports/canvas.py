@@ -60,6 +60,11 @@ def washed(grey: Doubles, colours: Doubles, opacity: Doubles) -> Image.Image:
     return picture_of(under + opacity[..., None] * (colours - under))
 
 
+def widened(mask: np.ndarray) -> np.ndarray:
+    padded = np.pad(mask, 1)
+    return mask | padded[:-2, 1:-1] | padded[2:, 1:-1] | padded[1:-1, :-2] | padded[1:-1, 2:]
+
+
 def png_uri(png: io.BytesIO) -> str:
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
 

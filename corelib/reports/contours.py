@@ -11,7 +11,7 @@ from corelib.geometry import Grid, Volume
 from corelib.geometry.arrays import Doubles, apply_affine
 from corelib.geometry.grid import box_round, corners_mm
 from corelib.geometry.structures import Structure
-from corelib.reports.canvas import shown_sizes
+from corelib.reports.canvas import shown_sizes, widened
 from corelib.reports.lattices import plane_lattice, values_on
 from corelib.reports.planes import Plane
 
@@ -44,19 +44,29 @@ def contours_of(
     ]
 
 
-def inked(planes: Sequence[Plane], contours: Sequence[Contour], under: Sequence[Image.Image] = ()) -> list[Image.Image]:
-    """For `plane_row`: a clear sheet for each plane, or a copy of each of `under`, with the contours on it."""
+def in_drawing_order(contours: Sequence[Contour]) -> list[Contour]:
+    """The small ones last: a tumour's contour is often that of the hole in its lung too."""
+    return sorted(contours, key=lambda own: (own.is_dashed, -own.coverage.grid.extent_mm.prod()))
+
+
+def inked(
+    planes: Sequence[Plane], contours: Sequence[Contour], under: Sequence[Image.Image] = (), *, rimmed: bool = False
+) -> list[Image.Image]:
+    """For `plane_row`: a clear sheet for each plane, or a copy of each of `under`, with the contours on it.
+
+    A dark rim keeps them visible on a wash of their own colour.
+    """
     if not contours:
         return list(under)
     sheets = [sheet.copy() for sheet in under] or [Image.new("RGBA", size) for size in shown_sizes(planes)]
     for plane, sheet in zip(planes, sheets, strict=True):
         lattice = plane_lattice(plane, sheet.size)
-        for contour in contours:
-            _draw(sheet, lattice, contour)
+        for contour in in_drawing_order(contours):
+            _draw(sheet, lattice, contour, rimmed)
     return sheets
 
 
-def _draw(sheet: Image.Image, lattice: Grid, contour: Contour) -> None:
+def _draw(sheet: Image.Image, lattice: Grid, contour: Contour, is_rimmed: bool) -> None:
     corners = corners_mm(contour.coverage.grid)
     corners = corners if contour.matrix is None else apply_affine(np.linalg.inv(contour.matrix), corners)
     if not (heights := lattice.to_index(corners)[:, 2]).min() <= 0 <= heights.max():
@@ -70,4 +80,7 @@ def _draw(sheet: Image.Image, lattice: Grid, contour: Contour) -> None:
     if contour.is_dashed:
         down, across = (np.arange(side) // _DASH % 2 == 0 for side in middle.shape)
         level, steep = level & across, steep & ~level & down[:, None]
-    sheet.paste((*contour.colour, 255), (columns.start, rows.start), Image.fromarray(level | steep))
+    line, corner = level | steep, (columns.start, rows.start)
+    if is_rimmed:
+        sheet.paste((0, 0, 0, 160), corner, Image.fromarray(widened(line)))
+    sheet.paste((*contour.colour, 255), corner, Image.fromarray(line))

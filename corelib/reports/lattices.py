@@ -6,8 +6,10 @@ from numpy.typing import NDArray
 from corelib.geometry import Grid, Volume
 from corelib.geometry.arrays import Doubles, affine, apply_affine
 from corelib.geometry.grid import box_round, centred_grid, corners_mm, grid_from_affine
-from corelib.geometry.regridding import long_axes, resolution_along
+from corelib.geometry.regridding import filtered, long_axes, resolution_along, samples_between
 from corelib.geometry.volume import adopt_volume, resampled
+from corelib.kernels import cpu_kernels
+from corelib.kernels.bands import Samples, linear_band
 from corelib.reports.planes import Plane
 
 # Browsers and JPEG limit a picture's sides.
@@ -57,5 +59,16 @@ def values_on(volume: Volume, lattice: Grid, outside: float, matrix: Doubles | N
     steps = np.where(np.array(part.shape[::-1]) > 2 * steps, steps, 1)
     voxels = volume.array[box][*(slice(step // 2, None, step) for step in steps[::-1])]
     part = grid_from_affine(voxels.shape, part.index_to_world @ affine(np.diag(steps), steps // 2))
-    source = adopt_volume(np.ascontiguousarray(voxels, np.float32), part)
-    return resampled(source, lattice, matrix, outside=outside).array
+    stack = np.ascontiguousarray(voxels[None], np.float32)
+    if matrix is None and abs(part.direction - lattice.direction).max() < 1e-9:
+        return _separably(stack, samples_between(part, lattice), outside)
+    return resampled(adopt_volume(stack, part), lattice, matrix, outside=outside).array
+
+
+def _separably(stack: NDArray[np.float32], samples: list[Samples], outside: float) -> NDArray[np.float32]:
+    """Where the axes agree, as in most scans, this gives the same several times as fast."""
+    values = filtered(cpu_kernels(), stack, tuple(map(linear_band, samples)))[0]
+    for axis, own in enumerate(samples[::-1]):
+        if (is_beyond := abs(own.positions[:, 0] - (own.input_size - 1) / 2) > own.input_size / 2).any():
+            values = np.where(is_beyond.reshape(-1, *[1] * (2 - axis)), np.float32(outside), values)
+    return values

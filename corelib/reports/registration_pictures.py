@@ -9,7 +9,7 @@ from corelib.geometry import Volume
 from corelib.geometry.arrays import Doubles, apply_affine
 from corelib.geometry.grid import grid_in_3d
 from corelib.registration.qa.measuring import Previews
-from corelib.reports.canvas import ColourScale, colours_of, linear_scale, picture_of, plane_row, shown_sizes
+from corelib.reports.canvas import ColourScale, colours_of, linear_scale, picture_of, plane_row, shown_sizes, widened
 from corelib.reports.planes import Plane, sample
 
 _ARROW_STEP = 14
@@ -105,20 +105,15 @@ def jacobian_picture(
         values = sample(jacobian.array, grid, plane.points_mm, order=0)
         colours = _JACOBIAN.of((np.log2(np.maximum(values, 1e-3)) + 1) / 2)
         body = sample(previews.fixed, previews.grid, plane.points_mm) > _BODY
-        colours[body & _widened(~body)] *= 0.6
+        colours[body & widened(~body)] *= 0.6
         folded = values <= 0
         if sliding_folds is not None and folded.any():
             apart = sample(sliding_folds.view(np.uint8), grid, plane.points_mm, order=0) > 0
             colours[apart], folded = (1, 0.85, 0), folded & ~apart
         # Enlarged, so that a single voxel is seen.
-        colours[_widened(folded)] = 0, 1, 0
+        colours[widened(folded)] = 0, 1, 0
         pictures.append(picture_of(colours))
     return plane_row(planes, pictures, _JACOBIAN)
-
-
-def _widened(mask: np.ndarray) -> np.ndarray:
-    padded = np.pad(mask, 1)
-    return mask | padded[:-2, 1:-1] | padded[2:, 1:-1] | padded[1:-1, :-2] | padded[1:-1, 2:]
 
 
 def _arrows(plane: Plane, vectors_mm: Doubles, size: tuple[int, int]) -> Image.Image:

@@ -1,5 +1,6 @@
 """Slices that a report's reader can scroll through and blend, offline."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,11 +14,12 @@ from PIL import Image
 
 from corelib.geometry import Grid, Volume
 from corelib.geometry.arrays import Doubles
-from corelib.geometry.grid import grid_in_3d
+from corelib.geometry.grid import centred_grid, corners_mm, grid_in_3d
+from corelib.geometry.regridding import long_axes
 from corelib.geometry.structures import Structure
 from corelib.geometry.volume import volume_in_3d
 from corelib.reports.canvas import ColourScale, colours_of, jpeg_uri, linear_scale, plane_row, shown_sizes, washed
-from corelib.reports.contours import Contour, contours_of, inked
+from corelib.reports.contours import Contour, contours_of, in_drawing_order, inked
 from corelib.reports.lattices import plane_lattice, upright, values_on, viewing_axes
 from corelib.reports.pages import part
 from corelib.reports.planes import planes_through
@@ -30,6 +32,8 @@ _DOSE_VOXELS = 1e6
 # Of each structure, and of all together.
 _STRUCTURE_VOXELS, _ALL_STRUCTURES_VOXELS = 2e6, 4e7
 _COVERAGE_STEPS = 15
+# A close-up's side, over its structure's.
+_CLOSE_UP, _MOST_ZOOM = 1.5, 5
 
 
 @dataclass(frozen=True)
@@ -87,17 +91,26 @@ def viewer_at(
             {"blocks": own, "knots": grey.knots, "isCt": grey.is_ct, "window": window}
             for own, grey, window in zip(blocks, greys, ranges, strict=True)
         ],
-        "contours": [_contour_layer(contour, lattices, len(contours)) for contour in contours],
+        "contours": [
+            _contour_layer(own, lattices, len(contours)) | {"number": contours.index(own)}
+            for own in in_drawing_order(contours)
+        ],
         "dose": wash and _dose_layer(wash, lattices),
     }
-    stills = _stills(whole, opening, list(zip(volumes, greys, ranges, strict=True)), contours, wash)
+    shown, point_mm = list(zip(volumes, greys, ranges, strict=True)), whole.to_world(opening)
+    stills = [*zip(names, _stills(whole, point_mm, shown, contours, wash), strict=True)]
+    if centre.structure and (near := _close_up(whole, point_mm, centre.structure)):
+        captions = (f"{name}, round {centre.structure.name}" for name in names)
+        stills += zip(captions, _stills(near, point_mm, shown, contours, wash), strict=True)
     script, style = (files("corelib.reports").joinpath(f"templates/viewer.{kind}") for kind in ("js", "css"))
     return Markup(
         part(
             "viewer.html",
             names=names,
             stills=stills,
-            scene=scene,
+            # It holds numbers and pictures, and nobody's text.
+            scene=Markup(json.dumps(scene)),
+            least_percent=round(100 * _LEAST_WASHED),
             contours=contours,
             wash=wash,
             centre=centre,
@@ -119,7 +132,6 @@ def _dose_layer(wash: _Wash, lattices: Lattices) -> dict[str, Any]:
         "top": wash.top,
         "colours": np.rint(255 * _DOSE_COLOURS).astype(int).tolist(),
         "opacity": _WASH_OPACITY,
-        "least": _LEAST_WASHED,
     }
 
 
@@ -133,17 +145,29 @@ def _contour_layer(contour: Contour, lattices: Lattices, count: int) -> dict[str
     return {"blocks": blocks, "colour": contour.colour, "isDashed": contour.is_dashed}
 
 
+def _close_up(whole: Grid, point_mm: Doubles, structure: Structure) -> Grid | None:
+    """Of a structure that is too small to be judged on a whole slice."""
+    assert structure.coverage
+    side_mm = 2 * abs((corners_mm(structure.coverage.grid) - point_mm) @ whole.direction).max()
+    if (side_mm := max(_CLOSE_UP * side_mm, whole.extent_mm.max() / _MOST_ZOOM)) > whole.extent_mm.max() / 2:
+        return None
+    # With three voxels a side, the middle one lies on the point.
+    return centred_grid(
+        point_mm, np.where(long_axes(whole), side_mm, side_mm / 3), np.full(3, side_mm / 3), whole.direction
+    )
+
+
 def _stills(
-    whole: Grid,
-    index: Doubles,
+    region: Grid,
+    point_mm: Doubles,
     images: Sequence[tuple[Volume, Greys, tuple[float, float]]],
     contours: Sequence[Contour],
     wash: _Wash | None,
 ) -> list[str]:
     """The opening slices of each image, from its own voxels: for paper, and for a browser without scripts."""
-    planes = planes_through(whole, whole.to_world(index), pixels=100)
+    planes = planes_through(region, point_mm, pixels=100)
     lattices = list(map(plane_lattice, planes, shown_sizes(planes)))
-    sheets, rows = inked(planes, contours), []
+    sheets, rows = inked(planes, contours, rimmed=bool(wash)), []
     for volume, greys, window in images:
         pictures = []
         for lattice in lattices:

@@ -15,6 +15,7 @@
   const mm = (value) => (Math.round(10 * value) / 10 + 0).toFixed(1);
   let index = [...scene.opening];
   const along = (axis) => first[axis] + index[axis] * step[axis];
+  const isWashed = () => scene.dose && controls.wash.checked;
   const world = () => scene.axes.map((row) => row.reduce((sum, part, axis) => sum + part * along(axis), 0));
 
   // A block is a part of a volume, whose slices are tiled in one picture.
@@ -144,6 +145,8 @@
         });
       }
     }
+    // The dark rim keeps it visible on a wash of its own colour.
+    if (isWashed()) Object.assign(pen, { strokeStyle: "#0009", lineWidth: 4, lineCap: "round" }).stroke();
     Object.assign(pen, { strokeStyle: `rgb(${contour.colour})`, lineWidth: 2, lineCap: "round" }).stroke();
   }
 
@@ -178,16 +181,25 @@
     });
   }
 
-  function draw(pane) {
-    frame(pane);
+  function paint(pane) {
     pane.canvas.width = pane.canvas.height = pane.size;
     const picture = pane.pen.createImageData(pane.size, pane.size), values = new Float32Array(pane.size ** 2);
     paintImages(pane, picture.data);
-    if (scene.dose && controls.wash.checked) paintDose(pane, picture.data, values);
+    if (isWashed()) paintDose(pane, picture.data, values);
     pane.pen.putImageData(picture, 0, 0);
-    scene.contours.forEach((contour, number) => {
-      if (controls.contours.checked && switches[number].checked) strokeContour(contour, pane, values);
-    });
+    for (const contour of scene.contours) {
+      if (controls.contours.checked && switches[contour.number].checked) strokeContour(contour, pane, values);
+    }
+    return pane.pen.getImageData(0, 0, pane.size, pane.size);
+  }
+
+  function draw(pane) {
+    frame(pane);
+    // While another pane is scrolled, only the cross moves.
+    const chosen = [...new FormData(form), ...[...switches].map((own) => own.checked)];
+    const state = String([index[pane.cut], pane.columns[0], pane.rows[0], pane.size, chosen]);
+    if (state !== pane.state) Object.assign(pane, { state, painted: paint(pane) });
+    pane.pen.putImageData(pane.painted, 0, 0);
     annotate(pane);
     const isOblique = scene.axes[pane.cut][pane.cut] < 0.9999;
     const place = `${pane.name}${isOblique ? " (oblique)" : ""}, ${"xyz"[pane.cut]} = ${mm(world()[pane.cut])} mm`;
@@ -226,7 +238,7 @@
       <canvas tabindex="0" role="img" aria-label="${view.name} slice"></canvas>
       <input type="range" max="${sides[view.cut] - 1}" aria-label="${view.name} position">`;
     const [title, button, canvas, slider] = figure.querySelectorAll("span, button, canvas, input");
-    const pane = { ...view, figure, title, canvas, slider, pen: canvas.getContext("2d"), anchor: [...index] };
+    const pane = { ...view, figure, title, canvas, slider, pen: canvas.getContext("2d", { willReadFrequently: true }), anchor: [...index] };
     slider.hidden = button.hidden = sides[view.cut] === 1;
     slider.addEventListener("input", () => moveTo(view.cut, slider.value));
     button.addEventListener("click", () => {
