@@ -7,11 +7,13 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import pydicom
 import pytest
 from typer.testing import CliRunner
 
 import corelib
 from corelib.cli import app
+from Testing.radiotherapy.tools import chronoreg, dicom_errors, masks_by_plastimatch
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -64,6 +66,35 @@ def test_the_optflowtuner_tutorial_registers_tunes_and_propagates(follow):
     motion = corelib.read_field("chronoreg-demo/inputs/true_displacement.nrrd")
     truth = motion.inverse(exhale.grid).warp(exhale, labels=True).array > 0
     assert dice(array("inhale_lungs.nrrd") > 0, truth) > 0.98 > dice(exhale.array > 0, truth)
+
+
+def test_the_course_tutorial_sums_dicom_that_others_read_and_names_another_patients_fraction(follow):
+    follow("course.md")
+    course = result_of("course")
+    assert (course["summed_fractions"], course["verdict"]["grade"], course["warnings"]) == (5, "good", [])
+    tumour = course["structures"][0]
+    assert (tumour["name"], tumour["alpha_beta"]) == ("GTV", 10)
+    assert tumour["mean"] == pytest.approx(tumour["planned_mean"], rel=0.02)
+    assert tumour["volumes_ml"] == sorted(tumour["volumes_ml"], reverse=True)
+    assert "Phantom" in Path("course/report.html").read_text(encoding="utf-8")
+    planning, daily = (pydicom.dcmread(f"course/inputs/{name}/0001.dcm") for name in ("planning", "fractions/05/ct"))
+    for name, image in (("accumulated", planning), ("eqd2", planning), ("fractions/05/structures", daily)):
+        assert not dicom_errors(path := Path(f"course/{name}.dcm"))
+        assert pydicom.dcmread(path).StudyInstanceUID == image.StudyInstanceUID
+    assert pydicom.dcmread("course/eqd2.dcm").FrameOfReferenceUID == planning.FrameOfReferenceUID
+    masks = masks_by_plastimatch("course/fractions/05/structures.dcm", "course/inputs/fractions/05/ct", "convert")
+    assert masks["GTV"].sum() * 4**3 / 1000 == pytest.approx(tumour["volumes_ml"][-1], rel=0.1)
+
+    # The same files as an export, in which one day is another patient's.
+    for file in Path("course/inputs/fractions/02/ct").iterdir():
+        (header := pydicom.dcmread(file)).PatientID = "another"
+        header.save_as(file)
+    given = "course/inputs/planning", "course/inputs", "--planned-fractions", 27, "--no-bands"
+    output = chronoreg("course", *given, "--out", "course", code=1)
+    assert "registering" not in output
+    assert "Fraction 2020-01-14: It is left out. Its scan or dose has another patient ID" in output
+    assert result_of("course")["structures"][0]["mean"] == pytest.approx(0.8 * tumour["mean"], rel=0.01)
+    assert "Phantom" not in Path("course/report.html").read_text(encoding="utf-8")
 
 
 def test_the_curriculumreg_tutorial_learns_to_register_unseen_subjects(follow):

@@ -268,6 +268,9 @@ def test_the_planned_dose_stands_in_where_the_couch_puts_it_and_the_report_says_
     assert "The planned dose stands in for every daily dose" in (tmp_path / "out/report.html").read_text()
     again("ct1.nrrd", header="image", options=(*with_plan(known), "--setup", "stored"))
     assert abs(voxels("out/accumulated.nrrd")[known.inside] - at(each, daily[0])).max() < 0.05
+    sitk.WriteTransform(sitk.TranslationTransform(3, (-6, 0, 9)), "online.tfm")
+    again("ct1.nrrd,online.tfm", header="image,match", options=with_plan(known))
+    assert abs(voxels("out/accumulated.nrrd")[known.inside] - at(each, daily[0] - (-6, 0, 9))).max() < 0.05
 
 
 def test_a_structure_beyond_a_dose_is_named_and_never_counted_as_no_dose(known, again, tmp_path):

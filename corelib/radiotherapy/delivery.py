@@ -48,10 +48,14 @@ class Delivery:
     fractions: int = 1
     is_earlier: bool = False
     errors: FieldErrors | None = None
+    is_planned: bool = False
+    """The dose is the plan's, and was not computed on this scan."""
 
     @cached_property
     def known_dose(self) -> Volume:
         """NaN where it is 0 only because the scan that it was computed on ends."""
+        if self.is_planned:
+            return self.dose
         is_unseen = resampled(self.view, self.dose.grid, outside=0.0).array < 0.5
         return adopt_volume(
             np.where(is_unseen & (self.dose.array == 0), np.float32(np.nan), self.dose.array), self.dose.grid

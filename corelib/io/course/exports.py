@@ -4,7 +4,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from corelib.io.course.listing import ListedFraction, Listing, Scan
 from corelib.io.dicom import doses, objects
 from corelib.io.dicom.objects import ImageRecord, References
 from corelib.io.dicom.reading import series_uids
-from corelib.io.dicom.slices import Slice, scanned
+from corelib.io.dicom.slices import Folder, Slice, scanned
 from corelib.io.dicom.structure_sets import structure_references
 from corelib.results.names import COURSE_FILE, RESULT_FILE
 
@@ -67,14 +67,9 @@ def read_export(folder: Path, planning: ImageRecord) -> Listing:
         for file, header in _distinct(files["RTDOSE"]):
             if owner := _owner(file, doses.dose_references(header, file.parent, plans), own, daily):
                 owner.doses.append(file)
-        fractions = list(_fractions(_in_order(_treated(daily, own)), own, files["REG"]))
+        fractions = list(_fractions(_in_order(_treated(daily, own)), own, files["REG"], found))
         if not fractions:
             raise ChronoRegError("It holds no daily scan in DICOM.", _A_TABLE)
-        for number, fraction in enumerate(fractions):
-            try:
-                found.require_whole(fraction.scan.slices or [])
-            except ChronoRegError as error:
-                fractions[number] = replace(fraction, problem=str(error))
         drawn = [file for file, header in _distinct(files["RTSTRUCT"]) if structure_references(header).is_on(planning)]
     if len(drawn) > 1:
         _log.info("The export holds %d structure sets of the planning CT, so none is taken by itself.", len(drawn))
@@ -166,7 +161,9 @@ def _in_order(daily: Sequence[_Series]) -> list[_Series]:
     return [series for series in ordered if series not in spare]
 
 
-def _fractions(daily: Sequence[_Series], planning: _Series, matches: Sequence[Path]) -> Iterator[ListedFraction]:
+def _fractions(
+    daily: Sequence[_Series], planning: _Series, matches: Sequence[Path], found: Folder
+) -> Iterator[ListedFraction]:
     framed, seen = [(file, _frames_of_match(header)) for file, header in _distinct(matches)], Counter[str]()
     for number, series in enumerate(daily, 1):
         name = f"{series.when:%Y-%m-%d}" if series.when else f"{number:02d}"
@@ -176,12 +173,17 @@ def _fractions(daily: Sequence[_Series], planning: _Series, matches: Sequence[Pa
         problem = ""
         if series.when and planning.when and series.when.date() < planning.when.date():
             problem = "It is older than the planning CT. List an earlier course as such, with its fractions."
+        try:
+            found.require_whole(series.slices)
+        except ChronoRegError as error:
+            problem = str(error)
         yield ListedFraction(
             name=name if seen[name] == 1 else f"{name}_{seen[name]}",
-            scan=Scan(series.slices[0].path.parent, series.record["series_uid"], series.slices),
+            scan=Scan(series.slices[0].path.parent, series.record["series_uid"]).found_as(series.slices),
             doses=tuple(series.doses),
             match=own[0] if len(own) == 1 else None,
             problem=problem,
+            is_exported=True,
         )
 
 

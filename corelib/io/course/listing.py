@@ -2,39 +2,48 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from corelib.files import naming
+from corelib.files import naming, reading
 from corelib.geometry.grid import grid_record
 from corelib.io.dicom.reading import read_slices
-from corelib.io.dicom.slices import Slice
+from corelib.io.dicom.slices import Slice, series_in, sorted_files
 from corelib.io.images.volumes import files_of, read_volume_and_uids
 from corelib.io.pairs import LoadedImage
 
 
 @dataclass(frozen=True)
 class Scan:
-    """`slices` are those of a series that has been found already."""
+    """A DICOM series that has been found has its `files` and `content`. Its headers are too large to keep."""
 
     path: Path
     series: str | None = None
-    slices: list[Slice] | None = field(default=None, compare=False, repr=False)
+    files: tuple[Path, ...] = field(default=(), compare=False, repr=False)
+    content: str = field(default="", compare=False)
+
+    def found_as(self, slices: Sequence[Slice]) -> "Scan":
+        content = digest_of(
+            sorted((one.text("SOPInstanceUID"), one.text("ImagePositionPatient"), one.content) for one in slices)
+        )
+        return replace(self, files=tuple(dict.fromkeys(one.path for one in slices)), content=content)
 
     def loaded(self) -> LoadedImage:
         uids: dict[str, Any]
-        volume, uids = read_slices(self.slices) if self.slices else read_volume_and_uids(self.path, self.series, None)
+        if self.files:
+            with reading(self.path):
+                volume, uids = read_slices(series_in(sorted_files(self.files), None))
+        else:
+            volume, uids = read_volume_and_uids(self.path, self.series, None)
         unused = dict.fromkeys(("mask", "landmarks", "structures"))
         record = {"image": str(self.path.absolute()), **unused, "grid": grid_record(volume.grid), **uids}
         return LoadedImage(volume, None, None, record)
 
     def digest(self) -> str:
-        """It stays when the files are moved or copied."""
-        if self.slices:
-            return digest_of(sorted((one.text("SOPInstanceUID"), one.content) for one in self.slices))
-        return digest_of([self.series, files_digest([self.path])])
+        """It stays when the files are moved or copied, and when others join them."""
+        return self.content or digest_of([self.series, files_digest([self.path])])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +62,8 @@ class ListedFraction:
     is_earlier: bool = False
     match: Path | None = None
     problem: str = ""
+    is_exported: bool = False
+    """Then its doses were found by their UIDs."""
 
     @property
     def folder(self) -> str:

@@ -59,7 +59,7 @@ def read_planning_image(inputs: CourseInputs) -> LoadedImage:
                 remedy = f"Give the planning CT's number or UID with --planning-series:\n{listing(folder.series)}"
                 raise ChronoRegError(f"The folder holds {len(folder.series)} series.", remedy)
             folder.require_whole(slices := folder.series[named.pop()])
-        scan = Scan(inputs.planning, slices=slices)
+        scan = scan.found_as(slices)
     image = scan.loaded()
     if image.volume.grid.ndim != 3:
         raise ChronoRegError(f"{inputs.planning}: It is 2D.", "Give the planning CT's volume.")

@@ -3,14 +3,17 @@
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 from pydicom import Dataset
 
 from corelib.errors import ChronoRegError
+from corelib.files import reading
 from corelib.geometry import Volume
 from corelib.io.course.doses import fractions_in, is_beam, read_given
 from corelib.io.course.exports import read_export
@@ -18,6 +21,7 @@ from corelib.io.course.listing import ListedFraction, Listing, Scan, digest_of
 from corelib.io.course.planning import Planning
 from corelib.io.course.tables import read_fractions
 from corelib.io.dicom.objects import ImageRecord
+from corelib.io.dicom.slices import listing, scanned, series_in
 from corelib.settings.course import CourseInputs, CourseSettings
 
 _EARLIER = "earlier"
@@ -74,7 +78,7 @@ def read_course(inputs: CourseInputs, settings: CourseSettings, planning: ImageR
             if inputs.earlier_dose.resolve() not in map(Path.resolve, one.doses) or not one.problem
         ]
         found = replace(found, fractions=[earlier, *others])
-    return replace(found, fractions=_distinctly_named(found.fractions))
+    return replace(found, fractions=_distinctly_named(list(_with_series(found.fractions))))
 
 
 def screened(found: Listing, planning: Planning) -> list[Fraction]:
@@ -115,7 +119,7 @@ def _with_dose(listed: ListedFraction, found: Listing, planned_gy: float | None)
     if not listed.doses:
         if planned_gy and not listed.is_earlier:
             return Fraction(listed, count)
-        if listed.scan.slices and any(one.doses for one in found.fractions):
+        if listed.is_exported and any(one.doses for one in found.fractions):
             return Fraction(replace(listed, problem="It has no dose, and there is no planned dose to stand in."), count)
         raise ChronoRegError(
             f"Fraction {listed.name} has no dose.",
@@ -135,6 +139,25 @@ def _with_dose(listed: ListedFraction, found: Listing, planned_gy: float | None)
     if planned_gy and not listed.is_earlier and not 1 / 1.5 < largest / planned_gy < 1.5:
         _log.warning("Fraction %s reaches %.3g Gy, and a planned one %.3g Gy.", listed.name, largest, planned_gy)
     return Fraction(listed, count, divisor, largest, placed_content_of(dose.volume), dose.header, found.plans)
+
+
+def _with_series(fractions: Sequence[ListedFraction]) -> Iterator[ListedFraction]:
+    """Rows may all name one folder, with their series."""
+    latest = lru_cache(1)(scanned)
+    for fraction in fractions:
+        scan = fraction.scan
+        if scan.path.is_dir() and not scan.files:
+            with reading(scan.path):
+                folder = latest(scan.path)
+                if len(folder.series) > 1 and not scan.series:
+                    remedy = "Give the folder of one, or its number or UID in the table's column series:"
+                    raise ChronoRegError(
+                        f"The folder holds {len(folder.series)} series.", f"{remedy}\n{listing(folder.series)}"
+                    )
+            # What else is wrong with it is said when it is loaded.
+            with suppress(ChronoRegError):
+                scan = scan.found_as(series_in(folder, scan.series))
+        yield replace(fraction, scan=scan)
 
 
 def _beams_joined(rows: Sequence[ListedFraction]) -> list[ListedFraction]:

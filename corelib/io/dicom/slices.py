@@ -5,6 +5,7 @@ import struct
 import warnings
 import zlib
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -104,7 +105,10 @@ class Folder:
 
 def find_series(path: Path, wanted: str | None) -> list[Slice]:
     """The slices of the only image series at or under `path`, or of the one with this UID or number."""
-    folder = scanned(path)
+    return series_in(scanned(path), wanted)
+
+
+def series_in(folder: Folder, wanted: str | None) -> list[Slice]:
     if not (series := folder.series):
         raise ChronoRegError("There are no DICOM images here.", "Give an image file, or the folder of one series.")
     chosen = [slices for uid, slices in series.items() if wanted in (None, uid, slices[0].text("SeriesNumber"))]
@@ -120,7 +124,12 @@ def find_series(path: Path, wanted: str | None) -> list[Slice]:
 
 
 def scanned(path: Path) -> Folder:
-    files = [path] if path.is_file() else sorted(file for file in path.rglob("*") if _is_visible_file(file, path))
+    return sorted_files(
+        [path] if path.is_file() else sorted(file for file in path.rglob("*") if _is_visible_file(file, path))
+    )
+
+
+def sorted_files(files: Iterable[Path]) -> Folder:
     found, broken, others = defaultdict[str, dict[object, Slice]](dict), {}, []
     for file in files:
         if not is_dicom(file):

@@ -135,7 +135,7 @@ class _Admission:
             self.own.doubts.append(f"Its scan or dose has another patient ID than {ROLE}.")
         if listed.doses:
             try:
-                remedy = None if self.settings.any_series or listed.scan.slices else ANY_SERIES
+                remedy = None if self.settings.any_series or listed.is_exported else ANY_SERIES
                 require_dose_on(header, listed.doses[0].parent, scan, "its scan", remedy, any_phase=remedy is None)
             except ChronoRegError as error:
                 raise LeftOutError(error.cause.replace("It was", "Its dose was"), error.remedy) from error
@@ -164,11 +164,11 @@ class _Admission:
             self._doubt(f"Its registration failed. {verdict['reasons'][0]}")
         elif verdict and ANOTHER_PERSON in verdict["notes"]:
             words = f"It may be another patient's: it lacks some of the fine detail of {ROLE}."
-            # A poor CBCT lacks it too.
-            if record.data_term == CROSS_CONTRAST:
-                self.own.doubts.append(words)
-            else:
+            # A real CBCT often lacks it too, so there the patient IDs are believed.
+            if record.data_term != CROSS_CONTRAST:
                 self._doubt(words)
+            elif not all(map(objects.patient_of, (self.planning.image.record, record.inputs["moving"]))):
+                self.own.doubts.append(words)
         if (apart := registered.stamp["deformation_mm"] or 0) > _MOST_DEFORMATION_MM:
             self.own.doubts.append(f"Half of the tissue lies over {apart:.0f} mm from where the couch shift puts it.")
 

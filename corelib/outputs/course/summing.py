@@ -105,7 +105,7 @@ def _delivery(own: Candidate, planning: Planning, beams: Doubles | None, draw: i
         dose = read_given(fraction.listed.doses, fraction.plans).of_one(fraction.divisor)
     errors = None if draw is None else FieldErrors(read_radius(registered.folder, registered.record), draw)
     view, field = scan_view(fraction.listed.scan.loaded().volume), read_field(registered.folder / names.FIELD_FILE)
-    return Delivery(field, view, dose, fraction.count, fraction.listed.is_earlier, errors)
+    return Delivery(field, view, dose, fraction.count, fraction.listed.is_earlier, errors, beams is not None)
 
 
 def _add(course: CourseDose, delivery: Delivery) -> Added | None:
