@@ -75,6 +75,8 @@ def _coarse_to_fine(
     warps = [round(parameters.warps * min((level.scale_mm / finest_mm) ** 0.75, _MOST_EXTRA_WARPS)) for level in levels]
     work = np.array([count * math.prod(level.fixed.grid.shape) for count, level in zip(warps, levels, strict=True)])
     layer, slide = Layer(kernels, kernels.zeros(3, *levels[-1].fixed.grid.shape), levels[-1].fixed.grid), None
+    if pair.guess:
+        layer = Layer(kernels, pair.guess.vectors, pair.guess.nodes)
     # Only local contrast is sharp enough to tell which side of a surface a voxel is on.
     may_slide = data_term == SAME_CONTRAST and parameters.sliding_rounds and parameters.contrast_weight
     while levels:

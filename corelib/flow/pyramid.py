@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from corelib.flow.context import SolverContext
+from corelib.flow.result import Flow
 from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles, apply_affine
 from corelib.geometry.grid import centred_grid, corners_mm, respaced
@@ -19,12 +20,16 @@ _MARGIN = 0.15
 
 @dataclass(frozen=True)
 class AlignedPair:
-    """`start` is the affine matrix from fixed to moving points. `sliding_region` is a mask on the fixed grid."""
+    """`start` is the affine matrix from fixed to moving points. `sliding_region` is a mask on the fixed grid.
+
+    `guess` is the flow of a like pair, with the same fixed image and start, from which this one sets out.
+    """
 
     fixed: PreparedImage
     moving: PreparedImage
     start: Doubles
     sliding_region: Stack | None = None
+    guess: Flow | None = None
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,16 @@ import numpy as np
 
 from corelib.errors import ChronoRegError
 from corelib.geometry import DisplacementField, Grid
-from corelib.geometry.arrays import Doubles, affine_in, apply_affine
-from corelib.geometry.field import adopt_field
+from corelib.geometry.arrays import Doubles, affine_in, affine_in_3d, apply_affine
+from corelib.geometry.composing import then_matrix
+from corelib.geometry.field import adopt_field, components_of
 from corelib.geometry.grid import grid_in_3d
-from corelib.geometry.regridding import bands_between, filtered, samples_between
-from corelib.kernels import Kernels, Stack
+from corelib.geometry.regridding import bands_between, coarsened, filtered, regridded, samples_between
+from corelib.kernels import Kernels, Stack, cpu_kernels
 from corelib.kernels.bands import Samples, linear_band, spline_band
 from corelib.settings.flow import SAME_CONTRAST
+
+_ROUGH_NODES = 48
 
 
 @dataclass(frozen=True)
@@ -80,3 +83,12 @@ def dense_field(kernels: Kernels, flow: Flow, grid: Grid) -> DisplacementField:
         raise ChronoRegError("The solver diverged.", "Raise the smoothness, and check the images for extreme values.")
     components = kernels.download(flow.displacements(kernels, grid_in_3d(grid)))
     return adopt_field(components, grid, affine_in(grid.ndim, flow.start))
+
+
+def rough_flow(kernels: Kernels, field: DisplacementField) -> Flow:
+    """The field without its fine detail, for another flow to set out from."""
+    grid = grid_in_3d(field.grid)
+    nodes = coarsened(grid, grid.extent_mm.max() / _ROUGH_NODES)
+    deformation = components_of(then_matrix(field, np.linalg.inv(field.initial_matrix)))
+    vectors = np.tensordot(np.linalg.inv(grid.direction), regridded(cpu_kernels(), deformation, grid, nodes), 1)
+    return Flow(kernels.upload(vectors), nodes, 1, affine_in_3d(field.initial_matrix))

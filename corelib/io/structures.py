@@ -2,7 +2,8 @@
 
 import itertools
 import logging
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -32,13 +33,15 @@ _log = logging.getLogger(__name__)
 class StoredStructures:
     """They came from the structure set `dataset`, or from voxels on `grid`.
 
-    `margins` are the same structures, grown. They are written beside them.
+    `margins` are the same structures, grown. They are written beside them. `label` tells a structure set from
+    others in a planning system's list.
     """
 
     structures: list[Structure]
     dataset: Dataset | None = None
     grid: Grid | None = None
     margins: Sequence[Structure] = ()
+    label: str = ""
 
 
 def is_segmentation(path: Path) -> bool:
@@ -72,11 +75,15 @@ def write_structures(
     """On `grid`, which is that of `image` or a box in it."""
     name, structures, whole = path.name.lower(), stored.structures, grid_in_3d(grid)
     offset = max(100, 10 ** len(str(max((structure.number for structure in structures), default=1))))
-    margins = [replace(grown, number=grown.number + offset) for grown in stored.margins]
+    # A structure may have several margins.
+    offsets = defaultdict[int, Iterator[int]](lambda: itertools.count(offset, offset))
+    margins = [replace(grown, number=grown.number + next(offsets[grown.number])) for grown in stored.margins]
     if name.endswith(".dcm"):
         with writing(path) as target:
             objects.require_dicom(image, "the image that it is mapped onto")
-            structure_sets.write_structure_set([*structures, *margins], image, stored.dataset, target, verdict)
+            structure_sets.write_structure_set(
+                [*structures, *margins], image, stored.dataset, target, verdict, stored.label
+            )
         return
     layers, places = label_layers(structures, whole)
     written = [set(np.unique(layer[layer > 0]).tolist()) for layer in layers]
@@ -87,8 +94,8 @@ def write_structures(
     ]:
         _log.warning("These are smaller than the voxels, and are written empty: %s.", ", ".join(thin))
     # Apart from the plain ones, whose voxels they must not change, and which they must hold whole.
-    plain = {own.number + offset: (layers[at], own.number) for own, at in zip(structures, places, strict=True)}
-    margins = [_holding(grown, np.equal(*plain[grown.number]), whole) for grown in margins]
+    plain = {own.number: (layers[at], own.number) for own, at in zip(structures, places, strict=True)}
+    margins = [_holding(grown, np.equal(*plain[grown.number % offset]), whole) for grown in margins]
     if name.endswith(SEGMENTATION_SUFFIX):
         if margins:
             more, their_places = label_layers(margins, whole)

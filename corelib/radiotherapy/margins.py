@@ -1,11 +1,11 @@
-"""A propagated structure, grown by how far each of its points may be off."""
+"""A structure, grown by how far each of its points may be off, or by a margin in millimetres."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
+from scipy import fft, ndimage
 
 from corelib.geometry import DisplacementField, Grid, Volume
 from corelib.geometry.arrays import Doubles
@@ -50,6 +50,27 @@ def with_margin(structure: Structure, grid: Grid, radius: Volume, to_fixed: Disp
     balls = Volume(_union_of_balls(np.where(filled.array >= level, reach, 0).astype(np.float32)), lattice)
     fine = subdivided(part, (*parts_for(part, step_mm, MOST_PARTS)[:2], 1))
     return replace(named, coverage=boxed(np.maximum(replace(named, coverage=balls).on(fine), structure.on(fine)), fine))
+
+
+def expanded(structure: Structure, grid: Grid, margins_mm: Sequence[float]) -> Structure:
+    """A structure of whole voxels of `grid`, with each voxel whose centre is within the margin of their faces.
+
+    The margin is an ellipsoid, with these radii along the world's x, y and z.
+    """
+    sizes = ",".join(f"{size:g}" for size in margins_mm[: 1 if len(set(margins_mm)) == 1 else 3])
+    named = replace(structure, name=f"+{sizes}mm {structure.name}")
+    if not structure.coverage:
+        return named
+    radii = np.maximum(margins_mm, 1e-4)
+    reach = np.floor(np.linalg.norm(grid.world_to_index[:3, :3] * radii, axis=1) + 0.501).astype(int)
+    offsets = np.moveaxis(np.indices(2 * reach[::-1] + 1)[::-1], 0, -1) - reach
+    gaps_mm = (offsets - offsets.clip(-0.5, 0.5)) @ grid.index_to_world[:3, :3].T
+    ball = (np.linalg.norm(gaps_mm / radii, axis=-1) < 1.0001).astype(np.float32)
+    part = box_round(grid, corners_mm(structure.coverage.grid), reach * grid.spacing_mm)[1]
+    shape = [fft.next_fast_len(side, real=True) for side in np.add(part.shape, ball.shape).tolist()]
+    inside = (structure.on(part) > 0.5).astype(np.float32)
+    counts = fft.irfftn(fft.rfftn(inside, shape) * fft.rfftn(ball, shape), shape)
+    return replace(named, coverage=boxed(counts[*map(slice, reach[::-1], reach[::-1] + part.shape)] > 0.5, part))
 
 
 def _cubic_lattice(grid: Grid, step_mm: float) -> Grid:

@@ -10,18 +10,32 @@ from scipy import ndimage
 
 from corelib.geometry import Volume
 from corelib.geometry.arrays import Doubles
+from corelib.geometry.structures import Structure
 from corelib.preprocessing.intensities import intensity_window
 from corelib.radiotherapy.accumulation import ScoredStructure
+from corelib.radiotherapy.breathing import Track
+from corelib.radiotherapy.mid_position import BreathImages
 from corelib.reports.canvas import linear_scale, picture_uri, plane_row, washed
 from corelib.reports.figures import WIDTH_INCHES, data_uri
 from corelib.reports.pages import page
 from corelib.reports.planes import planes_through, sample
+from corelib.reports.sign_off import SignOff
+from corelib.reports.viewer import slice_viewer
 from corelib.results.records import DoseRecord, PhasesRecord
 
 _MOST_TRACKS = 10
 
 
-def phases_report(record: PhasesRecord, reference: Volume, ventilation: Volume | None) -> str:
+def phases_report(
+    record: PhasesRecord,
+    reference: Volume,
+    ventilation: Volume | None,
+    images: BreathImages,
+    centred: Sequence[Structure],
+    tracks: Sequence[Track],
+    sign_off: SignOff,
+) -> str:
+    """`centred` are the structures at the mid-position."""
     pictures = {}
     if record.exhale or record.structures:
         pictures["curves"] = data_uri(_curves_figure(record))
@@ -32,7 +46,12 @@ def phases_report(record: PhasesRecord, reference: Volume, ventilation: Volume |
         low, high = np.percentile(100 * ventilation.array[inside], [1, 99.5])
         shown = Volume(100 * ventilation.array, ventilation.grid)
         pictures["ventilation"] = _wash(reference, shown, centre, (min(low, 0), high), "Growth, %", least=1e-6)
-    return page("phases.html", result=record, pictures=pictures)
+    viewer = slice_viewer([("Mid-position", images.mid_position), ("Average", images.average)], structures=centred)
+    itvs = [itv for track in tracks if track.structure.coverage for itv in (track.itv, *track.grown_itvs)]
+    itv_viewer = slice_viewer([("MIP", images.maximum)], structures=itvs) if itvs else None
+    return page(
+        "phases.html", result=record, pictures=pictures, viewer=viewer, itv_viewer=itv_viewer, sign_off=sign_off
+    )
 
 
 def dose_report(

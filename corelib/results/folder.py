@@ -12,7 +12,7 @@ from corelib import files
 from corelib.errors import ChronoRegError, OccupiedError
 from corelib.json_files import write_record
 from corelib.results.claims import claiming
-from corelib.results.names import CHECKPOINT_FILE, MATRIX_KEY, MODEL_FILE, REPORT_FILE, RESULT_FILE
+from corelib.results.names import CHECKPOINT_FILE, MATRIX_KEY, MODEL_FILE, REPORT_FILE, RESULT_FILE, SERIES_FOLDERS
 from corelib.results.records import FORMAT_VERSION, PhasesRecord, Record, RegistrationRecord, read_result
 from corelib.settings.radiotherapy import PHASE_NAME
 
@@ -60,6 +60,7 @@ class ResultFolder:
     def refuse_inputs(self, inputs: Iterable[Path]) -> None:
         with files.naming(self.path, "written"):
             replaced = {(self.path / name).resolve() for name in self._replaced()}
+            replaced |= {path.parent for path in replaced if path.parent.name in SERIES_FOLDERS.values()}
             if lost := [source.name for source in inputs if source.resolve() in replaced]:
                 raise ChronoRegError(f"The result would replace its own input, {lost[0]}.", _ELSEWHERE)
 
@@ -110,7 +111,8 @@ class ResultFolder:
 
 
 def _with_phases(kind: type[Record], phases: Sequence[str]) -> tuple[str, ...]:
-    return (*(f"{phase}/{name}" for phase in phases for name in RegistrationRecord.FILES), *kind.FILES)
+    of_phase = (*RegistrationRecord.FILES, *PhasesRecord.PHASE_FILES)
+    return (*(f"{phase}/{name}" for phase in phases for name in of_phase), *kind.FILES)
 
 
 def _present(folder: Path, names: Iterable[str]) -> list[str]:

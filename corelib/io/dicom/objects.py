@@ -191,6 +191,15 @@ def _first_header(series: ImageRecord, *keywords: str) -> Dataset:
     return Dataset()
 
 
+def tags_of(series: ImageRecord, *keywords: str) -> dict[str, Any]:
+    """Those that its first file has, and that can be read."""
+    header, found = _first_header(series, *keywords), {}
+    for keyword in keywords:
+        with suppress(ChronoRegError), parsing():
+            found |= kept(header, keyword)
+    return found
+
+
 def are_different_patients(*sources: ImageRecord | Dataset) -> bool:
     return len(set(map(patient_of, sources)) - {""}) > 1
 
@@ -233,8 +242,8 @@ def now() -> tuple[str, str]:
     return f"{moment:%Y%m%d}", f"{moment:%H%M%S}"
 
 
-def save(path: Path, values: Mapping[str, Any], *, implicit: bool = False, verdict: Verdict | None = None) -> None:
-    """A new instance, by default in a new series. Only implicit VR can hold a contour of over 64 kB."""
+def save(path: Path, values: Mapping[str, Any], *, implicit: bool = False, verdict: Verdict | None = None) -> str:
+    """A new instance, by default in a new series, and its UID. Only implicit VR can hold a contour of over 64 kB."""
     meta = FileMetaDataset()
     meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
     dataset = pydicom.FileDataset("", {}, bytes(128), meta, is_implicit_VR=implicit)
@@ -252,3 +261,4 @@ def save(path: Path, values: Mapping[str, Any], *, implicit: bool = False, verdi
     pydicom.dataset.validate_file_meta(meta)
     meta.FileMetaInformationGroupLength = 0
     dataset.save_as(path)
+    return str(dataset.SOPInstanceUID)

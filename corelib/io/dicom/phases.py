@@ -18,7 +18,8 @@ _PERCENT = re.compile(rf"(?:(?<![a-z]){_WAY}[ _:=-]*)?(\d+(?:[.,]\d+)?)\s*%[ _-]
 _NUMBER = re.compile(r"()(\d+)()")
 _VARIABLE = re.compile(rf"[\d\W_]+|(?<![a-z]){_WAY}", re.IGNORECASE)
 _DERIVED = re.compile(
-    r"(?<![a-z])(t?-?m(in|ax|ean)?-?ip|av?e?g?-?ip|ave?g?|mean|untagged)(?![a-z])|average", re.IGNORECASE
+    r"(?<![a-z])(t?-?m(in|ax|ean)?-?ip|av?e?g?-?ip|ave?g?|mean|untagged)(?![a-z])|average|mid[ -]?p(os|\b)",
+    re.IGNORECASE,
 )
 _ORDERING_TAGS = ("TemporalPositionIdentifier", "TriggerTime", "AcquisitionNumber")
 

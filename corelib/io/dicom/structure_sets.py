@@ -90,6 +90,7 @@ def write_structure_set(
     source: Dataset | None,
     path: Path,
     verdict: Verdict | None = None,
+    label: str = "",
 ) -> None:
     """The structures lie on the slices of `series`. `source` is the object that they came from."""
     images, frame, (date, time) = objects.slice_items(series), series["frame_uid"], objects.now()
@@ -124,8 +125,8 @@ def write_structure_set(
         "SOPClassUID": uid.RTStructureSetStorage,
         "Modality": "RTSTRUCT",
         "OperatorsName": None,
-        "SeriesDescription": "ChronoReg structures, for research",
-        "StructureSetLabel": "ChronoReg",
+        "SeriesDescription": f"ChronoReg {label[:22] or 'structures'}, for research",
+        "StructureSetLabel": label[:16] or "ChronoReg",
         "StructureSetDate": date,
         "StructureSetTime": time,
         "ApprovalStatus": "UNAPPROVED",

@@ -56,6 +56,10 @@ class Method(ABC):
             return Solution(self, pair, result, reverse if result.supported else None)
         return Solution(self, pair, self.register(pair, progress))
 
+    def register_from_guess(self, pair: ImagePair, guess: DisplacementField | None, progress: Progress) -> Registration:
+        """`guess` is the field of a like pair with the same fixed image. A method need not use it."""
+        return self.register(pair, progress)
+
     def register_reversibly(self, pair: ImagePair, progress: Progress) -> tuple[Registration, Reverse]:
         return self.register(pair, progress), self.reverse(pair)
 

@@ -17,6 +17,7 @@ from corelib.flow import AlignedPair, Flow, SolverContext, dense_field
 from corelib.flow.feature_flow import feature_flow
 from corelib.flow.footprint import feature_bytes, paper_bytes
 from corelib.flow.paper_flow import paper_flow
+from corelib.flow.result import rough_flow
 from corelib.geometry import DisplacementField, Grid, Volume
 from corelib.geometry.arrays import affine_in_3d
 from corelib.geometry.grid import grid_in_3d
@@ -79,7 +80,13 @@ class FlowMethod(Method):
         return loading_cached_kernels(self.settings.parameters.method)
 
     def register(self, pair: ImagePair, progress: Progress) -> Registration:
+        return self.register_from_guess(pair, None, progress)
+
+    def register_from_guess(self, pair: ImagePair, guess: DisplacementField | None, progress: Progress) -> Registration:
         prepared = self.prepare(pair, portion(progress, 0, 0.1))[0]
+        # What another pair added to its start says nothing of what this one must add to another.
+        if guess and np.array_equal(affine_in_3d(guess.initial_matrix), prepared.images.start):
+            prepared = replace(prepared, images=replace(prepared.images, guess=rough_flow(self.kernels, guess)))
         init, began = prepared.init, time.perf_counter() - prepared.seconds
         flow = self._flow(prepared, SolverContext(), portion(progress, 0.1, 0.95))
         # The images and the dense field need not be in memory at once.

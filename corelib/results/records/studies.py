@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 from corelib.results import names
 from corelib.results.records.base import ENDING, Block, Record
@@ -10,8 +11,16 @@ from corelib.results.records.base import ENDING, Block, Record
 @dataclass(frozen=True, kw_only=True)
 class PhasesRecord(Record):
     task = "phases"
-    _STRUCTURES = names.STRUCTURES_FILE, names.STRUCTURES_DICOM_FILE, names.ITV_FILE, names.ITV_DICOM_FILE
-    FILES = (names.PHASES_FILE, names.VENTILATION_FILE, names.MOTION_FILE, *_STRUCTURES, *ENDING)
+    FILES = (
+        *(names.PHASES_FILE, names.VENTILATION_FILE, names.MOTION_FILE),
+        *(names.STRUCTURES_FILE, names.STRUCTURES_DICOM_FILE, names.ITV_FILE, names.ITV_DICOM_FILE),
+        *names.SERIES_FOLDERS,
+        *(f"{folder}/#.dcm" for folder in names.SERIES_FOLDERS.values()),
+        *(names.MID_STRUCTURES_FILE, names.MID_STRUCTURES_DICOM_FILE, names.ITV_ON_AVERAGE_FILE),
+        *ENDING,
+    )
+    PHASE_FILES: ClassVar = names.STRUCTURES_FILE, names.STRUCTURES_DICOM_FILE
+    """In each phase's folder, beside its registration's."""
 
     reference: str
     exhale: str | None
@@ -19,6 +28,14 @@ class PhasesRecord(Record):
     grid: Block
     phases: list[Block]
     structures: list[Block]
+    used_cycle: bool | None = None
+    series: Block | None = None
+    """The UID of each DICOM series that was written, by its folder."""
+
+    @property
+    def time_weights(self) -> dict[str, float]:
+        """Earlier releases stored none."""
+        return {str(phase["name"]): phase.get("time_weight", 1 / len(self.phases)) for phase in self.phases}
 
     @property
     def names(self) -> list[str]:
@@ -31,7 +48,11 @@ class PhasesRecord(Record):
             yield f"{end}: phase {name}, with {litres[name]:.2f} litres of lung."
         for row in self.structures:
             grown = f", and {row['margin_envelope_ml']:.1f} ml with its margin" if "margin_envelope_ml" in row else ""
+            if "expanded_envelope_ml" in row:
+                grown += f", and {row['expanded_envelope_ml']:.1f} ml expanded"
             yield f"{row['name']} moves by {row['amplitude_mm']:.1f} mm; its ITV is {row['envelope_ml']:.1f} ml{grown}."
+        if "time_weight" in self.phases[0]:
+            yield f"Mid-position, average and MIP: {', '.join([*names.SERIES_FOLDERS, *(self.series or ())])}."
 
 
 @dataclass(frozen=True, kw_only=True)
