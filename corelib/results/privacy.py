@@ -44,7 +44,8 @@ def _patterns(patient: Patient, *, is_label: bool) -> Iterator[str]:
     # A part with a digit, as in "Lung-CT-007", is a code. Its words are no names.
     parts = re.split(r"[,\s]+", patient.get("name", ""))
     codes = [part for part in parts if re.search(r"\d", part)]
-    for code in (patient.get("id", ""), *codes):
+    # An ID's number is often written without its letters.
+    for code in (patient.get("id", ""), *codes, *re.findall(r"\d+", patient.get("id", ""))):
         if len(signs := re.findall(_SIGN, code)) < _SHORTEST_CODE:
             continue
         if is_label:
