@@ -43,7 +43,8 @@ class OptFlowTuner(ScriptedLoadableModule):
         parent.helpText = (
             "Deformable registration of two scans by optical flow, built for lung CT. <b>Register</b> uses a preset. "
             "<b>Tune</b> first finds the parameters that suit the pair, with landmarks or without. "
-            "Sample Data has a pair to try. For research; not a medical device."
+            "It also finds a 4DCT's ITVs, accumulates dose over its cycle or over a course, and exports DICOM. "
+            "Sample Data has a patient for each job. For research; not a medical device."
         )
         parent.acknowledgementText = "The tuning follows Dou et al., Proc. SPIE 9786, 97860N (2016)."
         if not _IS_SUPPORTED:

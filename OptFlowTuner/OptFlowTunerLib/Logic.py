@@ -1,5 +1,6 @@
 """Registering and tuning nodes, without the panel."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,14 @@ from typing import Any
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath
 from corelib.settings.tuning import check_lung
+from corelib.slicer_host import parameter_sets
+from corelib.slicer_host.hierarchy import is_drawn_on, require_drawn_on, require_one_patient
 from corelib.slicer_host.job import Job
-from corelib.slicer_host.pair_logic import PairLogic
+from corelib.slicer_host.radiotherapy_logic import RadiotherapyLogic
 from corelib.slicer_host.results import PairResult, SequenceResult
 
 
-class OptFlowTunerLogic(PairLogic):
+class OptFlowTunerLogic(RadiotherapyLogic):
     """Each job runs in a child process and adds new nodes. The inputs are never changed.
 
     from OptFlowTuner import OptFlowTunerLogic
@@ -43,10 +46,21 @@ class OptFlowTunerLogic(PairLogic):
         """The scene's latest registered sequence, also after it was saved and opened again."""
         return SequenceResult.stored(self.getParameterNode())
 
+    def parameterSets(self) -> list[str]:
+        return parameter_sets.set_names()
+
+    def saveParameters(self, name: str, params: Mapping[str, Any], *, preset: str = "default") -> Path:
+        """The preset's values with `params` in their place, as a file that --params takes. It replaces any so named."""
+        return parameter_sets.save_set(name, params, preset)
+
+    def deleteParameters(self, name: str) -> None:
+        parameter_sets.delete_set(name)
+
     def startRegister(self, fixed: Any, moving: Any, **options: Any) -> Job[PairResult]:
         """The options are fixedLandmarks, movingLandmarks, fixedMask, movingMask, fixedStructures, movingStructures,
-        fixedGuides, movingGuides, fixedGuideStructures, movingGuideStructures, slidingRegion, outputFolder, and the
-        settings of `chronoreg register`, such as preset. `init`, `box` and `isocentre` may be nodes.
+        fixedGuides, movingGuides, fixedGuideStructures, movingGuideStructures, slidingRegion, outputTransform,
+        outputVolume, outputFolder, and the settings of `chronoreg register`, such as preset. `init`, `box` and
+        `isocentre` may be nodes, and `params` a saved set's name or a file's path.
         """
         return self._startPair("register", {}, fixed=fixed, moving=moving, **options)
 
@@ -85,6 +99,7 @@ class OptFlowTunerLogic(PairLogic):
         """`volumes` is a sequence node or a list. `reference` is an index value, "inhale" or, by default, "exhale"."""
         # The command does not offer them, since a study's structures are not scored.
         unused = {name: options.pop(name) for name in ("min_dice", "max_volume_percent") if name in options}
+        anySeries, otherPatient = (options.pop(name, False) for name in ("any_series", "other_patient"))
         request = self._request("phases", options)
         request["quality"] = replace(request["quality"], **unused)
         from corelib.io.phases import safe_names
@@ -99,15 +114,22 @@ class OptFlowTunerLogic(PairLogic):
             raise ChronoRegError(
                 f"'{frames.proxy.GetName()}' is under a transform, unlike its sequence.", "Take it out."
             )
-        names, wanted = dict(zip(frames.indices, safe_names(frames.indices), strict=True)), str(reference)
-        request["options"] = replace(
-            request["options"], reference=None if reference is None else names.get(wanted, wanted)
-        )
+        if not otherPatient:
+            require_one_patient(*frames.anchors, structures)
+        names = dict(zip(frames.indices, safe_names(frames.indices), strict=True))
+        volumeOf = dict(zip(names.values(), frames.nodes, strict=True))
+        drawnOn = [name for name, node in volumeOf.items() if structures is not None and is_drawn_on(structures, node)]
+        wanted = next(iter(drawnOn), None) if reference is None else names.get(str(reference), str(reference))
+        if not anySeries and (drawnOn or wanted in volumeOf):
+            if wanted not in volumeOf:
+                raise ChronoRegError(f"The structures were drawn on phase {drawnOn[0]}.", "Leave the reference empty.")
+            require_drawn_on(structures, volumeOf[wanted], "Choose its own phase as the reference.")
         with self._newFolder() as folder:
             exports, out = Exports(folder), Path(outputFolder or folder / "result").expanduser()
-            paths = [exports.volume(node, str(number)) for number, node in enumerate(frames.nodes)]
+            study, sources = exports.study(volumeOf)
             if structures is not None:
                 request["structures"] = exports.structures(structures, "parts", frames.nodes[0])
-            self._loader = loader = SequenceLoader(frames, out, self.getParameterNode)
-            request |= {"study": paths, "labels": frames.indices, "out": out}
+            self._loader = loader = SequenceLoader(frames, structures, out, self.getParameterNode)
+            request["options"] = replace(request["options"], reference=wanted, phase=sources)
+            request |= {"study": study, "labels": frames.indices, "out": out}
             return Job(folder, "phases", request, exports.names, loader)

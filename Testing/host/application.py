@@ -12,6 +12,7 @@ import slicer
 from PySide6 import QtCore, QtWidgets
 
 from Testing.host import qt_adaptor, scripted_module, widgets
+from Testing.host.dicom import DicomDatabase
 
 _LOGICS = {
     "Colors": "vtkSlicerColorLogic",
@@ -29,10 +30,11 @@ class Application:
     def __init__(self, folder):
         self.temporaryPath, self.defaultScenePath = str(folder), str(folder.parent / "Documents")
         self.errors, self.questions, self.installs, self.samples, self.urls = [], [], [], {}, []
-        self.agrees, self.chooses_file = True, lambda suggested: suggested
+        self.agrees, self.chooses_file, self.types = True, lambda suggested: suggested, ""
+        self.slicerUserSettingsFilePath = str(folder / "Slicer.ini")
         self._panels, self._startup_environment = [], dict(os.environ)
         self._qt, self._started = qt_adaptor.application(), []
-        self._settings = QtCore.QSettings(str(folder / "Slicer.ini"), QtCore.QSettings.Format.IniFormat)
+        self._settings = QtCore.QSettings(self.slicerUserSettingsFilePath, QtCore.QSettings.Format.IniFormat)
         self._make_scene(folder)
         self._make_modules()
 
@@ -135,10 +137,13 @@ class Application:
             assert type(arguments) is list
             self.installs.append((arguments, Path(arguments[arguments.index("--constraint") + 1]).read_text()))
 
+        slicer.dicomDatabase = DicomDatabase()
         slicer.app, slicer.ScriptedLoadableModule = self, scripted_module
         sys.modules.update(
             qt=qt_adaptor.qt_module(
-                lambda url: slicer.app.urls.append(url), lambda path: slicer.app.chooses_file(path)
+                lambda url: slicer.app.urls.append(url),
+                lambda path: slicer.app.chooses_file(path),
+                lambda: slicer.app.types,
             ),
             ctk=qt_adaptor.ctk_module(),
             SampleData=types.SimpleNamespace(

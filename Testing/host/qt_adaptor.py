@@ -3,7 +3,7 @@
 import inspect
 import types
 
-from PySide6 import QtCore, QtUiTools, QtWidgets
+from PySide6 import QtCore, QtGui, QtUiTools, QtWidgets
 
 from Testing.host.widgets import STAND_INS, ctkPathLineEdit
 
@@ -11,16 +11,19 @@ from Testing.host.widgets import STAND_INS, ctkPathLineEdit
 _MEMBERS = {
     "QObject": "name objectName className children",
     "QWidget": "enabled toolTip visible layout styleSheet",
-    "QLayout": "addWidget",
+    "QLayout": "addWidget setContentsMargins",
     "QFormLayout": "addRow",
     "QAbstractButton": "text checked click clicked() toggled(bool)",
-    "QComboBox": "currentText addItems currentTextChanged(QString)",
+    "QComboBox": "currentText currentIndex addItems clear currentTextChanged(QString)",
     "QLabel": "text",
     "QLineEdit": "text textChanged(QString)",
     "QListWidget": "currentRow addItems clear itemSelectionChanged() clicked(QModelIndex)",
     "QPlainTextEdit": "plainText appendPlainText clear",
     "QProgressBar": "value",
-    "QSpinBox": "value setRange valueChanged(int)",
+    "QAbstractSpinBox": "value minimum maximum specialValueText setRange",
+    "QSpinBox": "valueChanged(int)",
+    "QDoubleSpinBox": "decimals singleStep valueChanged(double)",
+    "QTableWidget": "rowCount columnCount currentRow setHorizontalHeaderLabels setItem resizeColumnsToContents",
     "QTimer": "setInterval start stop timeout()",
     "QFile": "exists open",
     "QUiLoader": "load",
@@ -89,7 +92,7 @@ def _loader():
     return Wrapped(loader)
 
 
-def qt_module(on_open_url, on_save_dialog):
+def qt_module(on_open_url, on_file_dialog, on_text_dialog):
     def file(path, /):
         return Wrapped(QtCore.QFile(path))
 
@@ -102,7 +105,19 @@ def qt_module(on_open_url, on_save_dialog):
         QCheckBox=lambda: Wrapped(QtWidgets.QCheckBox()),
         QComboBox=lambda: Wrapped(QtWidgets.QComboBox()),
         QLineEdit=lambda: Wrapped(QtWidgets.QLineEdit()),
-        QFileDialog=types.SimpleNamespace(getSaveFileName=lambda parent, title, path, kinds, /: on_save_dialog(path)),
+        QSpinBox=lambda: Wrapped(QtWidgets.QSpinBox()),
+        QDoubleSpinBox=lambda: Wrapped(QtWidgets.QDoubleSpinBox()),
+        QWidget=lambda: Wrapped(QtWidgets.QWidget()),
+        QFormLayout=lambda parent, /: Wrapped(QtWidgets.QFormLayout(parent.target)),
+        QTableWidgetItem=lambda text, /: QtWidgets.QTableWidgetItem(text),
+        QBrush=lambda colour, /: QtGui.QBrush(colour),
+        QColor=lambda name, /: QtGui.QColor(name),
+        QFileDialog=types.SimpleNamespace(
+            getSaveFileName=lambda parent, title, path, kinds, /: on_file_dialog(path),
+            getOpenFileName=lambda parent, title, path, kinds, /: on_file_dialog(path),
+            getExistingDirectory=lambda parent, title, path, /: on_file_dialog(path),
+        ),
+        QInputDialog=types.SimpleNamespace(getText=lambda parent, title, label, /: on_text_dialog()),
         QTimer=lambda: Wrapped(QtCore.QTimer()),
         QUrl=types.SimpleNamespace(fromLocalFile=QtCore.QUrl.fromLocalFile),
         QDesktopServices=types.SimpleNamespace(openUrl=lambda url, /: not on_open_url(url)),

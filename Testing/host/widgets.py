@@ -77,6 +77,7 @@ class qMRMLNodeComboBox(_StandIn):
     noneEnabled = _stored(bool, "noneEnabled", False)
     addEnabled = _stored(bool, "addEnabled", True)
     removeEnabled = _stored(bool, "removeEnabled", True)
+    noneDisplay = _stored(str, "noneDisplay", "None")
     showChildNodeTypes = _stored(bool, "showChildNodeTypes", True)
 
     def __init__(self, parent=None):
@@ -96,7 +97,7 @@ class qMRMLNodeComboBox(_StandIn):
         node, before = node if node in self._offered() else None, self._current
         self._current = node
         self._box.clear()
-        self._box.addItem(node.GetName() if node else "None")
+        self._box.addItem(node.GetName() if node else self.noneDisplay)
         if node is not before:
             self.currentNodeChanged.emit(node)
 

@@ -65,7 +65,7 @@ def test_refine_mends_the_latest_result_round_a_pair_of_points(app, is_applied):
     ui = (panel := app.open("OptFlowTuner")).ui
     ui.fixed.setCurrentNode(volume_node(seen_through(TRUTH, GRID)))
     ui.moving.setCurrentNode(moving := volume_node(textured(GRID)))
-    ui.consistency.checked, ui.uncertainty.checked, ui.guide_reach_mm.text = False, False, "25"
+    ui.consistency.checked, ui.uncertainty.checked, ui.guide_reach_mm.value = False, False, 25
     assert ui.refineButton.toolTip == "Register first."
     ui.registerButton.click()
     finish(app, ui)

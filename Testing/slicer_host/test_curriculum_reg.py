@@ -36,12 +36,9 @@ def test_train_cancel_resume_register_save_and_reopen(app, panel, trained_organs
         "Choose the cohort's table.",
         "This folder holds no model yet.",
     )
-    ui.cohort.currentPath, ui.epochs.value, ui.spacing_mm.text = str(trained_organs.parent / "cohort.csv"), 10, "3,5"
+    ui.cohort.currentPath, ui.epochs.value, ui.spacing_mm.value = str(trained_organs.parent / "cohort.csv"), 10, 3.5
     ui.voxel.checked, ui.blur.checked, ui.tolerance.checked = False, True, False
-    ui.trainButton.click()
-    assert app.errors == ["spacing_mm must be a number with a decimal point, not '3,5'."]
-
-    ui.spacing_mm.text, before = "3.5", scene_content()
+    before = scene_content()
     ui.trainButton.click()
     app.run_until(lambda: (chart := panel.logic._liveChart()) and len(curve(chart)) > 1)
     workers = [child for child in psutil.Process().children() if "corelib.execution.worker" in child.cmdline()]

@@ -53,7 +53,9 @@ def test_a_checkouts_panel_opens_with_none_of_our_dependencies(tmp_path):
         code += f"; print(app.open({name!r}).ui.obstacleLabel.text)"
     done = in_slicer(tmp_path, ROOT / "OptFlowTuner/OptFlowTuner.py", code, blocked=blocked)
     assert (
-        done.stdout == "Choose the fixed and the moving volume. BreathingChest\n" + "Choose the model's folder.\n" * 2
+        done.stdout
+        == "Choose the fixed and the moving volume. BreathingChest Lung4DCT LungCourse\n"
+        + "Choose the model's folder.\n" * 2
     ), done.stderr
 
 

@@ -111,10 +111,10 @@ def test_tune_then_register_with_its_parameters_then_reopen(app, panel, ui, tmp_
     finish(app, ui)
     assert panel.logic.lastResult().record["tre_mm"] == tuned.record["tre_mm"]
 
-    shown = ui.summaryLabel.text, ui.params.text, ui.vary.text
+    shown = ui.summaryLabel.text, ui.features_smoothness.value, ui.vary.text
     save_and_reopen(tmp_path / "scene.mrb")
     for again in (ui, app.open("OptFlowTuner").ui):
-        assert (again.summaryLabel.text, again.params.text, again.vary.text) == shown
+        assert (again.summaryLabel.text, again.features_smoothness.value, again.vary.text) == shown
         assert (again.moving.currentNode().GetName(), again.evaluations.value) == ("Moving <b>ü", 12)
         assert again.registerButton.enabled
     ui.reportButton.click()
@@ -182,7 +182,7 @@ def test_deleting_an_input_disables_the_buttons(ui, nodes):
         (lambda ui: slicer.util.arrayFromVolume(ui.moving.currentNode()).fill(7), "'Moving <b>ü': "),
         (lambda ui: ui.fixedLandmarks.currentNode().RemoveNthControlPoint(0), "'F' and 'M': There are 19 fixed"),
         (lambda ui: ui.movingLandmarks.setCurrentNode(ui.fixedLandmarks.currentNode()), "the same list"),
-        (lambda ui: setattr(ui.params, "text", "smoothness=1,5"), "decimal point"),
+        (lambda ui: slicer.util.getNode("OptFlowTuner").SetParameter("params", '"smoothness=1,5"'), "decimal point"),
         (lambda ui: setattr(ui.python, "currentPath", "no such python"), "cannot be started"),
     ],
 )

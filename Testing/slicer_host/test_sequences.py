@@ -114,9 +114,9 @@ def test_segments_score_a_pair_and_keep_their_names_and_colours_through_apply(lo
 
 def test_settings_that_the_layout_lacks_get_controls_that_are_used_and_saved(app, sequence, trained_organs, tmp_path):
     ui = (panel := app.open("OptFlowTuner")).ui
-    assert (ui.ventilation_blur_mm.text, ui.refine.checked, "network" in ui.model.toolTip) == ("12.0", False, True)
+    assert (ui.ventilation_blur_mm.value, ui.refine.checked, "network" in ui.model.toolTip) == (12, False, True)
     ui.sequence.setCurrentNode(sequence)
-    ui.model.currentPath, ui.ventilation_blur_mm.text, ui.consistency.checked = str(trained_organs), "8", False
+    ui.model.currentPath, ui.ventilation_blur_mm.value, ui.consistency.checked = str(trained_organs), 8, False
     save_and_reopen(tmp_path / "scene.mrb")
     ui.sequenceButton.click()
     finish(app, ui)

@@ -31,7 +31,7 @@ def test_the_panel_shows_the_map_and_jumps_to_the_places_also_in_a_reopened_scen
     ui.fixed.setCurrentNode(volume_node(textured(GRID, swirl), "Fixed"))
     ui.moving.setCurrentNode(volume_node(damaged(), "Moving"))
     ui.outputFolder.currentPath, ui.data_term.currentText = str(tmp_path / "out"), "same-contrast"
-    ui.max_distance_mm.text = "1"
+    ui.max_distance_mm.value = 1
     ui.registerButton.click()
     finish(app, ui)
     assert (app.errors, slicer.modules.markups.logic().GetActiveListID()) == ([], guides.GetID())

@@ -5,6 +5,7 @@ import gc
 import importlib
 import logging
 import os
+import pkgutil
 import sys
 import threading
 import time
@@ -15,6 +16,7 @@ from typing import Any
 
 from corelib.errors import ChronoRegError, OccupiedError, is_gpu_fault, known_cause
 from corelib.execution.events import Events
+from corelib.execution.host_tasks import HOST_TASKS
 from corelib.execution.requests import CANCEL_FILE, PID_FILE, PREPARE_FOLDER, read_request, take_next
 from corelib.memory import release_freed_memory
 from corelib.results.records import TrainingRecord
@@ -54,7 +56,7 @@ def _prepare(task: str, device: str | None) -> None:
 
 def _function_of(task: str) -> Any:
     loaded = len(sys.modules)
-    function = TASKS[task].load()
+    function = pkgutil.resolve_name(HOST_TASKS[task]) if task in HOST_TASKS else TASKS[task].load()
     if len(sys.modules) > loaded:
         # Searching torch's modules for garbage, after each job and at the exit, takes long.
         gc.freeze()

@@ -17,10 +17,13 @@ class Additions:
         self._nodes.append(slicer.mrmlScene.AddNewNodeByClass(node_class, slicer.mrmlScene.GenerateUniqueName(name)))
         return self._nodes[-1]
 
+    def remove(self, node: Any) -> None:
+        self._nodes.remove(node)
+        displays = range(node.GetNumberOfDisplayNodes() if node.IsA("vtkMRMLDisplayableNode") else 0)
+        for part in (*(node.GetNthDisplayNode(number) for number in displays), node):
+            if part and slicer.mrmlScene.IsNodePresent(part):
+                slicer.mrmlScene.RemoveNode(part)
+
     def withdraw(self) -> None:
         while self._nodes:
-            node = self._nodes.pop()
-            displays = range(node.GetNumberOfDisplayNodes() if node.IsA("vtkMRMLDisplayableNode") else 0)
-            for part in (*(node.GetNthDisplayNode(number) for number in displays), node):
-                if part and slicer.mrmlScene.IsNodePresent(part):
-                    slicer.mrmlScene.RemoveNode(part)
+            self.remove(self._nodes[-1])

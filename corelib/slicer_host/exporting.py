@@ -1,5 +1,10 @@
 """Nodes as the files of a job."""
 
+import hashlib
+import re
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -7,24 +12,72 @@ import numpy as np
 import slicer
 
 from corelib.errors import ChronoRegError
-from corelib.geometry import DisplacementField, Grid
+from corelib.files import writing
+from corelib.geometry import DisplacementField, Grid, Volume
 from corelib.io import write_field, write_landmarks, write_volume
 from corelib.io.structures import SEGMENTATION_SUFFIX, StoredStructures, write_structures
-from corelib.slicer_host.transforms import FLIP, start_from_node
-from corelib.slicer_host.volumes import landmarks_from_node, structures_from_node, volume_from_node, voxels_and_grid
+from corelib.slicer_host import originals
+from corelib.slicer_host.contours import mask_of, outlines_of, write_outlines
+from corelib.slicer_host.doses import tags_in, tags_of
+from corelib.slicer_host.hierarchy import instance_uids, series_of
+from corelib.slicer_host.transforms import FLIP, start_from_node, to_world
+from corelib.slicer_host.volumes import (
+    check_type,
+    landmarks_from_node,
+    structures_from_node,
+    volume_from_node,
+    voxels_and_grid,
+)
 
 
 class Exports:
-    """`names` says which node each path stands for."""
+    """`names` says which node each path stands for. `placing` gives the transform under which a node is taken."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, placing: Callable[[Any], Any] = to_world) -> None:
+        self._folder, self._placing = folder, placing
         self.names: dict[str, str] = {}
 
     def volume(self, node: Any, role: str) -> Path:
-        volume = volume_from_node(node)
-        write_volume(volume, path := self._path(node, f"{role}.nrrd"))
-        return path
+        return self._volume(node, volume_from_node(node, self._placing), f"{role}.nrrd")
+
+    def scan(self, node: Any, role: str) -> Path:
+        """Its DICOM series where it can be, so that the job knows its UIDs, description, date and patient."""
+        volume = volume_from_node(node, self._placing)
+        if files := originals.slice_files(node):
+            folder = self._path(node, role, volume, files)
+            if not folder.exists():
+                with writing(folder) as target:
+                    originals.link_files(files, target)
+                if not originals.holds(folder, volume):
+                    shutil.rmtree(folder)
+            if folder.exists():
+                return folder
+        # A report gives the file's name. That of a series' node may hold the patient's.
+        name = "" if instance_uids(node) else re.sub(r"[^\w -]+", "_", node.GetName() or "", flags=re.ASCII)[:60]
+        return self._volume(node, volume, f"{role}/{name.strip() or role}.nrrd")
+
+    def study(self, phases: Mapping[str, Any]) -> tuple[Path | list[Path], list[str]]:
+        """A folder of series, with the values of --phase that name them; or, unless each is one, a file for each."""
+        series = set(map(series_of, phases.values())) - {""}
+        if len(series) == len(phases):
+            paths = [self.scan(node, f"series/phase-{name}") for name, node in phases.items()]
+            if all(map(Path.is_dir, paths)):
+                return paths[0].parent, [f"{name}=phase-{name}" for name in phases]
+        return [self.volume(node, f"phase-{name}") for name, node in phases.items()], []
+
+    def dose(self, node: Any, role: str) -> tuple[Path, dict[str, Any]]:
+        """Its RTDOSE where it can be, so that the job checks it as the command does; and what is known of its kind."""
+        check_type(node, ("vtkMRMLScalarVolumeNode",), "dose volume")
+        volume = volume_from_node(node, self._placing)
+        if file := originals.dose_file(node, volume):
+            self.names[str(file.absolute())] = f"'{node.GetName()}'"
+            return file, tags_in(file)
+        return self._volume(node, volume, f"{role}.nrrd"), tags_of(node)
+
+    def mask(self, node: Any, role: str, image: Any) -> Path:
+        if outlines := self._outlines(node):
+            return self._volume(node, mask_of(outlines, voxels_and_grid(image)[1]), f"{role}.nrrd")
+        return self.volume(node, role)
 
     def picture(self, node: Any, role: str) -> tuple[Path, Grid]:
         """A volume, or one slice in colour."""
@@ -35,12 +88,17 @@ class Exports:
         return path, grid
 
     def structures(self, node: Any, role: str, image: Any) -> Path:
-        """A label map as it is; a segmentation, with its names, on the grid of the volume `image`."""
-        if not (isinstance(node, slicer.vtkMRMLNode) and node.IsA("vtkMRMLSegmentationNode")):
+        """Contours and a label map as they are; other segments, with their names, on a grid or a volume's."""
+        if outlines := self._outlines(node):
+            content = [part for name, colour, contours in outlines for part in (name, colour, *contours)]
+            return self._file(node, f"{role}.dcm", partial(write_outlines, outlines), *content)
+        if not isinstance(node, slicer.vtkMRMLSegmentationNode):
             return self.volume(node, role)
-        stored, path = StoredStructures(structures_from_node(node)), self._path(node, f"{role}{SEGMENTATION_SUFFIX}")
-        write_structures(stored, voxels_and_grid(image)[1], {}, path)
-        return path
+        structures = structures_from_node(node, self._placing)
+        grid = image if isinstance(image, Grid) else voxels_and_grid(image, self._placing)[1]
+        content = [grid, *(part for own in structures for part in (own.name, own.number, own.colour, own.coverage))]
+        write = partial(write_structures, StoredStructures(structures), grid, {})
+        return self._file(node, f"{role}{SEGMENTATION_SUFFIX}", write, *content)
 
     def landmarks(self, node: Any, role: str) -> Path:
         landmarks = landmarks_from_node(node)
@@ -57,9 +115,37 @@ class Exports:
             write_matrix(start, path := self._path(node, "start.tfm"))
         return path
 
-    def _path(self, node: Any, name: str) -> Path:
-        self.names[str(self._folder / name)] = f"'{node.GetName()}'"
+    def _outlines(self, node: Any) -> Any:
+        return isinstance(node, slicer.vtkMRMLSegmentationNode) and outlines_of(node, self._placing(node))
+
+    def _volume(self, node: Any, volume: Volume, name: str) -> Path:
+        return self._file(node, name, partial(write_volume, volume), volume)
+
+    def _file(self, node: Any, name: str, write: Callable[[Path], None], *content: Any) -> Path:
+        if not (path := self._path(node, name, *content)).exists():
+            write(path)
+        return path
+
+    def _path(self, node: Any, name: str, *content: Any) -> Path:
+        path = self._place(name, content)
+        self.names[str(path.absolute())] = f"'{node.GetName()}'"
+        return path
+
+    def _place(self, name: str, content: Sequence[Any]) -> Path:
         return self._folder / name
+
+
+class LastingExports(Exports):
+    """Each file is named after its content, so that of a node that has not changed is left untouched."""
+
+    def _place(self, name: str, content: Sequence[Any]) -> Path:
+        digest = hashlib.sha256()
+        for given in content:
+            for part in (given.grid, given.array) if isinstance(given, Volume) else (given,):
+                # A saved scene's geometry comes back with other last digits.
+                part = (part.shape, (part.index_to_world.round(4) + 0).tolist()) if isinstance(part, Grid) else part
+                digest.update(np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else repr(part).encode())
+        return self._folder / f"{digest.hexdigest()[:20]}-{name}"
 
 
 def box_of(given: Any) -> list[float]:
@@ -78,11 +164,3 @@ def isocentre_of(given: Any) -> list[float]:
     if given.IsA("vtkMRMLMarkupsNode") and given.GetNumberOfControlPoints() != 1:
         raise ChronoRegError(f"The isocentre '{given.GetName()}' must hold one point.", "Place just that one.")
     return landmarks_from_node(given).points_mm[0].tolist()
-
-
-def patient_of(node: Any) -> str:
-    """The ID under which Slicer's DICOM module loaded it, or ""."""
-    hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
-    if not (item := hierarchy and hierarchy.GetItemByDataNode(node)):
-        return ""
-    return str(hierarchy.GetAttributeFromItemAncestor(item, "DICOM.PatientID", "Patient")).strip().casefold()

@@ -1,6 +1,7 @@
 """A running job, as a panel or the console holds it."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -17,11 +18,25 @@ from corelib.errors import ChronoRegError, OccupiedError
 from corelib.execution.events import sent_field
 from corelib.slicer_host.installing import interpreter
 from corelib.slicer_host.process import JobProcess
+from corelib.tasks import TASKS
 
 if TYPE_CHECKING:
     from corelib.geometry import DisplacementField
 
 Result = TypeVar("Result", covariant=True)
+_FLAGS = "|".join({name.replace("_", "-") for task in TASKS.values() for name in task.options})
+_FLAG = re.compile(rf"(?<!\S)([Pp]ass )?--({_FLAGS})(?![\w-])")
+
+
+def in_panels_words(message: str) -> str:
+    """A job's messages name the command's options."""
+
+    def worded(found: re.Match[str]) -> str:
+        return {"pass ": "choose ", "Pass ": "Choose "}.get(found[1], "") + repr(
+            found[2].replace("-", " ").capitalize()
+        )
+
+    return _FLAG.sub(worded, message)
 
 
 def temporary_folder() -> Path:
@@ -147,6 +162,9 @@ class Job(Generic[Result]):
             return {key: self._named(value) for key, value in content.items()}
         if isinstance(content, list):
             return list(map(self._named, content))
-        for path, name in self._names.items() if isinstance(content, str) else ():
-            content = content.replace(path, name)
-        return content
+        if not isinstance(content, str):
+            return content
+        # One path may begin with another.
+        for path in sorted(self._names, key=len, reverse=True):
+            content = content.replace(path, self._names[path])
+        return in_panels_words(content)

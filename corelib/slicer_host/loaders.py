@@ -2,35 +2,52 @@
 
 import shutil
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import slicer
 
+from corelib.errors import ChronoRegError
 from corelib.files import remove_staging, staging_folders
-from corelib.geometry import DisplacementField, Landmarks
+from corelib.geometry import DisplacementField, Grid, Landmarks
+from corelib.geometry.grid import grid_record
 from corelib.io import read_field, read_volume
 from corelib.results import names
 from corelib.results.names import REPORT_FILE, TEST_FILE
 from corelib.results.uncertainty import SHOWN_UP_TO_MM, Place, place_in_words
 from corelib.results.verdict import Verdict
 from corelib.slicer_host.additions import Additions
-from corelib.slicer_host.results import PairResult, TrainingResult
-from corelib.slicer_host.tables import LivePlot, fill_table_node
-from corelib.slicer_host.transforms import fill_linear_node, fill_transform_node, linear_matrix, to_world
+from corelib.slicer_host.checks import HEADER, check_rows
+from corelib.slicer_host.hierarchy import mark_drawn_on, place_under, study_of
+from corelib.slicer_host.interpolation import keep_linear
+from corelib.slicer_host.outputs import own_parent, tie
+from corelib.slicer_host.results import JobResult, PairResult, TrainingResult
+from corelib.slicer_host.tables import LivePlot, fill_table, fill_table_node
+from corelib.slicer_host.transforms import fill_linear_node, fill_transform_node, linear_matrix, probed, to_world
 from corelib.slicer_host.verdicts import GRADE_ATTRIBUTE, mark
-from corelib.slicer_host.volumes import fill_markups_node, fill_volume_node
+from corelib.slicer_host.volumes import corners_of, fill_markups_node, fill_volume_node, own_grid
 
 DIVERGING = "vtkMRMLColorTableNodeFileDivergingBlueRed.txt"
 _BLUE_TO_YELLOW = "vtkMRMLColorTableNodeFilePlasma.txt"
 _UTF8 = 106  # VTK_ENCODING_UTF_8
+Loaded = TypeVar("Loaded", bound=JobResult)
+
+
+def present(node: Any) -> Any:
+    """None if it was deleted while the job ran."""
+    return node if node and slicer.mrmlScene.IsNodePresent(node) else None
 
 
 class FolderLoader:
-    """Its nodes' names begin with `name`. `plot` is the one to show while the job runs."""
+    """Its nodes' names begin with `name`, and they go under the study of the `anchors`.
 
-    def __init__(self, name: str, folder: Path, state: Callable[[], Any]) -> None:
+    `plot` is the one to show while the job runs.
+    """
+
+    def __init__(self, name: str, folder: Path, state: Callable[[], Any], *anchors: Any) -> None:
+        self._anchors = anchors
         self._name, self._folder, self._state, self._additions = name, folder, state, Additions()
         self.plot: LivePlot | None = None
         # They may belong to another process that is still at work there.
@@ -47,7 +64,13 @@ class FolderLoader:
         remove_staging(self._folder, but=self._others)
 
     def _add(self, node_class: str, role: str) -> Any:
-        return self._additions.add(node_class, f"{self._name} {role}")
+        return self._additions.add(node_class, f"{self._name} {role}".strip())
+
+    def _finished(self, result: Loaded) -> Loaded:
+        self._mark(result.verdict)
+        place_under(study_of(*self._anchors), self._additions)
+        result.store(self._state())
+        return result
 
     def _mark(self, verdict: Verdict | None) -> None:
         """Every node that was added, unless it has a verdict of its own."""
@@ -72,25 +95,79 @@ class FolderLoader:
     def _volume(self, file: str, role: str, window: tuple[float, float] | None, colours: str = "") -> Any:
         node = self._add("vtkMRMLScalarVolumeNode", role)
         fill_volume_node(node, read_volume(self._folder / file))
-        if window:
-            node.GetDisplayNode().AutoWindowLevelOff()
-            node.GetDisplayNode().SetWindowLevelMinMax(*window)
+        _set_window(node, window)
         if colours and slicer.mrmlScene.GetNodeByID(colours):
             node.GetDisplayNode().SetAndObserveColorNodeID(colours)
         return node
 
+    def _radius(self, file: str) -> Any:
+        node = self._volume(file, "uncertainty", (0, SHOWN_UP_TO_MM), _BLUE_TO_YELLOW)
+        # A slice view draws it only while it shows the volume.
+        legend = slicer.modules.colors.logic().AddDefaultColorLegendDisplayNode(node)
+        legend.SetTitleText("Radius, mm")
+        return node
+
+    def _segmentation(self, file: str, role: str, image: Any = None) -> Any:
+        """`image` is the scan that it lies on."""
+        if not (self._folder / file).exists():
+            return None
+        read_segmentation(node := self._add("vtkMRMLSegmentationNode", role), self._folder / file)
+        node.CreateDefaultDisplayNodes()
+        mark_drawn_on(node, image)
+        return node
+
+
+def read_segmentation(node: Any, path: Path) -> Any:
+    storage = slicer.vtkMRMLSegmentationStorageNode()
+    storage.SetFileName(str(path))
+    if not storage.ReadData(node):
+        raise ChronoRegError(f"Slicer could not read {path.name}.")
+    return node
+
+
+def window_of(volume: Any) -> tuple[float, float] | None:
+    display = volume and volume.GetDisplayNode()
+    is_shown = display and display.IsA("vtkMRMLScalarVolumeDisplayNode") and display.GetWindow() > 0
+    return (display.GetWindowLevelMin(), display.GetWindowLevelMax()) if is_shown else None
+
+
+def _set_window(volume: Any, window: tuple[float, float] | None) -> None:
+    if window:
+        volume.GetDisplayNode().AutoWindowLevelOff()
+        volume.GetDisplayNode().SetWindowLevelMinMax(*window)
+
 
 class PairLoader(FolderLoader):
-    """It takes what it needs from the moving volume at once, because that may be changed or deleted meanwhile."""
+    """It takes what it needs from the moving volume at once, because that may be changed or deleted meanwhile.
+
+    `outputs` are the user's transform and volume, or None. They are filled last, so that a failure leaves them alone.
+    """
 
     _transform: Any = None
 
-    def __init__(self, fixed: Any, moving: Any, folder: Path, state: Callable[[], Any], *, temporary: bool) -> None:
-        super().__init__(moving.GetName(), folder, state)
-        self._fixed = fixed
-        self._to_world, self._temporary, display = to_world(moving), temporary, moving.GetDisplayNode()
-        shown = display and display.IsA("vtkMRMLScalarVolumeDisplayNode") and display.GetWindow() > 0
-        self._window = (display.GetWindowLevelMin(), display.GetWindowLevelMax()) if shown else None
+    def __init__(
+        self,
+        fixed: Any,
+        moving: Any,
+        outputs: Sequence[Any],
+        folder: Path,
+        state: Callable[[], Any],
+        *,
+        temporary: bool,
+    ) -> None:
+        super().__init__(moving.GetName(), folder, state, fixed, moving)
+        self._fixed, self._moving, self._outputs, self._replaced = fixed, moving, outputs, own_parent(moving, moving)
+        self._to_world, self._temporary, self._window = to_world(moving), temporary, window_of(moving)
+        # A segmentation has no grid of its own.
+        self._placement = (
+            {
+                "fixed": corners_of(fixed, to_world(fixed)),
+                "moving": grid_record(own_grid(moving)),
+                "moving_corners": corners_of(moving, None),
+            }
+            if all(node.IsA("vtkMRMLVolumeNode") for node in (fixed, moving))
+            else None
+        )
 
     def add_points(self, points: list[dict[str, float]]) -> None:
         if not self.plot:
@@ -99,41 +176,62 @@ class PairLoader(FolderLoader):
         self.plot.extend(points)
 
     def add_field(self, field: DisplacementField) -> None:
-        self._transform = self._add("vtkMRMLGridTransformNode", "transform")
-        fill_transform_node(self._transform, field, self._to_world)
+        if not self._outputs[0]:
+            self._add_field(field)
 
     def load(self, record: dict[str, Any]) -> PairResult:
         if record["transform"] != "deformable" and (placed := linear_matrix(self._to_world)) is not None:
             self._transform = self._add("vtkMRMLLinearTransformNode", "transform")
             fill_linear_node(self._transform, np.linalg.inv(placed) @ record["initial_matrix"])
-        elif not (self._transform and slicer.mrmlScene.IsNodePresent(self._transform)):
-            self.add_field(read_field(self._folder))
-        radius = record.get("uncertainty") or {}
+        elif not present(self._transform):
+            self._add_field(read_field(self._folder))
+        radius, grid = record.get("uncertainty") or {}, Grid(**record["inputs"]["fixed"]["grid"])
+        fill_table(checks := self._add("vtkMRMLTableNode", "checks"), HEADER, check_rows(record), HEADER)
         result = PairResult(
             record=record,
-            fixed=self._fixed if slicer.mrmlScene.IsNodePresent(self._fixed) else None,
+            _placement=self._placement and self._placement | {"probes": probed(self._transform, grid)},
+            fixed=present(self._fixed),
+            moving=present(self._moving),
             transform=self._transform,
             warped=self._volume(names.WARPED_FILE, "warped", self._window),
             jacobian=self._volume(names.JACOBIAN_FILE, "Jacobian", (0.5, 1.5), DIVERGING),
-            uncertainty=self._radius() if "median_mm" in radius else None,
+            uncertainty=self._radius(names.UNCERTAINTY_FILE) if "median_mm" in radius else None,
             places=self._places(radius["places"]) if radius.get("places") else None,
+            checks=checks,
             landmarkErrors=self._table(names.ERRORS_FILE, "landmark errors"),
             trials=self._table(names.TRIALS_FILE, "trials") if "tuning" in record else None,
             convergence=self.plot and self.plot.chart,
             report=self._report(),
         )
-        self._mark(result.verdict)
-        result.store(self._state())
+        result = self._finished(self._into_outputs(result))
+        tie(result.transform, self._moving, self._replaced)
         if self._temporary:
             shutil.rmtree(self._folder, ignore_errors=True)
         return result
 
-    def _radius(self) -> Any:
-        node = self._volume(names.UNCERTAINTY_FILE, "uncertainty", (0, SHOWN_UP_TO_MM), _BLUE_TO_YELLOW)
-        # A slice view draws it only while it shows the volume.
-        legend = slicer.modules.colors.logic().AddDefaultColorLegendDisplayNode(node)
-        legend.SetTitleText("Radius, mm")
-        return node
+    def _add_field(self, field: DisplacementField) -> None:
+        self._transform = self._add("vtkMRMLGridTransformNode", "transform")
+        fill_transform_node(self._transform, field, self._to_world)
+
+    def _into_outputs(self, result: PairResult) -> PairResult:
+        transform, volume = map(present, self._outputs)
+        if transform:
+            transform.SetAndObserveTransformFromParent(result.transform.GetTransformFromParent())
+            keep_linear(transform)
+        if volume:
+            volume.CopyOrientation(result.warped)
+            volume.SetAndObserveImageData(result.warped.GetImageData())
+            volume.RemoveAttribute("DICOM.instanceUIDs")
+            volume.CreateDefaultDisplayNodes()
+            _set_window(volume, self._window)
+        filled = {name: node for name, node in (("transform", transform), ("warped", volume)) if node}
+        for name, node in filled.items():
+            node.SetAndObserveTransformNodeID(None)
+            self._additions.remove(getattr(result, name))
+            if verdict := result.verdict:
+                mark(node, verdict["grade"], " ".join(verdict["reasons"]))
+        place_under(study_of(*self._anchors), filled.values())
+        return replace(result, **filled)
 
     def _places(self, places: Sequence[Place]) -> Any:
         # A new list becomes the one that clicks add to, while the user may be placing guides.

@@ -11,9 +11,12 @@ import slicer
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath
 from corelib.settings.inputs import ImageFiles, PairInputs
+from corelib.slicer_host import parameter_sets
+from corelib.slicer_host.hierarchy import patient_of
 from corelib.slicer_host.installing import ensure_packages
 from corelib.slicer_host.job import Job, temporary_folder
 from corelib.slicer_host.logic import JobLogic, camel_case, given_path
+from corelib.slicer_host.outputs import check_outputs, hide_fields, replaced_by
 from corelib.slicer_host.results import PairResult
 from corelib.tasks import TASKS
 
@@ -28,11 +31,37 @@ class PairLogic(JobLogic):
 
     def showWarped(self, result: PairResult) -> None:
         """In the slice views, over the fixed volume."""
-        _show_over_fixed(result, result.warped, "warped volume")
+        show_over(result.fixed, result.warped, "warped volume")
 
     def showUncertainty(self, result: PairResult) -> None:
         """In the slice views, over the fixed volume."""
-        _show_over_fixed(result, result.uncertainty, "uncertainty map")
+        show_over(result.fixed, result.uncertainty, "uncertainty map")
+
+    def showJacobian(self, result: PairResult) -> None:
+        """In the slice views, over the fixed volume."""
+        show_over(result.fixed, result.jacobian, "Jacobian")
+
+    def showField(self, result: PairResult) -> None:
+        """In the slice views, as arrows on the fixed volume, until something else is shown."""
+        if not result.transform:
+            raise ChronoRegError("This result has no transform.")
+        hide_fields()
+        slicer.util.setSliceViewerLayers(background=result.fixed or "keep-current", foreground=None)
+        result.transform.CreateDefaultDisplayNodes()
+        display = result.transform.GetDisplayNode()
+        display.SetVisualizationMode(display.VIS_MODE_GLYPH)
+        display.SetVisibility(True)
+        display.SetVisibility2D(True)
+        display.SetVisibility3D(False)
+
+    def applyTransform(self, result: PairResult, applied: bool = True) -> None:
+        """Put the moving volume under the transform, or back under the one that it had."""
+        if not (result.transform and result.moving):
+            raise ChronoRegError("This result has no transform or moving volume.", "Register again.")
+        if applied or result.moving.GetParentTransformNode() is result.transform:
+            parent = result.transform if applied else replaced_by(result.transform)
+            result.moving.SetAndObserveTransformNodeID(parent and parent.GetID())
+        show_over(result.fixed, result.moving, "moving volume")
 
     def jumpToPlace(self, result: PairResult, index: int) -> None:
         """Centre the slice views on a place to check. The worst is 0."""
@@ -50,6 +79,8 @@ class PairLogic(JobLogic):
             raise TypeError(f"{task} got an unexpected keyword argument {unknown[0]!r}")
         if learned := options.get("model") is not None:
             options["model"] = given_path(options["model"], "model's folder")
+        if isinstance(options.get("params"), str | PathLike):
+            options["params"] = parameter_sets.read_set(options["params"], options.get("preset", "default"))
         request = TASKS[task].bind(**options)
         gpu = options.get("device") == "cuda" and not learned
         ensure_packages(gpu=gpu, learning=learned, tpe=options.get("search") == "tpe")
@@ -69,10 +100,12 @@ class PairLogic(JobLogic):
             raise ChronoRegError("The fixed and the moving landmarks are the same list.", "Choose each scan's own.")
         if nodes["fixedGuides"] is not None and nodes["fixedGuides"] is nodes["movingGuides"]:
             raise ChronoRegError("The fixed and the moving guides are the same list.", "Choose each scan's own.")
+        outputs = [options.pop(name, None) for name in ("outputTransform", "outputVolume")]
+        check_outputs(outputs[0], outputs[1], nodes.values(), nodes["fixed"], nodes["moving"])
         start = None if isinstance(options.get("init", ""), str | PathLike) else options.pop("init")
         places = {name: options.pop(name, None) for name in ("box", "isocentre")}
         keeps_start, request = options.pop("_keeps_start", False), self._request(task, options)
-        from corelib.slicer_host.exporting import Exports, box_of, isocentre_of, patient_of
+        from corelib.slicer_host.exporting import Exports, box_of, isocentre_of
         from corelib.slicer_host.loaders import PairLoader
 
         with self._newFolder() as folder:
@@ -81,8 +114,8 @@ class PairLogic(JobLogic):
             def files(role: str) -> ImageFiles:
                 image, mask, landmarks, structures, guides, guiding = (nodes[role + part] for part in _PARTS)
                 return ImageFiles(
-                    exports.volume(image, role),
-                    mask=None if mask is None else exports.volume(mask, f"{role}_mask"),
+                    exports.scan(image, role),
+                    mask=None if mask is None else exports.mask(mask, f"{role}_mask", image),
                     landmarks=None if landmarks is None else exports.landmarks(landmarks, role),
                     structures=None if structures is None else exports.structures(structures, f"{role}_parts", image),
                     guides=None if guides is None else exports.landmarks(guides, f"{role}_guides"),
@@ -107,12 +140,13 @@ class PairLogic(JobLogic):
             inputs = PairInputs(images[0], images[1], sliding_region=region, different_patients=len(patients) > 1)
             request |= {"inputs": inputs, **more}
             self._loader = PairLoader(
-                nodes["fixed"], nodes["moving"], out, self.getParameterNode, temporary=not outputFolder
+                nodes["fixed"], nodes["moving"], outputs, out, self.getParameterNode, temporary=not outputFolder
             )
             return Job(folder, task, request | {"out": out, "overwrite": not outputFolder}, exports.names, self._loader)
 
 
-def _show_over_fixed(result: PairResult, node: Any, kind: str) -> None:
+def show_over(scan: Any, node: Any, kind: str) -> None:
     if not node:
         raise ChronoRegError(f"This result has no {kind}.")
-    slicer.util.setSliceViewerLayers(background=result.fixed or "keep-current", foreground=node, foregroundOpacity=0.5)
+    hide_fields()
+    slicer.util.setSliceViewerLayers(background=scan or "keep-current", foreground=node, foregroundOpacity=0.5)

@@ -16,7 +16,7 @@ from slicer.util import VTKObservationMixin
 
 from corelib.errors import ChronoRegError
 from corelib.settings.declaring import Option
-from corelib.slicer_host.controls import PROPERTIES, Control, follow_path, new_widget
+from corelib.slicer_host.controls import PROPERTIES, Control, caption, follow_path, new_widget
 from corelib.slicer_host.installing import external_python, has_packages, interpreter, set_external_python
 from corelib.slicer_host.job import Job
 from corelib.slicer_host.logic import camel_case
@@ -32,12 +32,13 @@ _POLL_MILLISECONDS = 20
 class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     """The .ui file has `progressBar`, `statusLabel`, `cancelButton`, `logView` and `python`.
 
-    A control is stored under its own name. Each setting of the `TASKS` that the file lacks gets a control under
-    Advanced, unless it is `LEFT_OUT`. A worker gets ready for the first task.
+    A control is stored under its own name, unless it is `UNBOUND`. Each setting of the `TASKS` that the file lacks
+    gets a control under Advanced, unless it is `LEFT_OUT`. A worker gets ready for the first task.
     """
 
     TASKS: ClassVar[tuple[str, ...]]
     LEFT_OUT: ClassVar[tuple[str, ...]] = ()
+    UNBOUND: ClassVar[tuple[str, ...]] = ()
     LOGIC: ClassVar[Callable[[], Any]]
 
     def __init__(self, parent: Any = None) -> None:
@@ -98,8 +99,18 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     def arguments(self, task: str) -> dict[str, Any]:
         """For the logic: the task's settings, and the nodes that stand for its files."""
         nodes = [name for name in map(camel_case, TASKS[task].options) if name in self._selectors]
-        settings = {name: self._controls[name].as_setting(self.value(name)) for name in self._settings_of(task)}
-        return settings | {name: self.state.GetNodeReference(name) for name in nodes}
+        return self.settings(task) | {name: self.state.GetNodeReference(name) for name in nodes}
+
+    def settings(self, task: str) -> dict[str, Any]:
+        return {name: self._controls[name].as_setting(self.value(name)) for name in self._settings_of(task)}
+
+    def attempt(self, action: Callable[[], object]) -> None:
+        """For a click that needs no job."""
+        try:
+            action()
+        except (ChronoRegError, OSError) as error:
+            self.show_error(str(error))
+        self.show_state()
 
     def start(self, begin: Callable[[], Job[Any]]) -> None:
         # Installing packages keeps the event loop running, so the buttons must be off already.
@@ -206,15 +217,15 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
             name for task in self.TASKS for name in self._settings_of(task) if name not in classes
         ):
             setattr(self.ui, name, new_widget(options[name]))
-            self.ui.advancedSection.layout().addRow(_label(options[name].label or name), getattr(self.ui, name))
-        plain = {name for name, kind in classes.items() if kind in PROPERTIES} - {"python", "overwrite"}
+            self.ui.advancedSection.layout().addRow(caption(options[name].label or name), getattr(self.ui, name))
+        plain = {name for name, kind in classes.items() if kind in PROPERTIES} - {"python", "overwrite", *self.UNBOUND}
         self._controls = {name: self._bind_value(name, options.get(name)) for name in sorted({*plain, *options})}
         self._selectors = [name for name, kind in classes.items() if kind == "qMRMLNodeComboBox"]
         for name in self._selectors:
             self._bind_selector(name)
 
     def _bind_value(self, name: str, option: Option | None) -> Control:
-        return Control(getattr(self.ui, name), name, option, lambda value: self._store(store_value, name, value))
+        return Control(getattr(self.ui, name), option, lambda value: self._store(store_value, name, value))
 
     def _bind_selector(self, name: str) -> None:
         selector = getattr(self.ui, name)
@@ -293,7 +304,3 @@ class JobPanel(ScriptedLoadableModuleWidget, VTKObservationMixin):
             self.show_error(job.error)
         elif job.result:
             self.show_result(job.result)
-
-
-def _label(name: str) -> str:
-    return re.sub(r" mm$", " (mm)", name[0].upper() + name[1:].replace("_", " ")) + ":"

@@ -1,56 +1,109 @@
-"""Bringing a 4D study's fields into the scene, as a sequence of transforms."""
+"""Bringing a 4D study into the scene: its fields, uncertainty maps and structures as sequences, and its images."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import slicer
 
-from corelib.errors import ChronoRegError
-from corelib.io import read_field
+from corelib.geometry import Grid, Volume
+from corelib.io import read_field, read_volume
+from corelib.json_files import read_record
 from corelib.results import names
-from corelib.results.records import Block
+from corelib.results.records import FORMAT_VERSION, Block
 from corelib.slicer_host.interpolation import keep_linear
-from corelib.slicer_host.loaders import DIVERGING, FolderLoader
+from corelib.slicer_host.loaders import DIVERGING, FolderLoader, present, read_segmentation, window_of
 from corelib.slicer_host.results import SequenceResult
 from corelib.slicer_host.sequences import Frames
 from corelib.slicer_host.transforms import fill_transform_node, to_world
 from corelib.slicer_host.verdicts import mark
+from corelib.slicer_host.volumes import corners_of, fill_volume_node
 
 _TEXT_COLUMNS = ("name", "worst_structure", "failed_checks", "verdict", "verdict_reasons")
 
 
 class SequenceLoader(FolderLoader):
-    def __init__(self, frames: Frames, folder: Path, state: Callable[[], Any]) -> None:
-        super().__init__((frames.sequence or frames.nodes[0]).GetName(), folder, state)
-        self._frames, self._to_world = frames, list(map(to_world, frames.nodes))
+    def __init__(self, frames: Frames, structures: Any, folder: Path, state: Callable[[], Any]) -> None:
+        super().__init__((frames.sequence or frames.nodes[0]).GetName(), folder, state, *frames.anchors)
+        self._frames, self._structures, self._to_world = frames, structures, list(map(to_world, frames.nodes))
+        self._corners = list(map(corners_of, frames.nodes, self._to_world))
 
     def load(self, record: dict[str, Any]) -> SequenceResult:
-        phases, browser = record["phases"], self._frames.browser
-        reference = [phase["name"] for phase in phases].index(record["reference"])
-        shown = browser.GetSelectedItemNumber() if browser else reference
+        frames, phases, browser = self._frames, record["phases"], self._frames.browser
+        folders = [phase["name"] for phase in phases]
+        reference = folders.index(record["reference"])
+        shown = min(max(browser.GetSelectedItemNumber() if browser else reference, 0), len(phases) - 1)
         transforms = self._add("vtkMRMLSequenceNode", "transforms")
         # A reopened sequence's items are of this class, and its browser would replace a node of any other.
         transform = self._add("vtkMRMLTransformNode", "transform")
-        self._fill(transform, phases, min(max(shown, 0), len(phases) - 1))
-        self._frames.fill(transforms, self._items(phases), transform)
+        self._fill(transform, phases, shown)
+        frames.fill(transforms, self._items(phases), transform)
         keep_linear(transforms)
-        ventilation = None
-        if record["exhale"]:
-            ventilation = self._volume(names.VENTILATION_FILE, "ventilation", (-0.5, 0.5), DIVERGING)
+        uncertainties, uncertainty = self._radii(folders, shown, Grid(**record["grid"]))
+        on_phases, on_shown = self._on_phases(folders, shown)
+        placement = {
+            "indices": frames.indices,
+            "fixed": self._corners[reference],
+            "is_transformed": any(self._to_world),
+            "records": [read_record(self._folder / name / names.RESULT_FILE, FORMAT_VERSION) for name in folders],
+        }
         result = SequenceResult(
             record=record,
+            _placement=placement,
+            sequence=present(frames.sequence),
+            volumes=[] if frames.sequence else list(map(present, frames.nodes)),
+            structures=present(self._structures),
             transforms=transforms,
             transform=transform,
-            ventilation=ventilation,
+            uncertainties=uncertainties,
+            uncertainty=uncertainty,
+            ventilation=self._volume(names.VENTILATION_FILE, "ventilation", (-0.5, 0.5), DIVERGING)
+            if record["exhale"]
+            else None,
             phases=self._table(names.PHASES_FILE, "phases", _TEXT_COLUMNS),
             motion=self._table(names.MOTION_FILE, "motion", _TEXT_COLUMNS),
-            envelopes=self._itvs(),
+            envelopes=self._segmentation(names.ITV_FILE, "envelopes"),
+            phaseStructures=on_phases,
+            shownStructures=on_shown,
+            midPosition=self._image(names.MID_POSITION_FILE, "mid-position"),
+            midPositionStructures=self._segmentation(names.MID_STRUCTURES_FILE, "mid-position structures"),
+            average=self._image(names.AVERAGE_FILE, "average"),
+            mip=self._image(names.MIP_FILE, "MIP"),
             report=self._report(),
         )
-        self._mark(result.verdict)
-        result.store(self._state())
-        return result
+        if result.midPositionStructures:
+            result.midPositionStructures.SetDisplayVisibility(False)
+        return self._finished(result)
+
+    def _image(self, file: str, role: str) -> Any:
+        window = window_of(self._frames.proxy or self._frames.nodes[0])
+        return self._volume(file, role, window) if (self._folder / file).exists() else None
+
+    def _radii(self, folders: list[str], shown: int, grid: Grid) -> tuple[Any, Any]:
+        """The sequence and the node that shows it. The reference cannot be off, and may have no map."""
+        files = [f"{name}/{names.UNCERTAINTY_FILE}" for name in folders]
+        if len(written := [file for file in files if (self._folder / file).exists()]) < len(files) - 1:
+            return None, None
+
+        def filled(node: Any, file: str) -> Any:
+            exact = Volume(np.zeros(grid.shape, np.float32), grid)
+            fill_volume_node(node, read_volume(self._folder / file) if file in written else exact)
+            return node
+
+        sequence, proxy = self._add("vtkMRMLSequenceNode", "uncertainties"), self._radius(written[0])
+        items = (filled(slicer.vtkMRMLScalarVolumeNode(), file) for file in files)
+        self._frames.fill(sequence, items, filled(proxy, files[shown]))
+        return sequence, proxy
+
+    def _on_phases(self, folders: list[str], shown: int) -> tuple[Any, Any]:
+        files = [f"{name}/{names.STRUCTURES_FILE}" for name in folders]
+        if not all((self._folder / file).exists() for file in files):
+            return None, None
+        sequence = self._add("vtkMRMLSequenceNode", "structures on each phase")
+        items = (read_segmentation(slicer.vtkMRMLSegmentationNode(), self._folder / file) for file in files)
+        self._frames.fill(sequence, items, proxy := self._segmentation(files[shown], "structures on the phase"))
+        return sequence, proxy
 
     def _fill(self, node: Any, phases: list[Block], number: int) -> None:
         phase = phases[number]
@@ -62,13 +115,3 @@ class SequenceLoader(FolderLoader):
         for number in range(len(phases)):
             self._fill(node := slicer.vtkMRMLTransformNode(), phases, number)
             yield node
-
-    def _itvs(self) -> Any:
-        if not (path := self._folder / names.ITV_FILE).exists():
-            return None
-        node, storage = self._add("vtkMRMLSegmentationNode", "envelopes"), slicer.vtkMRMLSegmentationStorageNode()
-        storage.SetFileName(str(path))
-        if not storage.ReadData(node):
-            raise ChronoRegError("Slicer could not read the ITVs.")
-        node.CreateDefaultDisplayNodes()
-        return node

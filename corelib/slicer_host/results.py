@@ -1,12 +1,18 @@
 """The nodes of a finished job, and their place in the parameter node."""
 
+# ruff: noqa: N802, N815
+
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import slicer
 
+from corelib.errors import ChronoRegError
+from corelib.execution import host_tasks  # noqa: F401 (It adds a kind of record.)
 from corelib.results.records import record_of
 from corelib.results.verdict import Verdict
+from corelib.slicer_host.sequences import Frames, frames_of
 from corelib.slicer_host.state import store_node, store_value, stored_value
 
 
@@ -16,6 +22,8 @@ class JobResult:
 
     _PREFIX: ClassVar[str]
     _VALUES: ClassVar[tuple[str, ...]] = ("record",)
+    _LISTS: ClassVar[tuple[str, ...]] = ()
+    """Of nodes."""
 
     record: dict[str, Any]
     report: Any
@@ -31,12 +39,20 @@ class JobResult:
     def store(self, state: Any) -> None:
         with slicer.util.NodeModify(state):
             for name, value in vars(self).items():
-                (store_value if name in self._VALUES else store_node)(state, f"{self._PREFIX}.{name}", value)
+                key = f"{self._PREFIX}.{name}"
+                if name in self._LISTS:
+                    store_value(state, key, len(value))
+                    for number, node in enumerate(value):
+                        store_node(state, f"{key}.{number}", node)
+                else:
+                    (store_value if name in self._VALUES else store_node)(state, key, value)
 
     @classmethod
     def stored(cls, state: Any) -> Self | None:
         def content(name: str) -> Any:
             key = f"{cls._PREFIX}.{name}"
+            if name in cls._LISTS:
+                return [state.GetNodeReference(f"{key}.{number}") for number in range(stored_value(state, key, 0))]
             return stored_value(state, key, None) if name in cls._VALUES else state.GetNodeReference(key)
 
         return cls(**{field.name: content(field.name) for field in fields(cls)}) if content("record") else None
@@ -44,33 +60,136 @@ class JobResult:
 
 @dataclass(frozen=True, kw_only=True)
 class PairResult(JobResult):
-    """`fixed` is the user's own node. `places` is a point list."""
+    """`fixed` and `moving` are the user's own nodes. `places` is a point list.
+
+    `_placement` says where those volumes and the transform were, so that a later change to them is noticed.
+    """
 
     _PREFIX = "result"
+    _VALUES = ("record", "_placement")
 
+    _placement: dict[str, Any] | None
     fixed: Any
+    moving: Any
+    checks: Any
     transform: Any
     warped: Any
     jacobian: Any
     uncertainty: Any
     places: Any
-    landmarkErrors: Any  # noqa: N815
+    landmarkErrors: Any
     trials: Any
     convergence: Any
 
 
 @dataclass(frozen=True, kw_only=True)
 class SequenceResult(JobResult):
-    """`transforms` is a sequence. `transform` shows it, and follows the volumes' browser."""
+    """`transforms`, `uncertainties` and `phaseStructures` are sequences. `transform`, `uncertainty` and
+    `shownStructures` show them, and follow the volumes' browser.
+
+    `sequence` or `volumes`, and `structures`, are the user's own nodes. `_placement` has each phase's record too.
+    """
 
     _PREFIX = "phases"
+    _VALUES = ("record", "_placement")
+    _LISTS = ("volumes",)
 
+    _placement: dict[str, Any] | None
+    sequence: Any
+    volumes: list[Any]
+    structures: Any
     transforms: Any
     transform: Any
+    uncertainties: Any
+    uncertainty: Any
     ventilation: Any
     phases: Any
     motion: Any
     envelopes: Any
+    phaseStructures: Any
+    shownStructures: Any
+    midPosition: Any
+    midPositionStructures: Any
+    average: Any
+    mip: Any
+
+    @property
+    def reference(self) -> int:
+        """Its place among the phases."""
+        return [phase["name"] for phase in self.record["phases"]].index(self.record["reference"])
+
+    @property
+    def frames(self) -> Frames:
+        if not self._placement:
+            raise ChronoRegError(
+                "This result is of an earlier release, which kept too little of it.", "Register again."
+            )
+        frames = frames_of(self.sequence or list(filter(None, self.volumes)))
+        if frames.indices != self._placement["indices"]:
+            raise ChronoRegError("The phases' volumes have been deleted or added to.", "Register them again.")
+        return frames
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlacedResult(JobResult):
+    """What lies on the user's node `image`: a volume, or a sequence of which `_placement` names a frame."""
+
+    _VALUES = ("record", "_placement")
+
+    _placement: dict[str, Any]
+    image: Any
+    dose: Any
+
+    def _scan(self) -> Any:
+        is_sequence = isinstance(self.image, slicer.vtkMRMLSequenceNode)
+        return self.image.GetNthDataNode(self._placement["frame"]) if is_sequence else self.image
+
+
+@dataclass(frozen=True, kw_only=True)
+class PropagationResult(PlacedResult):
+    _PREFIX = "propagation"
+
+    structures: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class DoseResult(PlacedResult):
+    """`dvh` is a chart, and `structureDoses` a table."""
+
+    _PREFIX = "accumulation"
+
+    dvh: Any
+    structureDoses: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class CourseResult(DoseResult):
+    """`fractions` is a table, and `dailyStructures` has a segmentation or None for each of its rows.
+
+    `scans` and `doses` are the user's own nodes, where the fractions were given as nodes.
+    """
+
+    _PREFIX = "course"
+    _LISTS = ("scans", "doses", "dailyStructures")
+
+    scans: list[Any]
+    doses: list[Any]
+    eqd2: Any
+    planned: Any
+    eqd2Dvh: Any
+    volumes: Any
+    fractions: Any
+    dailyStructures: list[Any]
+
+    @property
+    def leftOut(self) -> dict[str, str]:
+        """Why, by each fraction's name."""
+        return {row["name"]: row["problem"] for row in self.record["fractions"] if row["problem"]}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportResult(JobResult):
+    folder: Path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +197,7 @@ class TrainingResult(JobResult):
     _PREFIX = "training"
     _VALUES = ("record", "modelFolder")
 
-    modelFolder: str  # noqa: N815
+    modelFolder: str
     validation: Any
     loss: Any
     test: Any
@@ -95,3 +214,8 @@ class ComparisonResult(JobResult):
     maps: Any
     scores: Any
     trajectory: Any
+
+
+def require_kind(result: object, kind: Any, maker: str) -> None:
+    if not isinstance(result, kind):
+        raise ChronoRegError(f"Give the result of {maker}, not {type(result).__name__}.")

@@ -12,7 +12,7 @@ from corelib.errors import ChronoRegError
 def merged_label_map(node: Any) -> Any:
     copy = _converted(node)
     if not (labels := _label_map(copy, copy.GetSegmentation().GetSegmentIDs())):
-        raise _empty(node)
+        raise nothing_shown(node)
     return labels
 
 
@@ -24,7 +24,7 @@ def segment_label_maps(node: Any) -> Iterator[tuple[int, Any, Any]]:
             is_empty = False
             yield number, copy.GetSegmentation().GetSegment(name), labels
     if is_empty:
-        raise _empty(node)
+        raise nothing_shown(node)
 
 
 def _converted(node: Any) -> Any:
@@ -35,12 +35,16 @@ def _converted(node: Any) -> Any:
     for name in segmentation.GetSegmentIDs():
         if display and not display.GetSegmentVisibility(name):
             segmentation.RemoveSegment(name)
-    if not (segmentation.GetNumberOfSegments() and segmentation.CreateRepresentation("Binary labelmap")):
-        raise _empty(node)
+    if not segmentation.GetNumberOfSegments():
+        raise nothing_shown(node)
+    if not segmentation.CreateRepresentation("Binary labelmap"):
+        raise ChronoRegError(
+            f"Slicer cannot turn '{node.GetName()}' into voxels.", "Take it out of any warping transform."
+        )
     return copy
 
 
-def _empty(node: Any) -> ChronoRegError:
+def nothing_shown(node: Any) -> ChronoRegError:
     return ChronoRegError(f"'{node.GetName()}' has no visible segment with any content.", "Show the segments to use.")
 
 

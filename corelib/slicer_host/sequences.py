@@ -28,6 +28,17 @@ class Frames:
         """The node that shows the sequence in the scene, if there is one."""
         return self.browser and self.browser.GetProxyNode(self.sequence)
 
+    @property
+    def anchors(self) -> list[Any]:
+        """The nodes by which the subject hierarchy may know whose they are."""
+        return list(filter(None, (self.proxy, self.sequence, *self.nodes)))
+
+    def browsed_to(self, number: int) -> Any:
+        """The node that then shows that frame, if there is one."""
+        if browser := self.browser:
+            browser.SetSelectedItemNumber(number)
+        return self.proxy
+
     def fill(self, sequence: Any, items: Iterable[Any], proxy: Any) -> None:
         """Give `sequence` one item for each frame. Where ours is being browsed, `proxy` follows it."""
         sequence.SetIndexName(self.sequence.GetIndexName() if self.sequence else "image")

@@ -17,12 +17,21 @@ _ORANGE, _BLUE = (0.85, 0.35, 0.0), (0.12, 0.47, 0.71)
 def fill_table_node(node: Any, path: Path, text_columns: Sequence[str] = ()) -> None:
     """From one of a result's CSV files."""
     with path.open(encoding="utf-8", newline="") as file:
-        header, *rows = csv.reader(file)
-    for name, *cells in zip(header, *rows, strict=True):
-        column = vtk.vtkStringArray() if name in text_columns else vtk.vtkDoubleArray()
-        column.SetName(name)
-        for cell in cells:
-            column.InsertNextValue(unescaped(cell) if name in text_columns else float(cell or math.nan))
+        header, *rows = ([unescaped(cell) for cell in row] for row in csv.reader(file))
+    fill_table(node, header, rows, text_columns)
+
+
+def fill_table(node: Any, header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: Sequence[str]) -> None:
+    """A column that is not all numbers is text too. A plot finds a column by its name, so repeats are numbered."""
+    for number, (name, *cells) in enumerate(zip(header, *rows, strict=True)):
+        try:
+            values: Sequence[Any] = cells if name in text_columns else [float(cell or math.nan) for cell in cells]
+        except ValueError:
+            values = cells
+        column, repeats = vtk.vtkStringArray() if values is cells else vtk.vtkDoubleArray(), header[:number].count(name)
+        column.SetName(f"{name} #{repeats + 1}" if repeats else name)
+        for value in values:
+            column.InsertNextValue(value)
         node.AddColumn(column)
     node.SetUseColumnTitleAsColumnHeader(True)
 

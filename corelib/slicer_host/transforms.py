@@ -10,9 +10,10 @@ from vtk.util import numpy_support
 
 from corelib.errors import ChronoRegError
 from corelib.geometry import DisplacementField, Grid
-from corelib.geometry.arrays import Doubles
-from corelib.geometry.field import components_of
-from corelib.geometry.grid import voxel_centres_mm
+from corelib.geometry.arrays import Doubles, apply_affine
+from corelib.geometry.field import adopt_field, components_of
+from corelib.geometry.grid import slabs_mm, voxel_centres_mm
+from corelib.io.flipping import flipped_axes
 from corelib.slicer_host.interpolation import keep_linear
 
 FLIP = np.array([-1.0, -1.0, 1.0])
@@ -28,6 +29,10 @@ def to_world(node: Any) -> Any:
     node.GetParentTransformNode().GetTransformToWorld(live)
     slicer.vtkMRMLTransformNode.DeepCopyTransform(copy, live)
     return copy
+
+
+def nowhere(node: Any) -> None:
+    """In place of `to_world`, it takes a node in its own coordinates."""
 
 
 def fill_transform_node(node: Any, field: DisplacementField, moving_to_world: Any = None) -> None:
@@ -55,6 +60,36 @@ def fill_transform_node(node: Any, field: DisplacementField, moving_to_world: An
     transform.SetDisplacementGridData(image)
     node.SetAndObserveTransformFromParent(transform)
     keep_linear(node)
+
+
+def field_from_node(node: Any, grid: Grid, initial_matrix: Any) -> DisplacementField:
+    """Of a node that one of the `fill_` functions filled for this grid. A linear one is its `initial_matrix`."""
+    components, matrix = np.empty((3, *grid.shape), np.float32), np.eye(4) if initial_matrix is None else initial_matrix
+    if node.IsLinear():
+        for part, points in slabs_mm(grid):
+            components[:, part] = np.moveaxis(apply_affine(matrix, points) - points, -1, 0)
+        return adopt_field(components, grid, matrix)
+    transform = node.GetTransformFromParentAs("vtkOrientedGridTransform", False, True)
+    image, axes = transform and transform.GetDisplacementGrid(), None
+    if image:
+        direction = FLIP[:, None] * slicer.util.arrayFromVTKMatrix(transform.GetGridDirectionMatrix())[:3, :3]
+        shape, origin = image.GetDimensions()[::-1], FLIP * image.GetOrigin()
+        axes = flipped_axes(
+            Grid(shape=shape, spacing_mm=image.GetSpacing(), origin_mm=origin, direction=direction), grid
+        )
+    if axes is None:
+        raise ChronoRegError(f"'{node.GetName()}' no longer holds this result's field.", "Register again.")
+    vectors = np.flip(numpy_support.vtk_to_numpy(image.GetPointData().GetScalars()).reshape(*grid.shape, 3), axes)
+    for axis, sign in enumerate(FLIP):
+        np.multiply(vectors[..., axis], sign, out=components[axis], casting="unsafe")
+    return adopt_field(components, grid, matrix)
+
+
+def probed(node: Any, grid: Grid) -> list[tuple[float, ...]]:
+    """Where it takes a few of the grid's voxels. That tells whether it is still the same transform."""
+    indices = np.round(np.outer((0.3, 0.5, 0.7), np.array(grid.shape[::-1]) - 1))
+    points = [grid.to_world([indices[x, 0], indices[y, 1], indices[z, 2]]) for x, y, z in np.ndindex(3, 3, 3)]
+    return [node.GetTransformFromParent().TransformPoint(FLIP * point) for point in points]
 
 
 def linear_matrix(transform: Any) -> Doubles | None:

@@ -6,7 +6,8 @@ from typing import Any
 from corelib.results.verdict import CHECK, FAILED, GOOD
 
 GRADE_ATTRIBUTE, REASONS_ATTRIBUTE = "ChronoReg.Verdict", "ChronoReg.VerdictReasons"
-_COLOURS = {GOOD: "#2e9e4f", CHECK: "#e08a00", FAILED: "#d93025"}
+RED = "#d93025"
+_COLOURS = {GOOD: "#2e9e4f", CHECK: "#e08a00", FAILED: RED}
 
 
 def mark(node: Any, grade: str | None, reasons: str | None) -> None:

@@ -1,0 +1,127 @@
+"""A result's folder, written again from its nodes. So what follows from it works in a reopened scene too."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from corelib.errors import ChronoRegError
+from corelib.geometry import Grid
+from corelib.geometry.field import field_on
+from corelib.geometry.grid import grid_record
+from corelib.io import write_field, write_volume
+from corelib.io.flipping import flipped_axes, on_lattice
+from corelib.json_files import write_record
+from corelib.results import names
+from corelib.results.records import FORMAT_VERSION
+from corelib.slicer_host.hierarchy import file_of
+from corelib.slicer_host.outputs import own_parent, replaced_by
+from corelib.slicer_host.results import PairResult, SequenceResult
+from corelib.slicer_host.transforms import field_from_node, linear_matrix, nowhere, probed, to_world
+from corelib.slicer_host.volumes import require_unmoved, volume_from_node
+
+_SAME_MM = 0.01
+
+
+def restore_pair(result: PairResult, folder: Path, *, radius: bool = False, images: bool = False) -> None:
+    """Like the transform's node, its field leads to the moving volume's own coordinates."""
+    if not (placement := result._placement):
+        raise ChronoRegError("This result is of an earlier release, which kept too little of it.", "Register again.")
+    if not result.transform:
+        raise ChronoRegError("The result's transform was deleted.", "Register again.")
+    fixed, moving = Grid(**result.record["inputs"]["fixed"]["grid"]), Grid(**placement["moving"])
+    if not np.allclose(probed(result.transform, fixed), placement["probes"], rtol=0, atol=_SAME_MM):
+        raise ChronoRegError(
+            f"'{result.transform.GetName()}' has been changed, inverted or filled again since this result.",
+            "Undo that, or register again.",
+        )
+    if radius and not result.uncertainty:
+        raise ChronoRegError("A margin needs the uncertainty map, which this result lacks.", "Leave the margin out.")
+    require_unmoved(result.fixed, placement["fixed"], to_world)
+    require_unmoved(result.moving, placement["moving_corners"], nowhere)
+    record = _located(result.record)
+    if flipped_axes(Grid(**record["inputs"]["moving"]["grid"]), moving) is None:
+        record["inputs"]["moving"] = {"image": "moving", "grid": grid_record(moving)}
+        record["initial_matrix"] = None
+    if images:
+        for role, placing in (("fixed", to_world), ("moving", nowhere)):
+            if not (node := getattr(result, role)):
+                raise ChronoRegError(f"The {role} volume was deleted, and is needed for this.", "Register again.")
+            _restore_image(record["inputs"][role], node, placing, folder / f"{role}.nrrd")
+    _restore_registration(record, result.transform, result.uncertainty if radius else None, folder)
+
+
+def restore_study(result: SequenceResult, folder: Path, *, radius: bool, images: bool) -> None:
+    if not (placement := result._placement):
+        raise ChronoRegError("This result is of an earlier release, which kept too little of it.", "Register again.")
+    if placement["is_transformed"]:
+        raise ChronoRegError("The phases were under transforms.", "Harden those, and register the sequence again.")
+    phases, frames = [phase["name"] for phase in result.record["phases"]], result.frames
+    if not (result.transforms and result.transforms.GetNumberOfDataNodes() == len(phases)):
+        raise ChronoRegError("The sequence of transforms was deleted or changed.", "Register the sequence again.")
+    radii = result.uncertainties if radius else None
+    radii = radii if radii and radii.GetNumberOfDataNodes() == len(phases) else None
+    reference = phases.index(result.record["reference"])
+    require_unmoved(frames.nodes[reference], placement["fixed"], nowhere)
+    anatomy = volume_from_node(frames.nodes[reference], nowhere)
+    for number, (name, stored) in enumerate(zip(phases, placement["records"], strict=True)):
+        record = _located(stored)
+        if images:
+            _restore_image(record["inputs"]["moving"], frames.nodes[number], nowhere, folder / f"{name}.nrrd")
+            record["inputs"]["fixed"] = _as_file(record["inputs"]["fixed"], folder / f"{phases[reference]}.nrrd")
+        uncertainty = radii.GetNthDataNode(number) if radii and number != reference else None
+        _restore_registration(record, result.transforms.GetNthDataNode(number), uncertainty, folder / name)
+    grid = Grid(**result.record["grid"])
+    write_volume(on_lattice(anatomy, grid) or anatomy, folder / phases[reference] / names.WARPED_FILE)
+    write_record(result.record, folder / names.RESULT_FILE, FORMAT_VERSION)
+
+
+def on_moving(result: PairResult) -> Callable[[Any], Any]:
+    """How a node of the moving volume lies in that volume's own coordinates, whether or not the result is applied."""
+    replaced = result.transform and replaced_by(result.transform)
+
+    def placing(node: Any) -> Any:
+        if node.GetParentTransformNode() is result.transform or own_parent(node, result.moving) is replaced:
+            return None
+        if replaced:
+            raise ChronoRegError(
+                f"'{node.GetName()}' is not under '{replaced.GetName()}', as the moving volume was, so its place is "
+                "unclear.",
+                "Put it under that transform, or under the result's.",
+            )
+        return to_world(node)
+
+    return placing
+
+
+def _restore_registration(record: dict[str, Any], transform: Any, uncertainty: Any, folder: Path) -> None:
+    grid = Grid(**record["inputs"]["fixed"]["grid"])
+    matrix = linear_matrix(transform.GetTransformFromParent())
+    field = field_from_node(transform, grid, record["initial_matrix"] if matrix is None else matrix)
+    field = field_on(field, grid) if matrix is None and record["initial_matrix"] is None else field
+    write_field(field, folder / names.FIELD_FILE)
+    if uncertainty:
+        if not (radius := on_lattice(volume_from_node(uncertainty, nowhere), grid)):
+            raise ChronoRegError("The uncertainty map has been moved or resampled.", "Register again.")
+        write_volume(radius, folder / names.UNCERTAINTY_FILE)
+    write_record(record | {"initial_matrix": field.initial_matrix.tolist()}, folder / names.RESULT_FILE, FORMAT_VERSION)
+
+
+def _located(record: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy in which each series' first file is where the DICOM database has it now."""
+    inputs = {
+        role: image | ({"first_file": str(file_of(uids[0]) or "")} if (uids := image.get("instance_uids")) else {})
+        for role, image in record["inputs"].items()
+    }
+    return {**record, "inputs": inputs}
+
+
+def _restore_image(image: dict[str, Any], node: Any, placing: Callable[[Any], Any], path: Path) -> None:
+    volume = volume_from_node(node, placing)
+    write_volume(on_lattice(volume, Grid(**image["grid"])) or volume, path)
+    image.update(_as_file(image, path))
+
+
+def _as_file(image: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    return {**image, "image": str(path)}
