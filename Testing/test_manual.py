@@ -83,7 +83,7 @@ def test_the_course_tutorial_sums_dicom_that_others_read_and_names_another_patie
         assert pydicom.dcmread(path).StudyInstanceUID == image.StudyInstanceUID
     assert pydicom.dcmread("course/eqd2.dcm").FrameOfReferenceUID == planning.FrameOfReferenceUID
     masks = masks_by_plastimatch("course/fractions/05/structures.dcm", "course/inputs/fractions/05/ct", "convert")
-    assert masks["GTV"].sum() * 4**3 / 1000 == pytest.approx(tumour["volumes_ml"][-1], rel=0.1)
+    assert masks["GTV"].sum() * 5**3 / 1000 == pytest.approx(tumour["volumes_ml"][-1], rel=0.1)
 
     # The same files as an export, in which one day is another patient's.
     for file in Path("course/inputs/fractions/02/ct").iterdir():

@@ -140,8 +140,11 @@ def write_structure_set(
 
 def _contours(structure: Structure, grid: Grid, slices: Doubles, images: Sequence[Dataset]) -> Iterator[Dataset]:
     def contour(kind: str, points: Doubles, **more: Any) -> Dataset:
-        numbers = points.round(3).ravel().tolist()
-        return item(ContourGeometricType=kind, NumberOfContourPoints=len(points), ContourData=numbers, **more)
+        text = "\\".join(map(str, points.round(3).ravel().tolist()))
+        drawn = item(ContourGeometricType=kind, NumberOfContourPoints=len(points), **more)
+        # pydicom would make an object of each number. The file's VR is implicit, so the bytes are the same.
+        drawn.add_new("ContourData", "OB", (text + " " * (len(text) % 2)).encode())
+        return drawn
 
     for point in () if structure.points_mm is None else structure.points_mm:
         yield contour("POINT", point[None])
