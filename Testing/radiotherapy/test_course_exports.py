@@ -14,6 +14,7 @@ from corelib.geometry.structures import Structure
 from corelib.io.course.listing import Scan
 from corelib.io.course.planning import read_planning, read_planning_image
 from corelib.io.course.screening import read_course, screened
+from corelib.io.course.tables import read_fractions
 from corelib.io.dicom import objects
 from corelib.io.dicom.doses import write_dose
 from corelib.io.dicom.objects import item
@@ -194,3 +195,25 @@ def test_a_wrong_figure_or_ratio_is_refused_before_any_work(given, cause):
         "v20cc",
         "v20",
     )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Course of patient 7\n\nDate;IMAGE;Dose;Fractions\nMon;a.nrrd;d.nrrd;5,0\n;;;\nTue;b.nrrd;;\nWed;;;\nTotal;;;6\n",
+        "name\timage\tdose\tfractions\r\nMon\t.\\a.nrrd\td.nrrd\t5E+00\r\nTue\tb.nrrd\r\n",
+    ],
+)
+def test_a_table_as_people_save_it_lists_the_same_fractions(text):
+    for name in ("a.nrrd", "b.nrrd", "d.nrrd"):
+        Path(name).touch()
+    Path("rows.csv").write_bytes(text.encode("utf-8-sig"))
+    found = [(one.name, one.scan.path.name, len(one.doses), one.fractions) for one in read_fractions(Path("rows.csv"))]
+    assert found == [("Mon", "a.nrrd", 1, 5), ("Tue", "b.nrrd", 0, None)]
+    for wrong, cause in (
+        ("image,dose file\na.nrrd,d.nrrd", "no column 'dose'"),
+        ("image\nc.nrrd", "Line 2: Its image"),
+    ):
+        Path("rows.csv").write_text(wrong)
+        with pytest.raises(corelib.ChronoRegError, match=cause):
+            read_fractions(Path("rows.csv"))

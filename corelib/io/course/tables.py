@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from corelib.errors import ChronoRegError
@@ -30,6 +31,12 @@ def read_fractions(path: Path) -> list[ListedFraction]:
             _log.warning(
                 "These columns are not used: %s. Those that can be are %s.", ", ".join(unused), ", ".join(columns)
             )
+        files = [column for name in ("image", "dose") if (column := columns[name]) is not None]
+        if empty := [row for row in rows if not any(map(row.cell, files))]:
+            # Such as a total, or a day that is still to come.
+            _log.warning("These lines name no file, and add nothing: %s.", ", ".join(str(row.line) for row in empty))
+        if not (rows := [row for row in rows if row not in empty]):
+            raise ChronoRegError("None of its rows names an image.")
         fractions = []
         for number, row in enumerate(rows, 1):
             cells = {name: row.cell(column) for name, column in columns.items() if column is not None}
@@ -65,8 +72,7 @@ def _fraction(row: Row, header: Row, cells: Mapping[str, str], number: str, fold
 def _count(cells: Mapping[str, str], column: str) -> int | None:
     if not (cell := cells.get(column)):
         return None
-    # Spreadsheets may show a whole number with decimals.
-    whole, _, decimals = cell.replace(",", ".").partition(".")
-    if not (whole.isdecimal() and decimals in ("", "0", "00") and 1 <= int(whole) <= _MOST_FRACTIONS):
-        raise ChronoRegError(f"Its {column}, {cell!r}, is not a whole number from 1 to {_MOST_FRACTIONS}.")
-    return int(whole)
+    with suppress(ValueError):
+        if (count := float(cell.replace(",", "."))).is_integer() and 1 <= count <= _MOST_FRACTIONS:
+            return int(count)
+    raise ChronoRegError(f"Its {column}, {cell!r}, is not a whole number from 1 to {_MOST_FRACTIONS}.")
