@@ -61,7 +61,8 @@ def test_the_centre_lies_in_a_lesion_and_in_the_image():
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_any_grid_lies_within_its_lattice_and_is_read_there_as_scipy_reads_it(seed):
+def test_any_grid_lies_within_its_lattice_and_is_read_there_as_scipy_reads_it(seed, monkeypatch):
+    monkeypatch.setattr("corelib.reports.lattices._VOXELS_AT_ONCE", 500)
     random = np.random.default_rng(seed)
     flipped = np.eye(3)[random.permutation(3)] * random.choice([-1, 1], 3)
     direction = [np.eye(3), flipped, rotation(*random.uniform(-90, 90, 3)) @ flipped][seed % 3]

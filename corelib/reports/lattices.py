@@ -1,5 +1,7 @@
 """The lattices on which the viewer keeps a volume, and reading a volume on a lattice or a plane."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +16,7 @@ from corelib.reports.planes import Plane
 
 # Browsers and JPEG limit a picture's sides.
 _LONGEST_SIDE = 2048
+_VOXELS_AT_ONCE = 4e6
 
 
 def viewing_axes(grid: Grid) -> Doubles:
@@ -51,10 +54,13 @@ def plane_lattice(plane: Plane, size: tuple[int, int]) -> Grid:
 def values_on(volume: Volume, lattice: Grid, outside: float, matrix: Doubles | None = None) -> NDArray[np.float32]:
     """Of a 3D volume, linearly. `matrix` leads from the lattice's points to the volume's.
 
-    Only the voxels round the lattice are read, and of a far finer volume only some, which bounds the time.
+    Only the voxels round the lattice are read, a slab at a time, and of a far finer volume only some.
     """
     grid, corners = volume.grid, corners_mm(lattice)
     box, part = box_round(grid, corners if matrix is None else apply_affine(matrix, corners), 0)
+    is_along_an_axis = abs(lattice.direction[:, 2] @ grid.direction).max() > 0.99
+    if np.prod(part.shape) > _VOXELS_AT_ONCE and lattice.shape[0] > 1 and is_along_an_axis:
+        return np.concatenate([values_on(volume, half, outside, matrix) for half in _halves(lattice)])
     steps = np.maximum(resolution_along(lattice, grid.direction) / grid.spacing_mm // 2, 1).astype(int)
     steps = np.where(np.array(part.shape[::-1]) > 2 * steps, steps, 1)
     voxels = volume.array[box][*(slice(step // 2, None, step) for step in steps[::-1])]
@@ -63,6 +69,12 @@ def values_on(volume: Volume, lattice: Grid, outside: float, matrix: Doubles | N
     if matrix is None and abs(part.direction - lattice.direction).max() < 1e-9:
         return _separably(stack, samples_between(part, lattice), outside)
     return resampled(adopt_volume(stack, part), lattice, matrix, outside=outside).array
+
+
+def _halves(lattice: Grid) -> Iterator[Grid]:
+    depth, *sides = lattice.shape
+    for first, count in ((0, depth // 2), (depth // 2, depth - depth // 2)):
+        yield grid_from_affine((count, *sides), lattice.index_to_world @ affine(np.eye(3), (0, 0, first)))
 
 
 def _separably(stack: NDArray[np.float32], samples: list[Samples], outside: float) -> NDArray[np.float32]:
