@@ -1,68 +1,99 @@
-"""ChronoReg's headless core: align medical images.
+"""ChronoReg's headless core: align medical images, and accumulate dose.
 
-import corelib
+    import corelib
 
-fixed = corelib.read_volume("exhale.nrrd")
-moving = corelib.read_volume("inhale.nrrd")
-result = corelib.register(fixed, moving)
-warped = result.field.warp(moving)
+    result = corelib.register("exhale.nrrd", "inhale.nrrd")
+    warped = result.field.warp("inhale.nrrd")
+
+    study = corelib.phases("4dct", "study", structures="rtss.dcm")
+    course = corelib.course("planning_ct", "fractions.csv", "course", structures="rtss.dcm")
+
+An image is a `Volume`, a path, or a SimpleITK or nibabel image. `as_volume` makes one of an array and its spacing.
 """
 
 from typing import TYPE_CHECKING
 
 from corelib.errors import ChronoRegError
-from corelib.lazy import lazy_names
+from corelib.lazy import hand_down, lazy_names
 from corelib.version import __version__
 
 if TYPE_CHECKING:
-    from corelib.alignment import RigidParameters, rigid_parameters
-    from corelib.geometry import DisplacementField, Grid, Landmarks, Volume
-    from corelib.geometry.composing import compose
-    from corelib.io import (
+    from corelib.alignment import RigidParameters
+    from corelib.api.assessing import assess
+    from corelib.api.doses import dvh, read_dose, write_dose
+    from corelib.api.fields import compose, rigid_parameters
+    from corelib.api.files import (
         read_cohort,
         read_field,
         read_image,
         read_landmarks,
         read_visits,
-        read_volume,
         write_field,
         write_landmarks,
+        write_matrix,
         write_volume,
     )
-    from corelib.io.transforms.matrices import write_matrix
+    from corelib.api.images import as_volume, read_volume
+    from corelib.api.propagating import export, propagate
+    from corelib.api.radiotherapy import accumulate, course, phases
+    from corelib.api.registering import register
+    from corelib.api.results import Accumulation, Course, Result, Study, read_result
+    from corelib.api.structures import read_structures, write_structures
+    from corelib.api.tuning import tune
+    from corelib.geometry import DisplacementField, Grid, Landmarks, Volume
+    from corelib.geometry.structure_set import Structures
     from corelib.preprocessing.cohort import CohortRow
-    from corelib.registration import Registration, register
-    from corelib.registration.assessment import Assessment, assess
-    from corelib.registration.tuning import TunedError, Tuning, TuningTrial, tune
+    from corelib.radiotherapy.histograms import DVH
+    from corelib.registration import Registration
+    from corelib.registration.assessment import Assessment
+    from corelib.registration.tuning import TunedError, Tuning, TuningTrial
 
 __all__ = [
+    "DVH",
+    "Accumulation",
     "Assessment",
     "ChronoRegError",
     "CohortRow",
+    "Course",
     "DisplacementField",
     "Grid",
     "Landmarks",
     "Registration",
+    "Result",
     "RigidParameters",
+    "Structures",
+    "Study",
     "TunedError",
     "Tuning",
     "TuningTrial",
     "Volume",
     "__version__",
+    "accumulate",
+    "as_volume",
     "assess",
     "compose",
+    "course",
+    "dvh",
+    "export",
+    "phases",
+    "propagate",
     "read_cohort",
+    "read_dose",
     "read_field",
     "read_image",
     "read_landmarks",
+    "read_result",
+    "read_structures",
     "read_visits",
     "read_volume",
     "register",
     "rigid_parameters",
     "tune",
+    "write_dose",
     "write_field",
     "write_landmarks",
     "write_matrix",
+    "write_structures",
     "write_volume",
 ]
 
@@ -70,17 +101,39 @@ __all__ = [
 __getattr__ = lazy_names(
     __name__,
     {
-        "alignment": "RigidParameters rigid_parameters",
-        "geometry.composing": "compose",
-        "io.transforms.matrices": "write_matrix",
+        "alignment": "RigidParameters",
+        "api.assessing": "assess",
+        "api.doses": "dvh read_dose write_dose",
+        "api.fields": "compose rigid_parameters",
+        "api.files": "read_cohort read_field read_image read_landmarks read_visits "
+        "write_field write_landmarks write_matrix write_volume",
+        "api.images": "as_volume read_volume",
+        "api.propagating": "export propagate",
+        "api.radiotherapy": "accumulate course phases",
+        "api.registering": "register",
+        "api.results": "Accumulation Course Result Study read_result",
+        "api.structures": "read_structures write_structures",
+        "api.tuning": "tune",
         "geometry": "DisplacementField Grid Landmarks Volume",
-        "io": " ".join(name for name in __all__ if name.startswith(("read_", "write_"))),
+        "geometry.structure_set": "Structures",
         "preprocessing.cohort": "CohortRow",
-        "registration": "Registration register",
-        "registration.assessment": "Assessment assess",
-        "registration.tuning": "TunedError Tuning TuningTrial tune",
+        "radiotherapy.histograms": "DVH",
+        "registration": "Registration",
+        "registration.assessment": "Assessment",
+        "registration.tuning": "TunedError Tuning TuningTrial",
         **dict.fromkeys(("curriculum", "longitudinal", "tuning"), ""),
     },
+)
+hand_down(
+    lazy_names(
+        __name__,
+        {
+            "api.images": "taken_grid taken_image taken_volume",
+            "api.origins": "remember_part",
+            "io.images.nibabel_images": "volume_to_nibabel",
+            "io.images.simpleitk_images": "field_to_simpleitk field_to_simpleitk_transform volume_to_simpleitk",
+        },
+    )
 )
 
 

@@ -14,6 +14,8 @@ from corelib.curriculum import schedules
 from corelib.curriculum.difficulty import Moments, Predict, cell_side, sensitivity
 from corelib.curriculum.filters import blurred, enlarged
 from corelib.errors import ChronoRegError
+from corelib.files import AnyPath
+from corelib.settings.checking import checked
 from corelib.settings.networks import NetworkTraining, curriculum_parts
 
 _FORMAT_VERSION = 1
@@ -37,6 +39,7 @@ class Curriculum:
             loss = curriculum.loss(local_correlation(warp(moving, field), fixed)) + diffusion(field)
     """
 
+    @checked
     def __init__(
         self,
         network: nn.Module,
@@ -80,9 +83,11 @@ class Curriculum:
         """Of the last 100 pairs, those that were good enough, so that only the regulariser acted."""
         return sum(idle for _, idle in self._recent) / max(len(self._recent), 1)
 
-    def step(self, fixed: Tensor, keys: Any) -> None:
+    @checked
+    def step(self, fixed: Tensor, keys: Iterable[Any] | AnyPath | float) -> None:
         """Call it first in each step. `keys` names each fixed image, and a name must always mean the same voxels."""
-        self._keys = [str(key) for key in np.atleast_1d(keys.tolist() if isinstance(keys, Tensor) else keys)]
+        listed: Any = keys.tolist() if isinstance(keys, Tensor) else keys
+        self._keys = [str(key) for key in np.atleast_1d(listed)]
         if fixed.ndim != 5 or len(fixed) != len(self._keys):
             raise ChronoRegError(
                 f"step needs a (batch, channel, z, y, x) tensor and a key for each image, but got the shape "
@@ -93,9 +98,11 @@ class Curriculum:
             for key, image in zip(self._keys, fixed.split(1), strict=True):
                 self._probe(key, image)
 
+    @checked
     def blur(self, image: Tensor) -> Tensor:
         return blurred(image, schedules.blur_sigma(self.fraction)) if "blur" in self._parts else image
 
+    @checked
     def loss(self, similarity: Tensor) -> Tensor:
         """The number to minimise, from the similarity at each voxel of the fixed images."""
         if not self._keys:
@@ -127,6 +134,7 @@ class Curriculum:
             **{f"probes/{key}": probe for key, probe in self._probes.items()},
         }
 
+    @checked
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         if state["format_version"] > _FORMAT_VERSION:
             raise ChronoRegError("This curriculum was saved by a newer ChronoReg.", "Upgrade ChronoReg.")

@@ -8,16 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from corelib.errors import ChronoRegError
+from corelib.geometry.foreign import plain_array
 
 Doubles = NDArray[np.floating[Any]]
 
 
 def finite_array(name: str, values: ArrayLike, shape: tuple[int | None, ...], dtype: type = np.float64) -> NDArray[Any]:
     """A read-only copy, checked. None in `shape` stands for any length."""
-    try:
-        array: NDArray[Any] = np.array(values, dtype)
-    except (TypeError, ValueError) as error:
-        raise ChronoRegError(f"{name} must be an array of numbers: {error}") from error
+    array = np.array(plain_array(name, values, dtype))
     if array.ndim != len(shape) or any(want not in (None, got) for want, got in zip(shape, array.shape, strict=True)):
         raise ChronoRegError(f"{name} must have the shape {str(shape).replace('None', 'n')}, not {array.shape}.")
     if not np.isfinite(array).all():

@@ -1,5 +1,7 @@
 """The result of a registration: where each point of the fixed image lies in the moving one."""
 
+from __future__ import annotations
+
 import logging
 from dataclasses import dataclass
 from typing import Any
@@ -18,12 +20,24 @@ from corelib.geometry.arrays import (
     interpolated,
     read_only,
 )
+from corelib.geometry.foreign import SimpleITKImage
 from corelib.geometry.grid import Grid, grid_in_3d
 from corelib.geometry.inverting import Residual, inverted_components, inverted_points
 from corelib.geometry.labels import is_label_map, nearest_labels
 from corelib.geometry.sampling import values_at_points
-from corelib.geometry.volume import Volume, adopt_volume, lowest_value, volume_in_3d
+from corelib.geometry.volume import (
+    GridLike,
+    ImageLike,
+    Volume,
+    adopt_volume,
+    grid_from,
+    lowest_value,
+    volume_from,
+    volume_in_3d,
+)
 from corelib.kernels import cpu_kernels
+from corelib.lazy import handed_down
+from corelib.settings.checking import checked
 
 _log = logging.getLogger(__name__)
 
@@ -44,7 +58,11 @@ class DisplacementField:
     initial_matrix: Doubles
     _components: NDArray[np.float32]
 
-    def __init__(self, vectors_mm: ArrayLike, grid: Grid, *, initial_matrix: ArrayLike | None = None) -> None:
+    @checked
+    def __init__(
+        self, vectors_mm: ArrayLike, grid: Grid | Volume | SimpleITKImage, *, initial_matrix: ArrayLike | None = None
+    ) -> None:
+        grid = grid_from(grid, "grid")
         vectors = finite_array("vectors_mm", vectors_mm, (*grid.shape, grid.ndim), np.float32)
         components = np.zeros((3, *grid.shape), np.float32)
         components[: grid.ndim] = np.moveaxis(vectors, -1, 0)
@@ -72,17 +90,21 @@ class DisplacementField:
         plain = apply_affine(np.linalg.inv(self.initial_matrix), points)
         return np.where((self.grid.contains(found) | self.grid.contains(plain))[:, None], found, plain)
 
-    def inverse(self, moving_grid: Grid) -> "DisplacementField":
-        """The field on the moving image's grid that leads back. Its `warp` takes fixed images."""
-        return inverted(self, moving_grid)[0]
+    @checked
+    def inverse(self, moving_grid: GridLike) -> DisplacementField:
+        """The field that leads back, on the grid of the moving image, which may be given. It warps fixed images."""
+        return inverted(self, grid_from(moving_grid, "moving_grid"))[0]
 
-    def warp(self, moving: Volume, *, outside: float | None = None, labels: bool | None = None) -> Volume:
+    @checked
+    def warp(self, moving: ImageLike, *, outside: float | None = None, labels: bool | None = None) -> Volume:
         """The moving image on the fixed grid, linearly interpolated, as float32.
 
+        The result is always a Volume, also for a path or another library's image. `to_simpleitk` turns it back.
         With `labels`, each voxel gets the nearest label, in the map's own type, and by default 0 beyond it. Unless
         `labels` is given, blending what looks like a label map logs a warning.
         Voxels that map beyond the moving image get `outside`; by default, that image's lowest value.
         """
+        moving = volume_from(moving, "moving")
         if moving.grid.ndim != self.grid.ndim:
             raise ChronoRegError(f"A {self.grid.ndim}D field cannot warp a {moving.grid.ndim}D image.")
         source, target, kernels = grid_in_3d(moving.grid), grid_in_3d(self.grid), cpu_kernels()
@@ -109,6 +131,17 @@ class DisplacementField:
         """Local volume in the moving image over that in the fixed image. A voxel is folded where it is not positive."""
         world_to_index = affine_in_3d(self.grid.world_to_index)[:3, :3]
         return adopt_volume(cpu_kernels().jacobian(self._components, world_to_index), self.grid)
+
+    def to_simpleitk(self) -> Any:
+        """The vectors as a `SimpleITK.Image` of float64."""
+        return handed_down("field_to_simpleitk")(self)
+
+    def to_simpleitk_transform(self) -> Any:
+        """A `SimpleITK.Transform` that maps points as `to_moving` does, also beyond the grid.
+
+        `SimpleITK.Resample(moving, fixed, transform)` then gives what `warp(moving)` does.
+        """
+        return handed_down("field_to_simpleitk_transform")(self)
 
 
 def adopt_field(components: NDArray[np.float32], grid: Grid, initial_matrix: Doubles) -> DisplacementField:

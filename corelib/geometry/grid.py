@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from corelib.errors import ChronoRegError
 from corelib.geometry.arrays import Doubles, affine, affine_in_3d, apply_affine, finite_array, read_only
+from corelib.geometry.foreign import plain_array
+from corelib.settings.checking import check
 
 MAX_VOXELS = 2**30
 _SLAB_VOXELS = 2**17
@@ -49,8 +51,9 @@ class Grid:
         origin_mm: ArrayLike | None = None,
         direction: ArrayLike | None = None,
     ) -> None:
+        check("shape", shape, Sequence[float])
         ndim = len(shape)
-        if ndim not in (2, 3) or any(side < 1 or side != int(side) for side in shape):
+        if ndim not in (2, 3) or any(not 1 <= side < math.inf or side != int(side) for side in shape):
             raise ChronoRegError(f"shape must be two or three positive whole numbers, not {tuple(shape)}.")
         sides = tuple(int(side) for side in shape)
         check_voxel_count(sides)
@@ -99,15 +102,20 @@ class Grid:
         return self.to_world((np.array(self.shape[::-1]) - 1) / 2)
 
     def to_world(self, indices: ArrayLike) -> Doubles:
-        return apply_affine(self.index_to_world, indices)
+        return apply_affine(self.index_to_world, self._rows("indices", indices))
 
     def to_index(self, points_mm: ArrayLike) -> Doubles:
-        return apply_affine(self.world_to_index, points_mm)
+        return apply_affine(self.world_to_index, self._rows("points_mm", points_mm))
 
     def contains(self, points_mm: ArrayLike) -> NDArray[np.bool_]:
         """Whether each point lies in a voxel."""
         indices = self.to_index(points_mm)
         return np.asarray(((indices >= -0.5) & (indices <= np.array(self.shape[::-1]) - 0.5)).all(axis=-1))
+
+    def _rows(self, name: str, values: ArrayLike) -> Doubles:
+        if (rows := plain_array(name, values, np.float64)).shape[-1:] != (self.ndim,):
+            raise ChronoRegError(f"{name} must have {self.ndim} numbers in each row, not the shape {rows.shape}.")
+        return rows
 
 
 def grid_from_affine(shape: Sequence[int], index_to_world: Doubles) -> Grid:

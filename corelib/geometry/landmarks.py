@@ -1,12 +1,13 @@
 """Points in the patient."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
 
 from corelib.errors import ChronoRegError
 from corelib.geometry.arrays import Doubles, finite_array
+from corelib.settings.checking import check
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -24,6 +25,7 @@ class Landmarks:
         points = finite_array("points_mm", points_mm, (None, None))
         if points.shape[1] not in (2, 3):
             raise ChronoRegError(f"Each landmark needs two or three coordinates, not {points.shape[1]}.")
+        check("labels", labels, Iterable[str | float] | str | None)
         names = tuple(map(str, range(1, len(points) + 1) if labels is None else labels))
         if len(names) != len(points):
             raise ChronoRegError(f"There are {len(points)} landmarks but {len(names)} labels.")

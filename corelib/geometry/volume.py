@@ -1,5 +1,7 @@
 """An image with its place in the patient."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,14 +9,21 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from corelib.errors import ChronoRegError
+from corelib.files import AnyPath
 from corelib.geometry.arrays import Doubles, read_only
+from corelib.geometry.foreign import NibabelImage, SimpleITKImage, plain_array
 from corelib.geometry.grid import Grid, grid_in_3d
 from corelib.kernels import cpu_kernels
+from corelib.lazy import handed_down
+from corelib.settings.checking import checked
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
 class Volume:
     """A 2D or 3D image of one value per voxel. It keeps a read-only copy of `array`. NaN means unknown.
+
+    `array` is indexed z, y, x, and `grid` may be that of another image. `corelib.as_volume` makes one of a path, of
+    another library's image, or of an array and its spacing.
 
     >>> Volume(np.zeros((4, 8, 8)), Grid(shape=(4, 8, 8), spacing_mm=(1, 1, 2.5)))
     Volume(shape=(4, 8, 8), dtype=float64)
@@ -23,10 +32,9 @@ class Volume:
     array: NDArray[Any]
     grid: Grid
 
-    def __init__(self, array: ArrayLike, grid: Grid) -> None:
-        voxels = np.asarray(array)
-        if voxels.dtype.kind not in "biuf":
-            raise ChronoRegError(f"An image must hold real numbers, not {voxels.dtype}.")
+    @checked
+    def __init__(self, array: ArrayLike, grid: Grid | Volume | SimpleITKImage) -> None:
+        voxels, grid = plain_array("array", array), grid_from(grid, "grid")
         if voxels.shape != grid.shape:
             raise ChronoRegError(f"The array has the shape {voxels.shape}, but its grid has {grid.shape} (z, y, x).")
         # Image files can store neither of the two narrow types.
@@ -36,6 +44,29 @@ class Volume:
 
     def __repr__(self) -> str:
         return f"Volume(shape={self.grid.shape}, dtype={self.array.dtype})"
+
+    def to_simpleitk(self) -> Any:
+        """A copy as a `SimpleITK.Image`."""
+        return handed_down("volume_to_simpleitk")(self)
+
+    def to_nibabel(self) -> Any:
+        """A copy as a `nibabel.Nifti1Image`: indexed x, y, z, with an affine to RAS millimetres."""
+        return handed_down("volume_to_nibabel")(self)
+
+
+ImageLike = Volume | AnyPath | SimpleITKImage | NibabelImage
+GridLike = Grid | ImageLike
+
+
+def volume_from(image: ImageLike, name: str) -> Volume:
+    """For what a user gave as the argument `name`."""
+    return image if isinstance(image, Volume) else handed_down("taken_volume")(image, name)
+
+
+def grid_from(image: GridLike, name: str) -> Grid:
+    if isinstance(image, Grid | Volume):
+        return image if isinstance(image, Grid) else image.grid
+    return handed_down("taken_grid")(image, name)
 
 
 def adopt_volume(array: NDArray[Any], grid: Grid) -> Volume:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from corelib.errors import ChronoRegError
 from corelib.geometry import DisplacementField
 from corelib.learned.inference import Prediction, room_for
 from corelib.learned.model import Model
@@ -13,6 +14,7 @@ from corelib.preprocessing.cohort import CohortRow, loaded
 from corelib.preprocessing.intensities import prepared
 from corelib.progress import silent
 from corelib.quality.overlap import dice_by_label, resampled_labels, shared_labels
+from corelib.settings.checking import checked
 
 STAGES = ("start", "network", "refined")
 
@@ -27,7 +29,10 @@ class PairScore:
     folded_percent: dict[str, float]
     seconds: dict[str, float]
 
+    @checked
     def mean_dice(self, stage: str) -> float | None:
+        if stage not in self.dice:
+            raise ChronoRegError(f"stage must be one of {', '.join(self.dice)}, not {stage!r}.")
         return float(np.mean([*self.dice[stage].values()])) if self.dice[stage] else None
 
 

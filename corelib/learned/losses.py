@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 
 from corelib.curriculum.filters import local_mean
+from corelib.settings.checking import checked
 
 # The published floor, 1e-5, belongs to sums over 9^3 voxels. This one is for means, and keeps out rounding.
 _FLAT = 1e-8
 
 
+@checked
 def local_correlation(first: Tensor, second: Tensor, *, window: int = 9) -> Tensor:
     """LNCC at each voxel: the squared correlation within a cube. It lies in [0, 1], and is 0 where either is flat.
 
@@ -30,6 +32,7 @@ def detail_match(warped: Tensor, fixed: Tensor, usable: Tensor) -> float:
     return float((found / possible.clamp(min=1)).clamp(max=1))
 
 
+@checked
 def diffusion(field: Tensor) -> Tensor:
     """Squared forward differences, averaged over voxels, components and axes.
 

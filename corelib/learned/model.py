@@ -11,6 +11,7 @@ from corelib.files import AnyPath
 from corelib.geometry.arrays import Doubles, finite_array
 from corelib.learned.networks import Network, build_network
 from corelib.results.names import MODEL_FILE
+from corelib.settings.checking import checked
 from corelib.settings.networks import NetworkTraining
 from corelib.training.folder import read_model
 
@@ -36,6 +37,7 @@ class Model:
         return finite_array("spacing_mm", self.description["spacing_mm"], (3,))
 
 
+@checked
 def load(folder: AnyPath) -> Model:
     """The best model of a training, finished or not.
 

@@ -25,6 +25,8 @@ from corelib.learned.recipe import RegistrationRecipe
 from corelib.learned.store import Store
 from corelib.preprocessing.cohort import CohortRow
 from corelib.progress import Progress, portion, silent
+from corelib.settings.checking import check_options, checked
+from corelib.settings.declaring import options_of
 from corelib.settings.networks import NetworkTraining
 from corelib.training.devices import needing_memory
 from corelib.training.folder import History, ModelFolder
@@ -51,6 +53,7 @@ class Training:
     _processes: ProcessGroup
 
 
+@checked
 def train(
     cohort: Sequence[CohortRow],
     out: AnyPath,
@@ -66,6 +69,8 @@ def train(
 
         training = corelib.curriculum.train(corelib.read_cohort("cohort.csv"), "model", epochs=20)
     """
+    # The curriculum may be a list, and checks itself.
+    check_options(settings | {"curriculum": ""}, options_of(NetworkTraining))
     chosen, progress = NetworkTraining(**settings), progress or silent
     require_rows(cohort)
     folder = ModelFolder(out, KIND, overwrite=overwrite)

@@ -4,7 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from corelib.settings.checking import checked
 
+
+@checked
 def warp(image: Tensor, field: Tensor) -> Tensor:
     """`image(p + field(p))`, by linear interpolation and in float32. Beyond the image, its faces continue.
 

@@ -17,8 +17,9 @@ from corelib.longitudinal.model import Model, scores_of, viewport_of
 from corelib.longitudinal.networks import PaIRNet
 from corelib.longitudinal.viewport import LEAST_SEEN, Viewport
 from corelib.preprocessing.cohort import Source
-from corelib.preprocessing.picture import Floats, Picture, as_picture
+from corelib.preprocessing.picture import Floats, Picture, as_picture, image_from
 from corelib.progress import Progress, portion, silent
+from corelib.settings.checking import checked
 from corelib.settings.comparison import ComparisonUse
 from corelib.training.devices import needing_memory, select_device
 
@@ -46,6 +47,7 @@ class Comparison:
         return f"Comparison(scores={np.round(self.scores, 4).tolist()})"
 
 
+@checked
 def compare(
     model: Model,
     images: Sequence[Source],
@@ -54,14 +56,12 @@ def compare(
     device: str = ComparisonUse.device,
     progress: Progress | None = None,
 ) -> Comparison:
-    """`images` are volumes, arrays or functions that load them, of one subject. They need not be aligned.
+    """`images` are one subject's: paths, images, arrays, or functions that load them. They need not be aligned.
 
-    comparison = corelib.longitudinal.compare(model, [corelib.read_image(path) for path in paths])
+    comparison = corelib.longitudinal.compare(model, ["first.nii.gz", "second.nii.gz"])
     """
     settings = ComparisonUse(map=map, device=device)
-    if not isinstance(model, Model):
-        raise ChronoRegError("The model must be one from corelib.longitudinal.load or train.")
-    if not isinstance(images, Sequence) or isinstance(images, str) or len(images) < 2:
+    if len(images) < 2:
         raise ChronoRegError("Comparing needs a list of at least two images.")
     names = [f"Image {number + 1}" for number in range(len(images))]
     return compare_pictures(model, viewed(viewport_of(model), images, names), settings, progress or silent)
@@ -77,7 +77,7 @@ class Viewed:
 def viewed(viewport: Viewport, images: Sequence[Source], names: Sequence[str]) -> list[Viewed]:
     found = []
     for source, name in zip(images, names, strict=True):
-        image = source() if callable(source) else source
+        image = image_from(source, name)
         try:
             found.append(Viewed(name, picture := as_picture(image), viewport.view(picture)))
         except ChronoRegError as error:

@@ -15,6 +15,7 @@ from corelib.geometry.arrays import finite_array
 from corelib.longitudinal.networks import PaIRNet, build_network
 from corelib.longitudinal.viewport import Viewport
 from corelib.results.names import MODEL_FILE
+from corelib.settings.checking import checked
 from corelib.settings.comparison import ComparisonTraining
 from corelib.training.folder import read_model
 from corelib.training.tensor_files import Tensors, under
@@ -72,6 +73,7 @@ def assembled(description: Mapping[str, Any], weights: Tensors) -> Model:
     return Model(networks=networks, description=description)
 
 
+@checked
 def load(folder: AnyPath) -> Model:
     """The model that `train` or `chronoreg train-comparison` wrote.
 

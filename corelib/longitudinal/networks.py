@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from corelib.errors import ChronoRegError
+from corelib.settings.checking import checked
 from corelib.settings.comparison import ComparisonTraining
 
 # A small lesion fills a few hundredths of the pooled features. Adam's steps would take long to make up for that.
@@ -26,6 +27,7 @@ class PaIRNet(nn.Module):
 
     gain: Tensor
 
+    @checked
     def __init__(self, *, backbone: str = "small", dimensions: int = 2, channels: int = 1) -> None:
         super().__init__()
         ComparisonTraining(backbone=backbone)
@@ -37,10 +39,12 @@ class PaIRNet(nn.Module):
         self.register_buffer("gain", torch.tensor(_SMALL_GAIN if small else 1.0))
         self._layout = torch.channels_last if dimensions == 2 else torch.channels_last_3d
 
+    @checked
     def forward(self, first: Tensor, second: Tensor | None = None) -> Tensor:
         """Without `second`, each image's own score."""
         return self.score(first) if second is None else self.score(first) - self.score(second)
 
+    @checked
     def score(self, images: Tensor) -> Tensor:
         """One number for each image. Only differences within a subject mean anything."""
         # In float32, and not as a matrix product, which autocast would round: the differences are small.

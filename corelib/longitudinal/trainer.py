@@ -16,7 +16,9 @@ from corelib.longitudinal.recipe import ComparisonRecipe
 from corelib.preprocessing.cohort import CohortRow
 from corelib.progress import Progress, portion, silent
 from corelib.quality.ordering import doubts, evaluate_order
+from corelib.settings.checking import check_options, checked
 from corelib.settings.comparison import ComparisonTraining
+from corelib.settings.declaring import options_of
 from corelib.training.devices import needing_memory
 from corelib.training.folder import History, ModelFolder
 from corelib.training.loop import best_row
@@ -51,6 +53,7 @@ class Training:
     evaluation: dict[str, Any] | None
 
 
+@checked
 def train(
     cohort: Sequence[CohortRow],
     out: AnyPath,
@@ -66,6 +69,7 @@ def train(
 
         training = corelib.longitudinal.train(corelib.read_visits("visits.csv"), "model")
     """
+    check_options(settings, options_of(ComparisonTraining))
     return train_on_visits(cohort, out, ComparisonTraining(**settings), overwrite, progress or silent)[0]
 
 

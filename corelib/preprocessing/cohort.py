@@ -6,22 +6,23 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from corelib.errors import ChronoRegError
-from corelib.geometry.volume import Volume
+from corelib.geometry.foreign import HasArray
+from corelib.geometry.volume import ImageLike, Volume, volume_from
+from corelib.settings.checking import check
 
 Image = Volume | NDArray[Any]
 """An array is a picture, without a place or a scale: (y, x), (y, x, colour) or (z, y, x)."""
-Source = Image | Callable[[], Image]
+Source = ImageLike | HasArray | Callable[[], ImageLike | HasArray]
 
 
 @dataclass(frozen=True, kw_only=True)
 class CohortRow:
-    """`image` and `label` are volumes, or functions that load them, so that a cohort need not fit in memory.
+    """`image` and `label` are images, or paths or functions that load them, so that a cohort need not fit in memory.
 
     `split` is train, val or test. Subjects of one `group` stay in one split. `line` is the row's place in its table,
     for messages. `time`, `target` and `measure` serve `corelib.longitudinal`, where an image may be an array too.
 
-        rows = [CohortRow(subject=path.stem, image=partial(corelib.read_volume, path)) for path in paths]
+        rows = [CohortRow(subject=path.stem, image=path) for path in paths]
     """
 
     subject: str
@@ -34,6 +35,17 @@ class CohortRow:
     measure: float | None = None
     line: int | None = None
 
+    def __post_init__(self) -> None:
+        check("subject", self.subject, str | float)
+        for name in ("split", "group"):
+            check(name, getattr(self, name), str | float | None)
+        for name in ("time", "target", "measure", "line"):
+            # A training lists the rows with text in place of a number, all at once.
+            if not isinstance(value := getattr(self, name), str):
+                check(name, value, float | None)
+        check("image", self.image, Source)
+        check("label", self.label, Source | None)
+
     def __str__(self) -> str:
         return (
             f"Subject {self.subject!r}" if self.line is None else f"Line {self.line} ({self.subject or 'no subject'})"
@@ -41,7 +53,5 @@ class CohortRow:
 
 
 def loaded(source: Source) -> Volume:
-    volume = source() if callable(source) else source
-    if not isinstance(volume, Volume):
-        raise ChronoRegError(f"It needs a corelib.Volume, or a function that returns one, not {type(volume).__name__}.")
-    return volume
+    image: Any = source() if callable(source) else source
+    return volume_from(image, "Its image")

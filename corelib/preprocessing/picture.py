@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from corelib.errors import ChronoRegError
 from corelib.geometry.grid import Grid, axes_along_lps, grid_in_3d
 from corelib.geometry.volume import Volume
-from corelib.preprocessing.cohort import Source
+from corelib.lazy import handed_down
+from corelib.preprocessing.cohort import Image, Source
 
 Floats = NDArray[np.float32]
 _LEAST_SIDE = 4
@@ -73,17 +74,18 @@ class Picture:
         return [axis for axis in self._turn[0] if self._grid_in_3d.shape[axis] > 1]
 
 
-def as_picture(source: Source) -> Picture:
+def image_from(source: Source, name: str) -> Image:
     image = source() if callable(source) else source
+    return image if isinstance(image, Volume | np.ndarray) else handed_down("taken_image")(image, name)
+
+
+def as_picture(source: Source) -> Picture:
+    image = image_from(source, "Its image")
     if isinstance(image, Volume):
         picture = Picture(image.array[None], image.grid, has_scale=True)
-    elif isinstance(image, np.ndarray):
+    else:
         channels = _channels_first(image)
         picture = Picture(channels, Grid(shape=channels.shape[1:], spacing_mm=np.ones(channels.ndim - 1)), False)
-    else:
-        raise ChronoRegError(
-            f"An image is a corelib.Volume or an array, not {type(image).__name__}. corelib.read_image reads a file."
-        )
     if sum(side >= _LEAST_SIDE for side in picture.grid.shape) < 2:
         raise ChronoRegError(f"Its shape, {picture.grid.shape}, is not that of an image.")
     return picture

@@ -1,6 +1,5 @@
 """Registration in memory: the methods, their quality assurance, and tuning."""
 
-from corelib.registration.registering import register
 from corelib.registration.result import Registration
 
-__all__ = ["Registration", "register"]
+__all__ = ["Registration"]

@@ -1,4 +1,4 @@
-"""`assess`: the command's checks, radius and verdict, for a field in memory."""
+"""The command's checks, radius and verdict, for a field in memory."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from corelib.errors import ChronoRegError
-from corelib.geometry import DisplacementField, Landmarks, Volume
+from corelib.geometry import DisplacementField, Volume
 from corelib.geometry.field import field_on
-from corelib.geometry.structures import from_labels
 from corelib.progress import Progress, silent
-from corelib.quality.landmark_error import landmark_errors, pair_landmarks
-from corelib.quality.structures import paired
+from corelib.quality.landmark_error import landmark_errors
 from corelib.registration.methods import Solution, method_of
 from corelib.registration.methods.imported import ImportedField
 from corelib.registration.pair import ImagePair
@@ -40,38 +38,14 @@ class Assessment:
     quality: Mapping[str, Any]
 
 
-def assess(
-    fixed: Volume,
-    moving: Volume,
+def assess_pair(
+    pair: ImagePair,
     result: Registration | DisplacementField,
-    *,
-    fixed_mask: Volume | None = None,
-    moving_mask: Volume | None = None,
-    fixed_landmarks: Landmarks | None = None,
-    moving_landmarks: Landmarks | None = None,
-    fixed_structures: Volume | None = None,
-    moving_structures: Volume | None = None,
-    device: str = RegistrationSettings.device,
-    progress: Progress | None = None,
-    **options: Any,
+    settings: QualitySettings,
+    device: str,
+    progress: Progress,
 ) -> Assessment:
-    """Say how far to trust what `register` or `tune` returned for these images and masks, or any other field.
-
-    Structures are label maps. `options` are the command's, such as `min_dice=0.9` or `uncertainty=False`.
-
-        assessment = corelib.assess(fixed, moving, corelib.register(fixed, moving))
-        print(assessment.verdict, *assessment.reasons)
-    """
-    settings, pair = QualitySettings(**options), ImagePair(fixed, moving, fixed_mask, moving_mask)
-    points, labels = (fixed_landmarks, moving_landmarks), (fixed_structures, moving_structures)
-    if isinstance(fixed_landmarks, Landmarks) and isinstance(moving_landmarks, Landmarks):
-        pair = replace(pair, landmarks=pair_landmarks(fixed_landmarks, moving_landmarks, fixed.grid, moving.grid))
-    elif any(side is not None for side in points):
-        raise ChronoRegError("Give both fixed_landmarks and moving_landmarks, as corelib.Landmarks.")
-    if not all(side is None or isinstance(side, Volume) for side in labels):
-        raise ChronoRegError("Structures must be label maps, as corelib.Volume.", "See read_volume.")
-    pair = replace(pair, structures=paired(*(list(from_labels(side)) if side else [] for side in labels)))
-    found = assessing.assess(_solution(pair, result, device, settings.consistency), settings, progress or silent)
+    found = assessing.assess(_solution(pair, result, device, settings.consistency), settings, progress)
     return Assessment(
         verdict=found.verdict["grade"],
         reasons=found.verdict["reasons"],
@@ -83,11 +57,6 @@ def assess(
 
 
 def _solution(pair: ImagePair, result: Registration | DisplacementField, device: str, both_ways: bool) -> Solution:
-    if not isinstance(result, Registration | DisplacementField):
-        raise ChronoRegError(
-            f"result must be what register returns or a corelib.DisplacementField, not {type(result).__name__}.",
-            "For a file or a result folder, pass what corelib.read_field returns.",
-        )
     field, grid = result.field if isinstance(result, Registration) else result, pair.fixed.grid
     if field.grid != grid or pair.moving.grid.ndim != grid.ndim:
         raise ChronoRegError(

@@ -39,13 +39,6 @@ class ImagePair:
     guides: "Guides | None" = None
     sliding_region: Volume | None = None
 
-    def __post_init__(self) -> None:
-        for name in ("fixed", "moving", "fixed_mask", "moving_mask"):
-            if not isinstance(value := getattr(self, name), Volume) and not (value is None and "mask" in name):
-                raise ChronoRegError(
-                    f"{name} must be a corelib.Volume, not {type(value).__name__}.", "See read_volume."
-                )
-
     def swapped(self) -> "ImagePair":
         """Of a field it takes only the matrix: a reverse registration that set out from its inverse would agree."""
         matrix = self.start.initial_matrix if isinstance(self.start, DisplacementField) else self.start

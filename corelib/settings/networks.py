@@ -12,7 +12,8 @@ CURRICULUM_PARTS = ("voxel", "blur", "tolerance")
 
 def curriculum_parts(parts: str | Iterable[str]) -> tuple[str, ...]:
     """From "all", "none", or names, which one text parts with commas."""
-    names = {str(name).strip().lower() for name in (parts.split(",") if isinstance(parts, str) else parts)}
+    listed = parts if isinstance(parts, Iterable) and not isinstance(parts, str) else str(parts).split(",")
+    names = {str(name).strip().lower() for name in listed}
     if names in ({"all"}, {"none"}):
         return CURRICULUM_PARTS if "all" in names else ()
     if not names <= set(CURRICULUM_PARTS):

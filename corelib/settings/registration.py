@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +97,7 @@ class RegistrationSettings(Settings):
         super().__post_init__()
         vars(self)["params"] = dict(self.params or {})
         overridden(PRESETS[self.preset], self._overrides)
-        names = [self.keep_rigid] if isinstance(self.keep_rigid, str | int) else self.keep_rigid or ()
+        names = [self.keep_rigid] if isinstance(self.keep_rigid, str | Real) else self.keep_rigid or ()
         vars(self)["keep_rigid"] = tuple(map(str, names))
         if self.box is not None and self.transform == "deformable":
             raise ChronoRegError("A box is for a rigid or affine transform.", "Choose one, or give a mask.")

@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any
 
 from corelib.errors import ChronoRegError
+from corelib.settings.checking import check
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Range:
     log: bool = False
 
     def __post_init__(self) -> None:
+        check("log", self.log, bool)
         numbers = (self.low, self.high, 2 if self.step is None else self.step)
         if not all(isinstance(number, Real) and math.isfinite(number) for number in numbers):
             raise ChronoRegError(f"A range needs finite numbers, not {self}.")
@@ -79,8 +81,8 @@ class Choice:
     values: tuple[Any, ...]
 
     def __init__(self, values: Iterable[Any]) -> None:
-        vars(self)["values"] = tuple(values)
-        if not self.values or isinstance(values, str):
+        vars(self)["values"] = tuple(values) if isinstance(values, Iterable) and not isinstance(values, str) else ()
+        if not self.values:
             raise ChronoRegError(f"A choice needs a list of values, not {values!r}.")
 
     @property

@@ -7,6 +7,7 @@ from typing import Any
 
 from corelib.errors import ChronoRegError
 from corelib.progress import Progress, silent
+from corelib.settings.checking import checked
 from corelib.settings.search import SearchSettings
 from corelib.settings.space import Space, check_space
 from corelib.tuning.proposing import Params, planned_evaluations, proposals
@@ -31,6 +32,7 @@ class Search:
     best: Trial
 
 
+@checked
 def minimise(
     objective: Callable[[Params], float],
     space: Space,

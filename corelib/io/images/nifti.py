@@ -31,16 +31,18 @@ _log = logging.getLogger(__name__)
 
 def read_nifti(path: Path) -> Volume:
     image = checked_image(path)
-    if len(image.shape) < 2 or math.prod(image.shape[3:]) > 1:
-        raise ChronoRegError(
-            f"The image has {len(image.shape)} dimensions, {image.shape}.", "Save one 2D or 3D image per file."
-        )
+    require_one_volume(image, "Save one 2D or 3D image per file.")
     return volume_of(path, image, 0)
+
+
+def require_one_volume(image: Any, remedy: str) -> None:
+    if len(image.shape) < 2 or math.prod(image.shape[3:]) > 1:
+        raise ChronoRegError(f"The image has {len(image.shape)} dimensions, {image.shape}.", remedy)
 
 
 def volume_of(path: Path, image: Any, time: int) -> Volume:
     stored = image.dataobj
-    is_scaled = (stored.slope, stored.inter) != (1, 0)
+    is_scaled = (getattr(stored, "slope", 1), getattr(stored, "inter", 0)) != (1, 0)
     check_size(image.shape[:3], 8 if is_scaled else stored.dtype.itemsize)
     voxels = np.asarray(stored[:, :, :, time] if len(image.shape) > 3 else stored, np.float32 if is_scaled else None)
     voxels = voxels.reshape(image.shape[:3]).T

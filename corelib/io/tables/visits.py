@@ -54,7 +54,7 @@ def read_visits(path: AnyPath, **columns: Any) -> list[CohortRow]:
         CohortRow(
             subject=subject,
             image=partial(image, row),
-            **{role: row.cell(found[role]) or None for role in ("split", "group") if role in found},  # type: ignore[arg-type]
+            **{role: row.cell(found[role]) or None for role in ("split", "group") if role in found},
             time=times.get(row.line),
             target=targets.get(row.line),
             measure=measures.get(row.line),

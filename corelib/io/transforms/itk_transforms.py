@@ -3,6 +3,7 @@
 import re
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,28 +23,36 @@ _HEADER_BYTES = 2**16
 
 def read_transform(path: Path, grid: Grid | None) -> DisplacementField:
     """A displacement field on its own grid. Any other transform, or several, on `grid`."""
-    transform, *bulk = _read(path)
+    transforms = _read(path)
     with itk_images.itk_reading(path):
-        # Only once: a kind that SimpleITK has no class for always comes as a chain of one.
-        if transform.GetTransformEnum() == sitk.sitkComposite and transform.Downcast().GetNumberOfTransforms() == 1:
-            transform = transform.Downcast().GetNthTransform(0)
-        if transform.GetTransformEnum() == sitk.sitkDisplacementField:
-            return _field(transform.Downcast().GetDisplacementField())
-        if not grid or grid.ndim != transform.GetDimension():
-            raise ChronoRegError(f"It is a {transform.GetDimension()}D transform, and needs a grid like that.")
-        check_size(grid.shape, 24)
-        lattice = grid.origin_mm.tolist(), grid.spacing_mm.tolist(), grid.direction.ravel().tolist()
-        first, *others = (
-            sitk.TransformToDisplacementField(step, sitk.sitkVectorFloat32, grid.shape[::-1], *lattice)
-            for step in (transform, *bulk)
-        )
-        return _field(sum(others, first))
+        return field_of(transforms[0], grid, transforms[1:])
+
+
+def field_of(transform: sitk.Transform, grid: Grid | None, bulk: Sequence[sitk.Transform] = ()) -> DisplacementField:
+    # Only once: a kind that SimpleITK has no class for always comes as a chain of one.
+    if transform.GetTransformEnum() == sitk.sitkComposite and transform.Downcast().GetNumberOfTransforms() == 1:
+        transform = transform.Downcast().GetNthTransform(0)
+    if transform.GetTransformEnum() == sitk.sitkDisplacementField:
+        return _field(transform.Downcast().GetDisplacementField())
+    if not grid or grid.ndim != transform.GetDimension():
+        raise ChronoRegError(f"It is a {transform.GetDimension()}D transform, and needs a grid like that.")
+    check_size(grid.shape, 24)
+    lattice = grid.origin_mm.tolist(), grid.spacing_mm.tolist(), grid.direction.ravel().tolist()
+    first, *others = (
+        sitk.TransformToDisplacementField(step, sitk.sitkVectorFloat32, grid.shape[::-1], *lattice)
+        for step in (transform, *bulk)
+    )
+    return _field(sum(others, first))
 
 
 def read_matrix(path: Path) -> Doubles | None:
     """None unless the whole transform is linear."""
     transform, *bulk = _read(path)
-    if bulk or not transform.IsLinear():
+    return None if bulk else matrix_of(transform)
+
+
+def matrix_of(transform: sitk.Transform) -> Doubles | None:
+    if not transform.IsLinear():
         return None
     ndim = transform.GetDimension()
     origin, *units = np.array([transform.TransformPoint(point) for point in np.eye(ndim + 1, ndim, -1).tolist()])

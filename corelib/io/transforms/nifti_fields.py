@@ -1,6 +1,7 @@
 """Fields as NIfTI, which has no room for the initial matrix."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +15,11 @@ _VECTOR_INTENTS = (1006, 1007)
 
 
 def read_nifti_field(path: Path) -> DisplacementField:
+    return field_in(path, nifti.checked_image(path))
+
+
+def field_in(path: Path, image: Any) -> DisplacementField:
     """As ITK reads it: the intent "vector" is LPS, and "displacement vector" RAS."""
-    image = nifti.checked_image(path)
     shape, intent = image.shape, int(image.header["intent_code"])
     if (
         len(shape) != 5

@@ -8,6 +8,7 @@ from corelib.learned.networks.parts import Network
 from corelib.learned.networks.pyramid import Pyramid
 from corelib.learned.networks.transmorph import TransMorph
 from corelib.learned.networks.voxelmorph import VoxelMorph
+from corelib.settings.checking import checked
 from corelib.settings.networks import NetworkTraining
 
 __all__ = ["Network", "build_network"]
@@ -27,6 +28,7 @@ _ARCHITECTURES: dict[tuple[str, str], Callable[[], Network]] = {
 }
 
 
+@checked
 def build_network(
     name: str, *, size: str = NetworkTraining.size, fold_free: bool = NetworkTraining.fold_free
 ) -> Network:

@@ -9,6 +9,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from corelib.learned.warping import integrated
+from corelib.settings.checking import checked
 
 
 class Network(nn.Module):
@@ -19,6 +20,7 @@ class Network(nn.Module):
     least = 1
     fold_free = False
 
+    @checked
     def forward(self, moving: Tensor, fixed: Tensor) -> Tensor:
         depth, height, width = fixed.shape[2:]
         pair = padded(torch.cat([moving, fixed], 1), [self.multiple] * 3, self.least, "replicate")
@@ -30,6 +32,7 @@ class Network(nn.Module):
     def displacement(self, output: Tensor) -> Tensor:
         return integrated(output) if self.fold_free else output
 
+    @checked
     def recompute_activations(self, enabled: bool = True) -> None:
         """Activation checkpointing, which trades time for memory in training."""
         for module in self.modules():

@@ -2,6 +2,5 @@
 
 from corelib.registration.tuning.search import TunedError, Tuning
 from corelib.registration.tuning.trials import TuningTrial
-from corelib.registration.tuning.tuning import tune
 
-__all__ = ["TunedError", "Tuning", "TuningTrial", "tune"]
+__all__ = ["TunedError", "Tuning", "TuningTrial"]

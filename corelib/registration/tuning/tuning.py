@@ -1,23 +1,19 @@
-"""`tune`."""
+"""A tuning, from all that the user gave."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from corelib.errors import ChronoRegError
-from corelib.files import AnyPath, checked_path
-from corelib.geometry import DisplacementField, Landmarks, Volume
-from corelib.progress import Progress, portion, silent
-from corelib.quality.landmark_error import pair_landmarks
+from corelib.geometry import DisplacementField
+from corelib.progress import Progress, portion
 from corelib.registration.methods import method_of
 from corelib.registration.methods.flow import FlowMethod
 from corelib.registration.pair import ImagePair, check_grids
-from corelib.registration.registering import named_or_given
 from corelib.registration.start_checks import checked_start
 from corelib.registration.tuning.case import Case, landmarks_in, lung_case, lung_masks, whole_case
 from corelib.registration.tuning.checkpoint import Checkpoint, begun_with, fingerprint
@@ -25,62 +21,24 @@ from corelib.registration.tuning.search import Tuning, tune_case
 from corelib.results.resuming import Identity
 from corelib.settings.flow import given_values
 from corelib.settings.registration import RegistrationSettings
-from corelib.settings.tuning import TuningSettings, Vary, check_lung
+from corelib.settings.tuning import TuningSettings
 from corelib.tuning.parzen import require_optuna
 
 _log = logging.getLogger(__name__)
 
 
-def tune(
-    fixed: Volume,
-    moving: Volume,
-    *,
-    fixed_landmarks: Landmarks | None = None,
-    moving_landmarks: Landmarks | None = None,
-    preset: str = RegistrationSettings.preset,
-    params: Mapping[str, Any] | None = None,
-    vary: Vary = (),
-    search: str = TuningSettings.search,
-    evaluations: int = TuningSettings.evaluations,
-    seed: int = TuningSettings.seed,
-    objective: str = TuningSettings.objective,
-    lung: str | None = None,
-    fixed_mask: Volume | None = None,
-    moving_mask: Volume | None = None,
-    init: str | ArrayLike = RegistrationSettings.init,
-    device: str = RegistrationSettings.device,
-    checkpoint: AnyPath | None = None,
-    progress: Progress | None = None,
-    **options: Any,
+def tune_pair(
+    pair: ImagePair,
+    settings: RegistrationSettings,
+    tuning: TuningSettings,
+    lung: str | None,
+    checkpoint: Path | None,
+    progress: Progress,
 ) -> Tuning:
-    """Find the flow parameters that suit this pair, and register with them.
-
-    `preset` and `params` are the untuned setting. `lung`, "left" or "right", crops to that lung. Trials are kept
-    in the file `checkpoint`, and the same call resumes from it. The other arguments are those of `register`.
-
-        result = corelib.tune(fixed, moving, evaluations=50)
-        again = corelib.register(fixed, moving, params=result.params)
-    """
-    name, start = named_or_given(init)
-    settings = RegistrationSettings(preset=preset, params=params or {}, init=name, device=device, **options)
-    tuning = TuningSettings(search=search, evaluations=evaluations, seed=seed, objective=objective, vary=vary)
-    pair = ImagePair(fixed, moving, fixed_mask, moving_mask, start=start)
-    check_grids(fixed.grid, moving.grid)
-    check_lung(lung)
-    landmarks = None
-    if fixed_landmarks is not None or moving_landmarks is not None:
-        if not (isinstance(fixed_landmarks, Landmarks) and isinstance(moving_landmarks, Landmarks)):
-            raise ChronoRegError("fixed_landmarks and moving_landmarks must both be corelib.Landmarks.")
-        landmarks = pair_landmarks(fixed_landmarks, moving_landmarks, fixed.grid, moving.grid)
-        if landmarks.outside and not lung:
-            _log.warning("%d landmark pairs lie outside an image, and are left out.", len(landmarks.outside))
-
-    path = None if checkpoint is None else checked_path(checkpoint)
-    settings = settings.as_begun(begun_with([path] if path else []))
-    problem, report = TuningProblem(settings, tuning, replace(pair, landmarks=landmarks)), progress or silent
-    stored = problem.checkpoint(path, lung)
-    (case,) = problem.cases([lung], portion(report, 0, 0.02))
-    return tune_case(case, tuning, stored, portion(report, 0.02, 1))[0]
+    problem = TuningProblem(settings.as_begun(begun_with([checkpoint] if checkpoint else [])), tuning, pair)
+    stored = problem.checkpoint(checkpoint, lung)
+    (case,) = problem.cases([lung], portion(progress, 0, 0.02))
+    return tune_case(case, tuning, stored, portion(progress, 0.02, 1))[0]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,230 @@
+"""A finished result folder, as an object."""
+
+from __future__ import annotations
+
+import csv
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from corelib.api.origins import ImageRecord, remember, stamp_of
+from corelib.api.structures import own_grid
+from corelib.errors import ChronoRegError
+from corelib.files import AnyPath, checked_path, reading
+from corelib.geometry import Grid, Volume
+from corelib.geometry.grid import grid_record
+from corelib.geometry.structure_set import Structures, adopt_structures
+from corelib.io import read_volume
+from corelib.io.course.listing import folder_name
+from corelib.io.stored_registration import finished_record
+from corelib.io.structures import SEGMENTATION_SUFFIX, read_structures
+from corelib.io.tables.delimited import unescaped
+from corelib.results import names
+from corelib.results.records import CourseRecord, DoseRecord, PhasesRecord, Record, RegistrationRecord
+from corelib.settings.checking import checked
+
+Content = TypeVar("Content")
+_OF_TEXT = {"name", "phase", "fraction", "label", "subject", "structure", "worst_structure", "date"}
+
+_log = logging.getLogger(__name__)
+
+
+class _Files(Mapping[str, Content]):
+    """Each is read when it is asked for, and not kept."""
+
+    def __init__(self, paths: Mapping[str, Path], read: Callable[[Path], Content]) -> None:
+        self._paths, self._read = paths, read
+
+    def __getitem__(self, name: str) -> Content:
+        if name not in self:
+            raise KeyError(f"There is no {name!r}. There are {', '.join(self) or 'none'}.")
+        return self._read(self._paths[name])
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in self._paths
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __repr__(self) -> str:
+        return f"<{', '.join(self)}>"
+
+
+class Result:
+    """A finished result. It prints as the command's summary, and stands for its `folder` wherever a path is taken.
+
+    `verdict` is "good", "check" or "failed", for its `reasons`. `report` is the path of its HTML file, and `record`
+    the content of result.json. `volumes`, `structures` and `tables` hold its files, by their names without the ending.
+    A table is a dictionary of columns.
+    """
+
+    def __init__(self, folder: Path, record: Record) -> None:
+        self.folder, self._record, self._stamp = folder.absolute(), record, stamp_of(folder / names.RESULT_FILE)
+        self.report, self.record = self.folder / names.REPORT_FILE, record.content()
+        self.verdict = record.verdict["grade"] if record.verdict else None
+        self.reasons = record.verdict["reasons"] if record.verdict else []
+        self.warnings = record.warnings or []
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def __repr__(self) -> str:
+        warned = [f"Warnings: {len(self.warnings)}; see .warnings."] * bool(self.warnings)
+        return "\n".join([*self._record.summary(), *warned, f"Report: {self.report}"])
+
+    @cached_property
+    def volumes(self) -> Mapping[str, Volume]:
+        paths = self._paths(".nrrd").items()
+        return _Files(
+            {name: path for name, path in paths if "." not in name and path.name != names.FIELD_FILE}, self._volume
+        )
+
+    @cached_property
+    def structures(self) -> Mapping[str, Structures]:
+        return _Files(self._paths(SEGMENTATION_SUFFIX), self._structures)
+
+    @cached_property
+    def tables(self) -> Mapping[str, dict[str, list[Any]]]:
+        return _Files(self._paths(".csv"), self._table)
+
+    def _paths(self, ending: str) -> dict[str, Path]:
+        return {path.name.removesuffix(ending): path for path in sorted(self.folder.glob(f"*{ending}"))}
+
+    def _current(self, path: Path) -> Path:
+        """A course goes on in its folder, and its new doses must not pass for those of this summary."""
+        if stamp_of(self.folder / names.RESULT_FILE) != self._stamp:
+            raise ChronoRegError(f"{self.folder}: It has changed since.", "Open it again with corelib.read_result.")
+        return path
+
+    def _scan(self, path: Path) -> ImageRecord:
+        """That which a file lies on. Only a registration's structures lie on its moving image."""
+        if not isinstance(self._record, RegistrationRecord):
+            return {}
+        return self._record.inputs["moving" if path.name == names.STRUCTURES_FILE else "fixed"]
+
+    def _volume(self, path: Path) -> Volume:
+        volume = read_volume(self._current(path))
+        remember(volume, image=self._scan_with(volume.grid, path), verdict=self._record.verdict)
+        return volume
+
+    def _structures(self, path: Path) -> Structures:
+        scan = self._scan(self._current(path)) or {"grid": grid_record(own_grid(path))}
+        found = read_structures(path, scan, "its image", remedy=None).structures
+        remember(structures := adopt_structures(found, Grid(**scan["grid"])), image=scan, verdict=self._record.verdict)
+        return structures
+
+    def _scan_with(self, grid: Grid, path: Path) -> ImageRecord:
+        return scan if (scan := self._scan(path)) and Grid(**scan["grid"]) == grid else {}
+
+    def _table(self, path: Path) -> dict[str, list[Any]]:
+        with reading(self._current(path)), path.open(encoding="utf-8-sig", newline="") as file:
+            columns = zip(*csv.reader(file), strict=True)
+            return {unescaped(name): _column(name, cells) for name, *cells in columns}
+
+    def _inner(self, folders: Mapping[str, Path]) -> Mapping[str, Result]:
+        finished = {name: folder for name, folder in folders.items() if (folder / names.RESULT_FILE).is_file()}
+        return _Files(finished, lambda folder: result_in(self._current(folder)))
+
+
+class Study(Result):
+    """What `corelib.phases` wrote: the `reference`'s name, each structure's `itv`, and the `phases`."""
+
+    _record: PhasesRecord
+
+    @property
+    def reference(self) -> str:
+        return self._record.reference
+
+    @cached_property
+    def phases(self) -> Mapping[str, Result]:
+        """Each is a registration, in which the reference is the fixed image."""
+        return self._inner({name: self.folder / name for name in self._record.names})
+
+    @cached_property
+    def itv(self) -> Structures | None:
+        """None without structures."""
+        return self.structures.get(names.ITV_FILE.removesuffix(SEGMENTATION_SUFFIX))
+
+    def _scan(self, path: Path) -> ImageRecord:
+        return _reference_of(self.folder, self.reference)
+
+
+class Accumulation(Result):
+    """What `corelib.accumulate` wrote: the accumulated `dose`, and each structure's `figures`, such as "d95"."""
+
+    _record: DoseRecord | CourseRecord
+
+    @cached_property
+    def dose(self) -> Volume:
+        return self._volume(self.folder / names.DOSE_FILE)
+
+    @property
+    def figures(self) -> dict[str, dict[str, Any]]:
+        return {row["name"]: row for row in self._record.structures}
+
+    def _scan(self, path: Path) -> ImageRecord:
+        return _reference_of(Path(self.record["inputs"]["study"]), self.record["reference"])
+
+
+class Course(Accumulation):
+    """What `corelib.course` wrote: also the `eqd2`, the result of each of the `fractions`, and those `left_out`."""
+
+    _record: CourseRecord
+
+    @cached_property
+    def eqd2(self) -> Volume:
+        return self._volume(self.folder / names.EQD2_FILE)
+
+    @cached_property
+    def fractions(self) -> Mapping[str, Result]:
+        """Each is a registration, in which the planning CT is the fixed image."""
+        parent = self.folder / names.FRACTIONS_FOLDER
+        return self._inner({row["name"]: parent / folder_name(row["name"]) for row in self._record.fractions})
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """Why each of them is not in the sum."""
+        return {row["name"]: row["problem"] for row in self._record.fractions if row["problem"]}
+
+    def _scan(self, path: Path) -> ImageRecord:
+        return self._record.inputs["planning"]
+
+
+@checked
+def read_result(folder: AnyPath) -> Result:
+    """Open any finished result folder, from Python, the command line or Slicer.
+
+    Those of `phases`, `accumulate` and `course` come as a `Study`, an `Accumulation` and a `Course`.
+
+        print(corelib.read_result("course"))
+    """
+    if isinstance(result := result_in(checked_path(folder)), Course) and result.left_out:
+        _log.warning("These fractions are not in the sum: %s.", ", ".join(result.left_out))
+    return result
+
+
+def result_in(folder: Path) -> Result:
+    record = finished_record(folder, "result")
+    kinds: dict[type[Record], type[Result]] = {PhasesRecord: Study, DoseRecord: Accumulation, CourseRecord: Course}
+    return kinds.get(type(record), Result)(folder, record)
+
+
+def _reference_of(study: Path, name: str) -> ImageRecord:
+    """Empty where the study is gone."""
+    with suppress(ChronoRegError):
+        return finished_record(study / name, "phase").inputs["fixed"]
+    return {}
+
+
+def _column(name: str, cells: list[str]) -> list[Any]:
+    """Numbers where all cells are; a name stays text, even if it is 007. An empty cell is None."""
+    with suppress(ValueError):
+        if name not in _OF_TEXT:
+            return [float(cell) if cell else None for cell in cells]
+    return [unescaped(cell) or None for cell in cells]

@@ -1,0 +1,156 @@
+"""Holding a public function's arguments to its annotations, so that a wrong type is refused by name."""
+
+import inspect
+import os
+import sys
+import types
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin
+
+from corelib.errors import ChronoRegError
+from corelib.settings.declaring import Option
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+
+_WORDS: dict[Any, str] = {
+    bool: "True or False",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    type(None): "None",
+    os.PathLike: "a path",
+    Callable: "a function",
+    Mapping: "a dictionary",
+}
+_LISTS = (Sequence, Iterable, list, tuple)
+_BY_NAME = {
+    "ndarray": "an array",
+    "HasArray": "an array",
+    "Tensor": "a torch tensor",
+    "Module": "a torch module",
+    "NibabelImage": "a nibabel image",
+    "SimpleITKImage": "a SimpleITK image",
+    "SimpleITKTransform": "a SimpleITK transform",
+    "TrainedModel": "a corelib.curriculum.Model",
+    "Model": "a Model",
+    "Range": "a Range",
+    "Choice": "a Choice",
+    "_Numbers": "an array of numbers",
+}
+_NEEDS_SPACING = "An array has no voxel size. Pass corelib.as_volume(array, spacing_mm=(x, y, z)) in its place."
+
+
+class _Numbers:
+    """It stands for NumPy's ArrayLike, whose members are private. Shape and content are for the function to check."""
+
+
+def checked(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """`**keywords` are left to `check_options`. An `ArrayLike` is known only in an annotation that is kept as text."""
+    signature = inspect.signature(function)
+
+    @cache
+    def hints() -> dict[str, Any]:
+        known = vars(sys.modules[function.__module__]) | {"ArrayLike": _Numbers}
+        return {
+            name: eval(hint, known) if isinstance(hint := parameter.annotation, str) else hint
+            for name, parameter in signature.parameters.items()
+            if parameter.annotation is not parameter.empty and parameter.kind is not parameter.VAR_KEYWORD
+        }
+
+    @wraps(function)
+    def checking(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Returned:
+        for name, value in (*zip(by_position, arguments, strict=False), *keywords.items()):
+            check(name, value, hints().get(name, Any))
+        return function(*arguments, **keywords)
+
+    by_position = [name for name, one in signature.parameters.items() if one.kind is one.POSITIONAL_OR_KEYWORD]
+    return checking
+
+
+def check_options(values: Mapping[str, Any], declared: Mapping[str, Option]) -> None:
+    """Settings check a number's range themselves, and unknown names are for the caller to refuse."""
+    for name, value in values.items():
+        if (option := declared.get(name)) and not option.range and not (value is None and not option.default):
+            check(name, value, _hint_of(option))
+
+
+def _hint_of(option: Option) -> Any:
+    if option.kind is Path or option.takes_path:
+        return str | os.PathLike[str]
+    if get_origin(option.kind) is tuple:
+        return Sequence[float]
+    if get_origin(option.kind) is list:
+        return str | float | Sequence[str | float] | Mapping[str | float, Any]
+    # Labels, phases and series are named by numbers too.
+    return str | float if option.kind is str and not option.choices else option.kind
+
+
+def check(name: str, value: object, hint: Any) -> None:
+    if _fits(value, hint):
+        return
+    members = _members(hint)
+    is_for_images = any(getattr(member, "__name__", "") == "NibabelImage" for member in members)
+    raise ChronoRegError(
+        f"{name} must be {_described(hint)}, not {_found(value, members)}.",
+        _NEEDS_SPACING if is_for_images and hasattr(value, "__array__") else "",
+    )
+
+
+def _members(hint: Any) -> tuple[Any, ...]:
+    return get_args(hint) if get_origin(hint) in (Union, types.UnionType) else (hint,)
+
+
+def _fits(value: Any, hint: Any) -> bool:
+    if len(members := _members(hint)) > 1:
+        return any(_fits(value, member) for member in members)
+    kind, parts = get_origin(hint) or hint, get_args(hint)
+    if kind is Any:
+        return True
+    if kind in (bool, int, float):
+        is_number = hasattr(value, "__float__") and not getattr(value, "ndim", 0) and not isinstance(value, str)
+        return is_number and (kind is float or (value in (0, 1) if kind is bool else value % 1 == 0))
+    if kind is _Numbers:
+        return hasattr(value, "__array__") or (isinstance(value, Sequence) and not isinstance(value, str))
+    if kind in _LISTS:
+        if not isinstance(value, Collection) or getattr(value, "ndim", 1) == 0:
+            # A generator's items are checked by who takes them.
+            return kind is Iterable and hasattr(value, "__next__")
+        return not isinstance(value, str | bytes | Mapping) and all(_fits(item, parts[0]) for item in value)
+    if kind is Mapping:
+        return isinstance(value, Mapping) and all(all(map(_fits, item, parts)) for item in value.items())
+    # torch.fx traces a network with stand-ins for its tensors.
+    return isinstance(value, kind) or (kind.__name__ == "Tensor" and hasattr(value, "__torch_function__"))
+
+
+def _described(hint: Any) -> str:
+    members = _members(hint)
+    words = list(dict.fromkeys(_word(one) for one in members if not (one is str and os.PathLike[str] in members)))
+    return " or ".join(filter(None, (", ".join(words[:-1]), words[-1])))
+
+
+def _word(hint: Any) -> str:
+    kind, parts = get_origin(hint) or hint, get_args(hint)
+    if kind in _LISTS:
+        return "a list" if parts[0] is Any else f"a list (each {_described(parts[0])})"
+    if kind is Mapping and parts[1] is not Any:
+        return f"a dictionary (each value {_described(parts[1])})"
+    return _WORDS.get(kind) or _class_word(kind)
+
+
+def _class_word(kind: type) -> str:
+    name, library = kind.__name__, kind.__module__.partition(".")[0]
+    return _BY_NAME.get(name) or ("a " if library == "builtins" else f"a {library}.") + name
+
+
+def _found(value: Any, members: Sequence[Any]) -> str:
+    if value is None or isinstance(value, str | int | float):
+        return repr(value)[:80]
+    word = _class_word(type(value))
+    for member in members if isinstance(value, list | tuple) else ():
+        if get_origin(member) in _LISTS:
+            odd = next(item for item in value if not _fits(item, get_args(member)[0]))
+            return f"{word} that holds {_found(odd, ())}"
+    return word
