@@ -234,7 +234,7 @@ def test_a_failed_or_damaged_fraction_is_left_out_and_one_unlike_the_others_is_d
     again(*rows[:2], options=("--accept", 2))
     assert (record(tmp_path / "out")["summed_fractions"], record(tmp_path / "out")["verdict"]["grade"]) == (2, "failed")
     assert "No fraction can be summed" in again(rows[1], code=2)
-    assert not (tmp_path / "out/result.json").exists()
+    assert record(tmp_path / "out")["summed_fractions"] == 2
     output = again(row(1), "twin.nrrd,dose2.nrrd")
     assert "Verdict: check" in output
     assert "Fraction 02: It matches the planning CT far less" in output
@@ -307,7 +307,10 @@ def test_a_whole_plans_dose_needs_its_number_of_fractions(known, again):
     corelib.write_volume(corelib.Volume(100 * known.doses[0].array, known.grid), "cgy.nrrd")
     assert "--planned-fractions" in again(row(1), options=with_plan(known)[:2], code=2)
     assert "plan_fractions" in again("ct1.nrrd,whole.nrrd", code=2)
-    assert "plan_fractions" in again(row(2), options=with_plan(known), code=2)
+    assert "plan_fractions" in again(
+        row(2), options=(*with_plan(known)[:1], "dose2.nrrd", "--planned-fractions", 3), code=2
+    )
+    assert "Fraction 01: Its dose reaches 6" in again(row(2), options=with_plan(known))
     assert "cGy" in again("ct1.nrrd,cgy.nrrd", code=2)
     assert "has no dose" in again("ct1.nrrd,", code=2)
     assert "--earlier-fractions" in again(

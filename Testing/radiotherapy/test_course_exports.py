@@ -200,7 +200,7 @@ def test_a_wrong_figure_or_ratio_is_refused_before_any_work(given, cause):
 @pytest.mark.parametrize(
     "text",
     [
-        "Course of patient 7\n\nDate;IMAGE;Dose;Fractions\nMon;a.nrrd;d.nrrd;5,0\n;;;\nTue;b.nrrd;;\nWed;;;\nTotal;;;6\n",
+        "Course\n\nDate;IMAGE;Dose;Fractions\nMon;a.nrrd;d.nrrd;5,0\n;;;\nTue;b.nrrd;;\nWed;;;\nTotal;;;6\n",
         "name\timage\tdose\tfractions\r\nMon\t.\\a.nrrd\td.nrrd\t5E+00\r\nTue\tb.nrrd\r\n",
     ],
 )

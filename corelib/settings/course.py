@@ -1,5 +1,6 @@
 """The settings of a course of treatment."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -89,6 +90,8 @@ class CourseSettings(Settings):
                 map(str, given if isinstance(given, list | tuple | set) else [given] * bool(given))
             )
         vars(self)["metric"] = tuple(dose_figure_named(name).name for name in self.metric)
+        if self.isocentre is not None:
+            vars(self)["isocentre"] = _point(self.isocentre)
         for entry in self.structure_alpha_beta:
             _name_and_ratio(entry)
 
@@ -99,6 +102,13 @@ class CourseSettings(Settings):
     @property
     def alpha_betas(self) -> dict[str, float]:
         return dict(map(_name_and_ratio, self.structure_alpha_beta))
+
+
+def _point(numbers: Any) -> tuple[float, ...]:
+    with suppress(TypeError, ValueError):
+        if len(point := tuple(map(float, numbers))) == 3 and all(map(math.isfinite, point)):
+            return point
+    raise ChronoRegError(f"The isocentre must be three numbers, not {numbers!r}.")
 
 
 def _name_and_ratio(entry: str) -> tuple[str, float]:

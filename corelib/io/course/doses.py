@@ -20,8 +20,8 @@ EQD2_COMMENT = "EQD2"
 # The largest dose that passes for one fraction's unasked: of a DICOM object that says it is more, and of any other.
 _USUAL_GY, _RADIOSURGERY_GY = 12, 30
 _LEAST_GY, _MOST_GY = 0.3, 250
-# Between the largest doses of a fraction, and of a fraction of the plan.
-_MOST_RATIO = 1.8
+# Between the largest values of two doses.
+_ALIKE = 1.5
 
 _log = logging.getLogger(__name__)
 
@@ -83,26 +83,26 @@ def read_given(paths: Sequence[Path], plans: dict[str, Path]) -> GivenDose:
     return replace(first, volume=adopt_volume(total, grid))
 
 
-def fractions_in(dose: GivenDose, planned_gy: float | None) -> int:
+def fractions_in(dose: GivenDose, planned_gy: float | None, planned_fractions: int | None) -> int:
     """How many fractions a daily dose holds, where nobody has said. `planned_gy` is the largest of a planned one."""
-    if planned_gy and dose.largest < _MOST_RATIO * planned_gy and not (dose.says_whole and dose.plan.fractions):
+    if planned_gy and 1 / _ALIKE < dose.largest / planned_gy < _ALIKE:
+        # Some programs export one fraction under the whole plan's label.
         return 1
     if dose.says_whole and (fractions := dose.plan.fractions):
-        # Some programs export one fraction under the whole plan's label.
-        is_one = planned_gy and 1 / _MOST_RATIO < dose.largest / planned_gy < _MOST_RATIO
-        if fractions > 1 and not is_one:
+        if fractions > 1:
             _log.warning("A daily dose is that of a plan of %d fractions, so it is divided by that.", fractions)
-        return 1 if is_one else fractions
-    if planned_gy or dose.largest > (_USUAL_GY if dose.says_whole else _RADIOSURGERY_GY):
+        return fractions
+    most_gy: float = _USUAL_GY if dose.says_whole else _RADIOSURGERY_GY
+    if planned_gy and planned_fractions:
+        most_gy = min(most_gy, planned_gy * max(planned_fractions / _ALIKE, _ALIKE))
+    if dose.largest > most_gy:
         beside = f", and a planned fraction {planned_gy:.3g} Gy" if planned_gy else ""
         raise ChronoRegError(
             f"{dose.path}: It reaches {dose.largest:.4g}{beside}, as a whole plan's dose or one in cGy would.",
             "Give its number of fractions in the table's column plan_fractions: 1 if it is one fraction's, in Gy.",
         )
     if dose.says_whole:
-        _log.warning(
-            "A daily dose is labelled as a whole plan's. It is as low as one fraction's, and is taken as that."
-        )
+        _log.warning("A daily dose is labelled as a whole plan's. It is as low as one fraction's, and is taken as one.")
     return 1
 
 

@@ -1,7 +1,7 @@
 """Finding what is wrong with a course's list before any scan is registered."""
 
 import hashlib
-import logging
+import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -26,10 +26,8 @@ from corelib.settings.course import CourseInputs, CourseSettings
 
 _EARLIER = "earlier"
 # Between the largest doses of two fractions of one course.
-_MOST_RATIO = 5
+_MOST_RATIO = 2.5
 _MOST_FRACTIONS = 100
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -43,6 +41,7 @@ class Fraction:
     content: str | None = None
     header: Dataset | None = None
     plans: dict[str, Path] = field(default_factory=dict)
+    doubts: list[str] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -83,15 +82,13 @@ def read_course(inputs: CourseInputs, settings: CourseSettings, planning: ImageR
 
 def screened(found: Listing, planning: Planning) -> list[Fraction]:
     planned_gy = float(planning.each.array.max()) if planning.each else None
-    fractions = [_with_dose(listed, found, planned_gy) for listed in found.fractions]
+    fractions = [_with_dose(listed, found, planned_gy, planning.fractions) for listed in found.fractions]
     current = [one for one in fractions if not (one.listed.is_earlier or one.listed.problem)]
-    if sizes := sorted((one.largest, one.name) for one in current if one.largest and not one.listed.plan_fractions):
-        (least, low), (most, high) = sizes[0], sizes[-1]
-        if most > _MOST_RATIO * least:
-            raise ChronoRegError(
-                f"The dose of fraction {high} reaches {most:.4g} Gy, and that of {low} only {least:.4g}.",
-                "Say how many fractions each holds, in the table's column plan_fractions.",
-            )
+    sizes = [one.largest for one in current if one.largest]
+    usual_gy, whose = (planned_gy, "a planned one") if planned_gy else (statistics.median(sizes or [1]), "a usual one")
+    for one in current:
+        if one.largest and not 1 / _MOST_RATIO < one.largest / usual_gy < _MOST_RATIO:
+            one.doubts.append(f"Its dose reaches {one.largest:.3g} Gy, and that of {whose} {usual_gy:.3g} Gy.")
     count = sum(one.count for one in current)
     if count > _MOST_FRACTIONS or (
         planning.fractions and sum(one.count >= planning.fractions > 1 for one in current) > 1
@@ -112,7 +109,9 @@ def placed_content_of(volume: Volume) -> str:
     return digest_of([content_of(volume), np.round(volume.grid.index_to_world, 3).tolist()])
 
 
-def _with_dose(listed: ListedFraction, found: Listing, planned_gy: float | None) -> Fraction:
+def _with_dose(
+    listed: ListedFraction, found: Listing, planned_gy: float | None, planned_fractions: int | None
+) -> Fraction:
     count = listed.fractions or 1
     if listed.problem:
         return Fraction(listed, count)
@@ -133,11 +132,9 @@ def _with_dose(listed: ListedFraction, found: Listing, planned_gy: float | None)
                 "Give --earlier-fractions, or the table's column fractions.",
             )
         count = stated
-    divisor = listed.plan_fractions or (count if count > 1 or listed.is_earlier else None)
-    divisor = divisor or listed.fractions or fractions_in(dose, planned_gy)
+    divisor = listed.plan_fractions or (count if listed.is_earlier else listed.fractions)
+    divisor = divisor or fractions_in(dose, planned_gy, planned_fractions)
     largest = float(dose.of_one(divisor).array.max())
-    if planned_gy and not listed.is_earlier and not 1 / 1.5 < largest / planned_gy < 1.5:
-        _log.warning("Fraction %s reaches %.3g Gy, and a planned one %.3g Gy.", listed.name, largest, planned_gy)
     return Fraction(listed, count, divisor, largest, placed_content_of(dose.volume), dose.header, found.plans)
 
 

@@ -5,7 +5,10 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from corelib.errors import ChronoRegError, is_gpu_fault
+from corelib.geometry import Grid
 from corelib.io.course.planning import ROLE, Planning
 from corelib.io.course.screening import Fraction, content_of
 from corelib.io.dicom import objects
@@ -39,6 +42,12 @@ class Candidate:
     warnings: list[str] = field(default_factory=list)
 
     @property
+    def result(self) -> Registered:
+        """Of one that is not left out."""
+        assert self.registered
+        return self.registered
+
+    @property
     def title(self) -> str:
         name = self.fraction.name
         return f"Course {name}" if self.fraction.listed.is_earlier else f"Fraction {name}"
@@ -60,7 +69,7 @@ def admitted(
         raise ChronoRegError(f"There is no fraction {unknown[0]!r} to accept.", f"Choose among {', '.join(known)}.")
     keys, candidates = folders.arrange([fraction.listed for fraction in fractions]), list[Candidate]()
     for number, (fraction, key) in enumerate(zip(fractions, keys, strict=True)):
-        own = Candidate(fraction, key, problem=fraction.listed.problem)
+        own = Candidate(fraction, key, problem=fraction.listed.problem, doubts=list(fraction.doubts))
         share = portion(progress, number / len(keys), (number + 1) / len(keys))
         share(0, own.title)
         with collecting_warnings() as warnings:
@@ -77,7 +86,7 @@ def admitted(
 
 def _doubt_outliers(candidates: Sequence[Candidate]) -> None:
     """One registration cannot tell a person of the same build from a noisy scan, but a course shows what is usual."""
-    records = [(own, own.registered.record) for own in candidates if own.registered]
+    records = [(own, own.result.record) for own in candidates]
     for own, record in records:
         others = [one.match["after"] for _, one in records if one is not record and one.data_term == record.data_term]
         match, usual = record.match["after"], statistics.median(others or [0])
@@ -104,7 +113,7 @@ class _Admission:
         if registered := folders.finished(listed):
             own.registered = registered
             self._check_belonging(registered.record.inputs["moving"], known=registered.record.different_patients)
-            self._check_repeat(registered.stamp["content"])
+            self._check_repeat(registered.stamp["content"], Grid(**registered.record.inputs["moving"]["grid"]))
         else:
             try:
                 daily = listed.scan.loaded()
@@ -114,7 +123,7 @@ class _Admission:
                     f"Its scan cannot be read. {error.cause.removeprefix(f'{listed.scan.path}: ')}"
                 ) from error
             self._check_belonging(daily.record, known=False)
-            self._check_repeat(content_of(daily.volume))
+            self._check_repeat(content_of(daily.volume), daily.volume.grid)
             _log.info("%s: registering.", own.title)
             try:
                 own.registered = registered = folders.register(listed, own.key, daily, progress)
@@ -140,23 +149,23 @@ class _Admission:
             except ChronoRegError as error:
                 raise LeftOutError(error.cause.replace("It was", "Its dose was"), error.remedy) from error
 
-    def _check_repeat(self, content: str) -> None:
-        dose = self.own.fraction.content
-        for other in (other for other in self.before if other.registered and not other.problem):
-            assert other.registered
-            same_scan, same_dose = other.registered.stamp["content"] == content, other.fraction.content == dose
-            name = other.fraction.name
-            if same_scan and same_dose:
-                self._doubt(f"It is listed twice: it has the scan and the dose of {name}.")
-            elif same_scan and not (self.own.fraction.listed.is_earlier or other.fraction.listed.is_earlier):
-                self.own.doubts.append(
-                    f"It has the scan of {name} with another dose, and is summed as a further fraction."
-                )
-            elif same_dose and dose:
-                _log.warning("It has the same dose as %s, on another scan.", name)
-            else:
-                continue
-            return
+    def _check_repeat(self, content: str, grid: Grid) -> None:
+        fraction = self.own.fraction
+        others = [other for other in self.before if not other.problem]
+        alike = [other for other in others if other.result.stamp["content"] == content]
+        for other in alike:
+            place = Grid(**other.result.record.inputs["moving"]["grid"]).index_to_world
+            if other.fraction.content == fraction.content and np.allclose(place, grid.index_to_world, atol=0.01):
+                self._doubt(f"It is listed twice: it has the scan and the dose of {other.fraction.name}.")
+                return
+        if twins := [
+            other.fraction.name for other in alike if other.fraction.listed.is_earlier == fraction.listed.is_earlier
+        ]:
+            self.own.doubts.append(f"It has the scan of {twins[0]}, moved or with another dose, and is summed too.")
+        elif twins := [
+            other.fraction.name for other in others if fraction.content and other.fraction.content == fraction.content
+        ]:
+            _log.warning("A fraction has the same dose as %s, on another scan.", twins[0])
 
     def _check_registration(self, registered: Registered) -> None:
         record, verdict = registered.record, registered.record.verdict

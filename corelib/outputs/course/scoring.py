@@ -13,10 +13,10 @@ from corelib.geometry import Volume
 from corelib.geometry.structures import Structure
 from corelib.geometry.volume import adopt_volume
 from corelib.outputs.course.admitting import Candidate
-from corelib.outputs.course.findings import WHOLE, coverage_note
-from corelib.outputs.course.summing import Added
+from corelib.outputs.course.summing import Summed
 from corelib.radiotherapy.course import CourseDose
 from corelib.radiotherapy.course_scores import Histograms, StructureScores, alpha_beta_map
+from corelib.radiotherapy.coverage import WHOLE, coverage_note
 from corelib.radiotherapy.fractions import TotalDose
 from corelib.results import names
 from corelib.results.records import Block
@@ -53,12 +53,9 @@ def own_alpha_betas(structures: Sequence[Structure], settings: CourseSettings) -
 
 
 def scored_course(
-    course: CourseDose,
-    candidates: Sequence[Candidate],
-    added: Mapping[str, Added],
-    settings: CourseSettings,
-    ratios: Mapping[int, float],
+    total: Summed, candidates: Sequence[Candidate], settings: CourseSettings, ratios: Mapping[int, float]
 ) -> CourseScores:
+    course, added = total.dose, total.added
     doses, doubts = _on_grid(course, settings, ratios)
     largest = max(float(doses[name].array.max()) for name in doses if name in (names.DOSE_FILE, names.PLANNED_FILE))
     scores = [StructureScores(course, own, settings.figures) for own in course.structures]
