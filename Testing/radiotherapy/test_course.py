@@ -281,7 +281,7 @@ def test_a_structure_beyond_a_dose_is_named_and_never_counted_as_no_dose(known, 
     )
     corelib.write_volume(corelib.Volume(dose.array[..., :27], half), "half.nrrd")
     heart = known.masks["Heart"][known.inside]
-    assert "'Heart': It is not covered by the dose of 01" in again("ct1.nrrd,half.nrrd")
+    assert "'Heart': It reaches beyond the dose of 01" in again("ct1.nrrd,half.nrrd")
     own = structure(tmp_path / "out", "Heart")
     assert own["known_percent"] == 0
     assert own["mean"] is None

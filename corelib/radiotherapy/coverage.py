@@ -22,13 +22,13 @@ def _coverage_sentences(
         return {name: shares[part] for name, shares in covered.items() if shares[part] < WHOLE}
 
     def lacking(shares: Mapping[str, float]) -> str:
-        which = "any fraction" if len(shares) == len(covered) > 1 else ", ".join(shares)
-        return f"{which} ({'up to ' * (len(shares) > 1)}{100 * (1 - min(shares.values())):.1f} % is missing)"
+        which = "every fraction" if len(shares) == len(covered) > 1 else ", ".join(shares)
+        return f"{which} ({'up to ' * (len(shares) > 1)}{100 * (1 - min(shares.values())):.1f} % is not covered)"
 
     if by_scan := short(0):
-        yield f"It is not covered by the scan of {lacking(by_scan)}, so its motion there is a guess."
+        yield f"It reaches beyond the scan of {lacking(by_scan)}, so its motion there is a guess."
     if by_dose := short(1):
-        yield f"It is not covered by the dose of {lacking(by_dose)}."
+        yield f"It reaches beyond the dose of {lacking(by_dose)}."
         if any(shares < known - (1 - WHOLE) for name, shares in by_dose.items() if name not in earlier):
             yield f"There, {'the planned dose or else ' * has_plan}the mean of the other fractions stands in."
     if known < WHOLE:

@@ -45,7 +45,7 @@ class CourseRecord(Record):
                 if row[name] is not None
             ]
             partly = " It is not wholly covered." * bool(row["note"])
-            yield f"{row['name']}: {'; '.join(figures) or 'its dose is not known'}.{partly}"
+            yield f"{row['name']}: {'; '.join(figures) or 'too little of its dose is known'}.{partly}"
         if self.why_no_bands:
             yield f"There are no intervals. {self.why_no_bands}"
 
