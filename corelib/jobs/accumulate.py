@@ -10,6 +10,8 @@ from pydicom import Dataset
 
 from corelib.errors import ChronoRegError
 from corelib.geometry import Grid, Volume
+from corelib.geometry.composing import matrix_field
+from corelib.geometry.field import displaced
 from corelib.geometry.grid import is_sheared
 from corelib.geometry.volume import adopt_volume
 from corelib.io import read_volume, write_volume
@@ -17,6 +19,7 @@ from corelib.io.dicom import objects
 from corelib.io.dicom.doses import with_plans_of, write_dose
 from corelib.io.doses import read_dose, require_alike, require_one_patient, scale_of
 from corelib.io.phases import phase_named
+from corelib.io.registered_images import source_image
 from corelib.io.stored_registration import (
     finished_record,
     read_radius,
@@ -28,10 +31,12 @@ from corelib.io.structures import ANY_SERIES, read_structures
 from corelib.io.tables import dose_tables
 from corelib.io.tables.delimited import write_rows, write_table
 from corelib.io.tables.dose_tables import PhaseDose
+from corelib.outputs.signing import sign_off
 from corelib.progress import Progress, portion, silent
 from corelib.quality.similarity import correlation
 from corelib.radiotherapy.accumulation import ScoredStructure, StructureDose, structure_doses
 from corelib.radiotherapy.dose_bands import FieldErrors
+from corelib.radiotherapy.energy_transfer import EnergyTally
 from corelib.reports.phases import dose_report
 from corelib.results import names
 from corelib.results.folder import ResultFolder
@@ -39,7 +44,7 @@ from corelib.results.names import RESULT_FILE
 from corelib.results.passed_verdicts import worst_of_phases
 from corelib.results.records import DoseRecord, PhasesRecord, RegistrationRecord
 from corelib.results.warning_log import collecting_warnings
-from corelib.settings.radiotherapy import AccumulationSettings
+from corelib.settings.radiotherapy import ENERGY_MASS, AccumulationSettings
 
 _LEVELS = 501
 _LIKE_THE_IMAGE = 0.95
@@ -62,7 +67,7 @@ def accumulate_files(
     if not isinstance(phases, PhasesRecord):
         raise ChronoRegError(f"{study}: It is not a study.", "Give the folder that chronoreg phases wrote.")
     with folder.claimed(None), collecting_warnings() as warnings:
-        rows = _weighted(doses, phases.names, settings)
+        rows = _weighted(doses, phases.time_weights, settings)
         records = [study / name / RESULT_FILE for name in ("", *phases.names)]
         folder.check([doses, *records, *(row.dose for row in rows), *filter(None, [structures])])
         reference = finished_record(study / phases.reference, "phase").inputs["fixed"]
@@ -87,7 +92,10 @@ def accumulate_files(
         why_no_bands = _why_no_bands(study, used) if settings.bands else "They were turned off."
         scored = list(structure_doses(given, anatomy.grid, bands=not why_no_bands))
         uncertain = [name for name in phases.names if name in used and scored and not why_no_bands]
-        total, units, dataset = _summed(study, rows, anatomy, scored, uncertain, settings, portion(progress, 0, 0.8))
+        energy = EnergyTally(anatomy, reference.get("modality")) if settings.mapping == ENERGY_MASS else None
+        total, units, dataset = _summed(
+            study, rows, anatomy, scored, uncertain, energy, settings, portion(progress, 0, 0.8)
+        )
         progress(0.8, "Writing the result")
         largest = float(max([total.array.max(), *(tally.doses.max() for tally in scored)]))
         levels = np.linspace(0, 1.002 * largest, _LEVELS)
@@ -104,10 +112,13 @@ def accumulate_files(
             max_dose=largest,
             structures=[own.summary for own in measured],
             why_no_bands=why_no_bands if measured else None,
+            joules=energy.joules(total) if energy else None,
             warnings=warnings,
         )
         with folder.drafting() as draft:
             write_volume(total, draft / names.DOSE_FILE, verdict=record.verdict)
+            if energy:
+                write_volume(energy.density(total), draft / names.DENSITY_FILE, verdict=record.verdict)
             if dataset is not None and objects.is_referable(reference) and not is_sheared(total.grid):
                 write_dose(
                     total, reference, dataset, draft / names.DOSE_DICOM_FILE, "Accumulated by ChronoReg", record.verdict
@@ -115,7 +126,10 @@ def accumulate_files(
             if measured:
                 write_rows(draft / names.DOSE_TABLE_FILE, record.structures)
                 _write_histograms(draft / names.DVH_FILE, levels, measured)
-            record = folder.finish(record, dose_report(record, anatomy, total, levels, measured))
+            images = {f"Phase {name}": own.inputs["moving"] for name, own in used.items()}
+            images = {f"Phase {phases.reference}, the reference": reference, **images}
+            signed = sign_off(images, show_patient=settings.show_patient)
+            record = folder.finish(record, dose_report(record, anatomy, total, levels, measured, signed))
             progress(1, "Finished")
     return record
 
@@ -137,15 +151,17 @@ def _write_histograms(path: Path, levels: np.ndarray, measured: Sequence[ScoredS
     write_table(path, header, np.transpose(values).round(5).tolist())
 
 
-def _weighted(source: Path, phases: Sequence[str], settings: AccumulationSettings) -> list[PhaseDose]:
+def _weighted(source: Path, times: Mapping[str, float], settings: AccumulationSettings) -> list[PhaseDose]:
+    """Where no shares are given, they are the phases' parts of the time."""
+    phases = list(times)
     is_table = source.suffix.lower() in dose_tables.SUFFIXES
     rows = dose_tables.read_doses(source) if is_table else [PhaseDose(name, source, None) for name in phases]
     if unknown := [row.phase for row in rows if not phase_named(row.phase, phases)]:
         raise ChronoRegError(f"{source}: There is no phase {unknown[0]!r}. The study has {', '.join(phases)}.")
-    rows = [
-        replace(row, phase=phase_named(row.phase, phases) or "", weight=1.0 if row.weight is None else row.weight)
-        for row in rows
-    ]
+    rows = [replace(row, phase=phase_named(row.phase, phases) or "") for row in rows]
+    are_timed = settings.weights == "shares" and all(row.weight is None for row in rows)
+    usual = {name: time * len(times) if are_timed else 1.0 for name, time in times.items()}
+    rows = [replace(row, weight=usual[row.phase]) if row.weight is None else row for row in rows]
     listed, total = [row.phase for row in rows], sum(row.weight or 0 for row in rows)
     if not total:
         raise ChronoRegError(f"{source}: No dose has a weight above 0.")
@@ -165,6 +181,7 @@ def _summed(
     anatomy: Volume,
     scored: Sequence[StructureDose],
     uncertain: Sequence[str],
+    energy: EnergyTally | None,
     settings: AccumulationSettings,
     progress: Progress,
 ) -> tuple[Volume, str | None, Dataset | None]:
@@ -190,13 +207,19 @@ def _summed(
             raise ChronoRegError(f"{row.dose}: It lies outside phase {row.phase}.", "Check that it is this study's.")
         if dataset is None and correlation(mapped[::2, ::2, ::2], anatomy.array[::2, ::2, ::2]) > _LIKE_THE_IMAGE:
             raise ChronoRegError(f"{row.dose}: Its values follow those of the study's own image.", "Give a dose.")
+        dose, field = adopt_volume(dose.array.astype(np.float32, copy=False), dose.grid), registration.field
+        if energy:
+            for tally in scored:
+                tally.is_reached &= dose.grid.contains(displaced(field, tally.samples.points_mm))
+            # Energy over mass belongs to whole voxels, so the structures are scored on those.
+            dose = energy.transfer(dose, source_image(study / row.phase, registration), field, weight)
+            mapped, field = dose.array, matrix_field(np.eye(4), dose.grid)
         total += np.float32(weight) * np.nan_to_num(mapped)
-        dose = adopt_volume(dose.array.astype(np.float32, copy=False), dose.grid)
         errors = None
         if row.phase in uncertain:
             errors = FieldErrors(read_radius(study / row.phase, registration.record), uncertain.index(row.phase))
         for tally in scored:
-            tally.add(dose, registration.field, weight, errors)
+            tally.add(dose, field, weight, errors)
         first = dataset if first is None or dataset is None else with_plans_of(first, dataset)
     require_alike(scales, are_shares=settings.weights == "shares")
     return adopt_volume(total, anatomy.grid), scales[0].units, first

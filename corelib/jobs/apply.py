@@ -20,12 +20,15 @@ from corelib.io.doses import read_dose, require_one_patient
 from corelib.io.images import raw
 from corelib.io.images.volumes import read_volume_and_uids
 from corelib.io.landmarks.coordinates import UnknownCoordinatesError
+from corelib.io.registered_images import image_of, source_image
 from corelib.io.stored_registration import StoredRegistration, check_output, read_radius, read_registration
 from corelib.io.structures import SEGMENTATION_SUFFIX, is_segmentation, read_structures, write_structures
 from corelib.progress import Progress, silent
+from corelib.radiotherapy.energy_transfer import check_energy, density_of, joules_in, transferred
 from corelib.radiotherapy.margins import with_margin
+from corelib.results.records.studies import energy_line
 from corelib.settings.inputs import LANDMARK_COORDINATES
-from corelib.settings.radiotherapy import ApplySettings
+from corelib.settings.radiotherapy import ENERGY_MASS, ApplySettings
 
 _POINT_SUFFIXES = (".json", ".fcsv", ".csv", ".tsv", ".txt", ".pts")
 _LEAST_VOLUME_KEPT = 0.5
@@ -56,8 +59,13 @@ def apply_file(
     if settings.margin and (are_points or modality == "RTDOSE"):
         raise ChronoRegError(f"{source}: {_ONLY_STRUCTURES}", "Leave out --margin.")
     radius = read_radius(result, registration.record) if settings.margin else None
-    if modality == "RTDOSE":
-        kind = _dose(registration, source, out, settings)
+    is_transfer = settings.mapping == ENERGY_MASS
+    if is_transfer and (
+        are_points or has_segments or radius or settings.kind == "labels" or modality not in ("", "RTDOSE")
+    ):
+        raise ChronoRegError(f"{source}: Only a dose has energy to transfer.", "Leave out --mapping.")
+    if modality == "RTDOSE" or is_transfer:
+        kind = _dose(result, registration, source, out, settings)
     elif modality == "RTSTRUCT" or has_segments:
         kind = _structures(registration, source, out, settings, radius)
     elif radius or out.name.lower().endswith((SEGMENTATION_SUFFIX, ".dcm")):
@@ -118,22 +126,36 @@ def _structures(
     return f"{len(propagated)} structures" + (f", {len(margins)} of them also with a margin," if radius else "")
 
 
-def _dose(registration: StoredRegistration, source: Path, out: Path, settings: ApplySettings) -> str:
+def _dose(result: Path, registration: StoredRegistration, source: Path, out: Path, settings: ApplySettings) -> str:
     dose, dataset = read_dose(
         source, registration.source, registration.source_name, registration.remedy(settings.any_series)
     )
     require_one_patient(source, dataset, registration, allowed=settings.other_patient)
-    mapped = _warped(registration, dose, source, 0.0)
+    mapped, description = _warped(registration, dose, source, 0.0), "Deformed by ChronoReg"
+    if settings.mapping == ENERGY_MASS:
+        mapped, description = _transferred(result, registration, dose), "Energy/mass by ChronoReg"
     if out.suffix.lower() == ".dcm":
-        assert dataset is not None
+        if dataset is None:
+            raise ChronoRegError(f"{out}: Only an RTDOSE can be written as one.", "Use .nrrd or .nii.")
         with writing(out) as target:
             objects.require_dicom(registration.target, f"the {registration.roles[1]} image")
-            doses.write_dose(
-                mapped, registration.target, dataset, target, "Deformed by ChronoReg", registration.record.verdict
-            )
+            doses.write_dose(mapped, registration.target, dataset, target, description, registration.record.verdict)
     else:
         write_volume(mapped, out, verdict=registration.record.verdict)
     return "a dose"
+
+
+def _transferred(result: Path, registration: StoredRegistration, dose: Volume) -> Volume:
+    image, modality = source_image(result, registration), registration.source.get("modality")
+    found = transferred(dose, density_of(image, registration.source_name, modality), registration.resampling)
+    _log.info("%s", energy_line(found.joules, joules_in(found.dose, found.density)))
+    # Only a target that is a CT, and is still there, can check it.
+    with suppress(ChronoRegError):
+        if target := image_of(registration.target):
+            role = f"the {registration.roles[1]} image"
+            held = joules_in(found.dose, density_of(target, role, registration.target.get("modality")))
+            check_energy(found.joules, held, role)
+    return found.dose
 
 
 def _volume(

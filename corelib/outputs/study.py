@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 def write_images(
     folder: Path, images: BreathImages, reference: LoadedImage, phases: Sequence[ImageRecord], verdict: Verdict | None
-) -> dict[str, ImageRecord]:
+) -> Mapping[str, ImageRecord]:
     """Each image's record by its file's name. It has UIDs where the image is also a series."""
     source, first_number, records = reference.record, free_series_number(phases), {}
     is_series = objects.is_referable(source) and source["modality"] in MODALITIES

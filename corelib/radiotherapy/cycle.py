@@ -67,7 +67,8 @@ class Cycle:
                     "artefact. There the field follows them, not the image: check the contours, or pass --no-cycle.",
                     *artefact.heights_mm, artefact.depth_mm,
                 )  # fmt: skip
-        result = Registration(**self._results[name] | {"field": field})
+        found: dict[str, Any] = self._results[name] | {"field": field}
+        result = Registration(**found)
         return Solution(
             self._method, pair, result, self._method.reverse(pair) if both_ways and result.supported else None
         )

@@ -60,10 +60,11 @@ def dose_report(
     dose: Volume,
     levels: Doubles,
     scored: Sequence[ScoredStructure],
+    sign_off: SignOff,
 ) -> str:
     top, units = record.max_dose or 1, record.units
-    hottest = np.array(np.unravel_index(dose.array.argmax(), dose.grid.shape))
-    pictures = {"dose": _wash(anatomy, dose, hottest, (0, top), f"Dose, {units}", least=0.05 * top)}
+    shown, pictures = [(f"Phase {record.reference}", anatomy)], {}
+    viewer = slice_viewer(shown, structures=[own.structure for own in scored], dose=(f"Dose, {units}", dose))
     if scored:
         figure = Figure((WIDTH_INCHES, 4), layout="constrained")
         axes = figure.subplots()
@@ -75,7 +76,7 @@ def dose_report(
         axes.set(xlabel=f"Dose, {units}", ylabel="Volume, %", xlim=(0, 1.02 * top), ylim=(0, 102))
         _legend(figure, lines, [own.structure.name for own in scored])
         pictures["histogram"] = data_uri(figure)
-    return page("dose.html", result=record, pictures=pictures)
+    return page("dose.html", result=record, pictures=pictures, viewer=viewer, sign_off=sign_off)
 
 
 def _curves_figure(record: PhasesRecord) -> Figure:

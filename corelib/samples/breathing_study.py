@@ -63,7 +63,7 @@ def breathing_study(
     noise_hu: float = 20,
     seed: int = 0,
 ) -> BreathingStudy:
-    """The patient rests longest near exhale. The lungs keep their mass as they swell, and slide past the ribs."""
+    """The patient rests longest near exhale. All tissue keeps its mass as it swells. The lungs slide past the ribs."""
     if not 2 <= phases <= 100:
         raise ChronoRegError(f"phases must be from 2 to 100, not {phases}.")
     random = np.random.default_rng(seed)
@@ -81,9 +81,8 @@ def breathing_study(
         # SciPy's cubic spline, so that the sample owes nothing to the interpolation of the solver that it tests.
         indices = np.moveaxis(grid.to_index(sources), -1, 0)[::-1]
         hounsfield = ndimage.map_coordinates(chest.hounsfield, indices, order=3, mode="nearest")
-        lungs = ndimage.map_coordinates(chest.lungs, indices, order=1, mode="nearest")
-        hounsfield += lungs * (hounsfield - AIR_HU) * (expansion(DisplacementField(-vectors, grid)) - 1)
         hounsfield += _filled(_tumour_depth_mm(sources), edge_mm) * (_TUMOUR_HU - hounsfield)
+        hounsfield = AIR_HU + (hounsfield - AIR_HU) * expansion(DisplacementField(-vectors, grid))
         return Volume(np.round(random.normal(hounsfield, noise_hu)).astype(np.int16), grid)
 
     path_mm = np.array([_TUMOUR_MM + _motion_mm(_modes(_TUMOUR_MM), stroke) for stroke in strokes.values()])

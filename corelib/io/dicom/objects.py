@@ -193,7 +193,7 @@ def _first_header(series: ImageRecord, *keywords: str) -> Dataset:
 
 def tags_of(series: ImageRecord, *keywords: str) -> dict[str, Any]:
     """Those that its first file has, and that can be read."""
-    header, found = _first_header(series, *keywords), {}
+    header, found = _first_header(series, *keywords), dict[str, Any]()
     for keyword in keywords:
         with suppress(ChronoRegError), parsing():
             found |= kept(header, keyword)

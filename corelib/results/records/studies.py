@@ -58,7 +58,7 @@ class PhasesRecord(Record):
 @dataclass(frozen=True, kw_only=True)
 class DoseRecord(Record):
     task = "accumulate"
-    FILES = (names.DOSE_FILE, names.DOSE_DICOM_FILE, names.DOSE_TABLE_FILE, names.DVH_FILE, *ENDING)
+    FILES = (names.DOSE_FILE, names.DOSE_DICOM_FILE, names.DENSITY_FILE, names.DOSE_TABLE_FILE, names.DVH_FILE, *ENDING)
 
     reference: str
     doses: list[Block]
@@ -66,15 +66,23 @@ class DoseRecord(Record):
     max_dose: float
     structures: list[Block]
     why_no_bands: str | None = None
+    joules: Block | None = None
+    """With energy and mass: what the phases `absorbed`, what was `transferred`, and that dose `in_reference`."""
 
     def _lines(self) -> Iterator[str]:
         yield f"Accumulated {len(self.doses)} doses on phase {self.reference}."
         yield f"The largest dose is {self.max_dose:.4g}."
+        if self.joules:
+            yield energy_line(self.joules["absorbed"], self.joules["transferred"])
         yield from (
             f"{row['name']}: D95 {dose_figure(row, 'd95')}, mean {dose_figure(row, 'mean')}." for row in self.structures
         )
         if self.why_no_bands:
             yield f"There are no intervals. {self.why_no_bands}"
+
+
+def energy_line(absorbed: float, transferred: float) -> str:
+    return f"The tissue absorbed {absorbed:.4g} J, for a dose in Gy, and {transferred:.4g} J were transferred."
 
 
 def dose_figure(row: Block, name: str) -> str:
