@@ -28,6 +28,7 @@ from corelib.geometry.structures import pulled
 from corelib.geometry.volume import ImageLike
 from corelib.io import read_landmarks, read_volume, write_field
 from corelib.io.stored_registration import check_output, read_radius, read_registration, registration_record_in
+from corelib.io.structures import ANY_SERIES
 from corelib.jobs.apply import _LEAST_VOLUME_KEPT, _POINT_SUFFIXES
 from corelib.json_files import write_record
 from corelib.radiotherapy.margins import with_margin
@@ -72,6 +73,8 @@ def propagate(result: FieldLike, source: Mappable, out: AnyPath | None = None, *
         folder = _folder_of(result, copies, None if options.get("inverse") else source)
         if isinstance(source, Structures) or (not target and isinstance(source, Path) and holds_structures(source)):
             return _structures(folder, source, target, options)
+        if isinstance(source, Volume) and not origin_of(source).path:
+            _require_on_source(source, folder, options)
         path, series = copies.scan(source, "source")
         are_points = path.is_file() and path.suffix.lower() in _POINT_SUFFIXES
         written = target or copies.folder / ("mapped.mrk.json" if are_points else "mapped.nrrd")
@@ -132,6 +135,14 @@ def _grid_of(source: Mappable | None) -> Grid | None:
     if isinstance(source, Path) and source.suffix.lower() not in _POINT_SUFFIXES:
         return own_grid(source) if holds_structures(source) else taken_volume(source, "source").grid
     return source.grid if isinstance(source, Volume | Structures) else None
+
+
+def _require_on_source(source: Volume, folder: Path, options: Mapping[str, Any]) -> None:
+    """One that came out of a result has no file whose UIDs the task could check."""
+    role, remedy = "fixed" if options.get("inverse") else "moving", f"Check inverse. {ANY_SERIES}"
+    if not options.get("any_series"):
+        with about("source"):
+            require_on(source, registration_record_in(folder).inputs[role], f"the {role} image", remedy)
 
 
 def _header_of(source: Mappable, path: Path) -> Any:
