@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from importlib.resources import files
 from typing import Any
@@ -10,37 +10,25 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 from numpy.typing import NDArray
-from PIL import Image
 
 from corelib.geometry import Grid, Volume
 from corelib.geometry.arrays import Doubles
-from corelib.geometry.grid import centred_grid, corners_mm, grid_in_3d
-from corelib.geometry.regridding import long_axes
+from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.structures import Structure
 from corelib.geometry.volume import volume_in_3d
-from corelib.reports.canvas import ColourScale, colours_of, jpeg_uri, linear_scale, plane_row, shown_sizes, washed
-from corelib.reports.contours import Contour, contours_of, in_drawing_order, inked
-from corelib.reports.lattices import plane_lattice, upright, values_on, viewing_axes
+from corelib.reports.canvas import colours_of, linear_scale
+from corelib.reports.contours import Contour, contours_of, in_drawing_order
+from corelib.reports.lattices import upright, viewing_axes
 from corelib.reports.pages import part
-from corelib.reports.planes import planes_through
 from corelib.reports.targets import Centre, hottest_point, nearest_centre, target_centre
-from corelib.reports.viewer_layers import Greys, Lattices, exact_layer, image_layer, lattices_round, placement, scaled
+from corelib.reports.viewer_layers import Lattices, exact_layer, image_layer, lattices_round, placement, scaled
+from corelib.reports.viewer_stills import LEAST_WASHED, WASH_OPACITY, Shown, Wash, stills
 
 _DOSE_COLOURS = colours_of("30123b 4662d7 36aaf9 1ae4b6 72fe5e c7ef34 faba39 f66b19 cb2a04 7a0403")
-_WASH_OPACITY, _LEAST_WASHED = 0.5, 0.1
 _DOSE_VOXELS = 1e6
 # Of each structure, and of all together.
 _STRUCTURE_VOXELS, _ALL_STRUCTURES_VOXELS = 2e6, 4e7
 _COVERAGE_STEPS = 15
-# A close-up's side, over its structure's.
-_CLOSE_UP, _MOST_ZOOM = 1.5, 5
-
-
-@dataclass(frozen=True)
-class _Wash:
-    volume: Volume
-    top: float
-    scale: ColourScale
 
 
 def slice_viewer(
@@ -76,11 +64,12 @@ def viewer_at(
     names, volumes = [name for name, _ in images], [volume_in_3d(volume) for _, volume in images]
     whole = upright(volumes[0].grid, viewing_axes(volumes[0].grid))
     opening = np.round(whole.to_index(centre.point_mm)).clip(0, np.array(whole.shape[::-1]) - 1)
-    lattices, wash = lattices_round(whole, whole.to_world(opening), centre.structure), dose and _wash(*dose)
+    centre = replace(centre, point_mm=whole.to_world(opening))
+    lattices, wash = lattices_round(whole, centre.point_mm, centre.structure), dose and _wash(*dose)
     greys, blocks = zip(*(image_layer(volume, lattices) for volume in volumes), strict=True)
     # Two CTs share a window, so that a checkerboard shows seams only where they differ.
     windows = [(greys[0] if own.is_ct and greys[0].is_ct else own).window for own in greys]
-    ranges = [(window.low, window.high) for window in windows]
+    shown = list(map(Shown, names, volumes, greys, [(window.low, window.high) for window in windows]))
     contours = contours_of(structures) + contours_of(propagated, dashed=True)
     scene = {
         "lattice": placement(whole),
@@ -88,8 +77,8 @@ def viewer_at(
         "isPicture": images[0][1].grid.ndim == 2,
         "opening": opening.tolist(),
         "images": [
-            {"blocks": own, "knots": grey.knots, "isCt": grey.is_ct, "window": window}
-            for own, grey, window in zip(blocks, greys, ranges, strict=True)
+            {"blocks": own, "knots": image.greys.knots, "isCt": image.greys.is_ct, "window": image.window}
+            for own, image in zip(blocks, shown, strict=True)
         ],
         "contours": [
             _contour_layer(own, lattices, len(contours)) | {"number": contours.index(own)}
@@ -97,20 +86,15 @@ def viewer_at(
         ],
         "dose": wash and _dose_layer(wash, lattices),
     }
-    shown, point_mm = list(zip(volumes, greys, ranges, strict=True)), whole.to_world(opening)
-    stills = [*zip(names, _stills(whole, point_mm, shown, contours, wash), strict=True)]
-    if centre.structure and (near := _close_up(whole, point_mm, centre.structure)):
-        captions = (f"{name}, round {centre.structure.name}" for name in names)
-        stills += zip(captions, _stills(near, point_mm, shown, contours, wash), strict=True)
     script, style = (files("corelib.reports").joinpath(f"templates/viewer.{kind}") for kind in ("js", "css"))
     return Markup(
         part(
             "viewer.html",
             names=names,
-            stills=stills,
+            stills=list(stills(whole, centre, shown, contours, wash)),
             # It holds numbers and pictures, and nobody's text.
             scene=Markup(json.dumps(scene)),
-            least_percent=round(100 * _LEAST_WASHED),
+            least_percent=round(100 * LEAST_WASHED),
             contours=contours,
             wash=wash,
             centre=centre,
@@ -121,17 +105,17 @@ def viewer_at(
     )
 
 
-def _wash(label: str, dose: Volume) -> _Wash:
+def _wash(label: str, dose: Volume) -> Wash:
     top = float(np.max(dose.array, where=np.isfinite(dose.array), initial=0)) or 1.0
-    return _Wash(volume_in_3d(dose), top, linear_scale(_DOSE_COLOURS, 0, top, label))
+    return Wash(volume_in_3d(dose), top, linear_scale(_DOSE_COLOURS, 0, top, label))
 
 
-def _dose_layer(wash: _Wash, lattices: Lattices) -> dict[str, Any]:
+def _dose_layer(wash: Wash, lattices: Lattices) -> dict[str, Any]:
     return {
         "blocks": exact_layer(wash.volume, lattices, _DOSE_VOXELS, partial(scaled, low=0, high=wash.top)),
         "top": wash.top,
         "colours": np.rint(255 * _DOSE_COLOURS).astype(int).tolist(),
-        "opacity": _WASH_OPACITY,
+        "opacity": WASH_OPACITY,
     }
 
 
@@ -143,42 +127,6 @@ def _contour_layer(contour: Contour, lattices: Lattices, count: int) -> dict[str
     most_voxels = min(_STRUCTURE_VOXELS, _ALL_STRUCTURES_VOXELS / count)
     blocks = exact_layer(contour.coverage, lattices, most_voxels, to_bytes)
     return {"blocks": blocks, "colour": contour.colour, "isDashed": contour.is_dashed}
-
-
-def _close_up(whole: Grid, point_mm: Doubles, structure: Structure) -> Grid | None:
-    """Of a structure that is too small to be judged on a whole slice."""
-    assert structure.coverage
-    side_mm = 2 * abs((corners_mm(structure.coverage.grid) - point_mm) @ whole.direction).max()
-    if (side_mm := max(_CLOSE_UP * side_mm, whole.extent_mm.max() / _MOST_ZOOM)) > whole.extent_mm.max() / 2:
-        return None
-    # With three voxels a side, the middle one lies on the point.
-    return centred_grid(
-        point_mm, np.where(long_axes(whole), side_mm, side_mm / 3), np.full(3, side_mm / 3), whole.direction
-    )
-
-
-def _stills(
-    region: Grid,
-    point_mm: Doubles,
-    images: Sequence[tuple[Volume, Greys, tuple[float, float]]],
-    contours: Sequence[Contour],
-    wash: _Wash | None,
-) -> list[str]:
-    """The opening slices of each image, from its own voxels: for paper, and for a browser without scripts."""
-    planes = planes_through(region, point_mm, pixels=100)
-    lattices = list(map(plane_lattice, planes, shown_sizes(planes)))
-    sheets, rows = inked(planes, contours, rimmed=bool(wash)), []
-    for volume, greys, window in images:
-        pictures = []
-        for lattice in lattices:
-            grey = scaled(greys.known(values_on(volume, lattice, np.nan)[0]), *window)
-            if wash:
-                shares = scaled(values_on(wash.volume, lattice, 0.0)[0], 0, wash.top) / 255
-                pictures.append(washed(grey / 255, wash.scale.of(shares), _WASH_OPACITY * (shares >= _LEAST_WASHED)))
-            else:
-                pictures.append(Image.fromarray(grey))
-        rows.append(jpeg_uri(plane_row(planes, pictures, wash.scale if wash else None, sheets)))
-    return rows
 
 
 def _coarsening(whole: Grid, blocks: Sequence[dict[str, Any]]) -> list[float]:
