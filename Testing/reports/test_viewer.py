@@ -171,3 +171,19 @@ def test_it_is_silent_and_offline_and_without_scripts_the_slices_still_show(open
         assert (opened.shown("#oblique img") >= 2, opened.shown(".legend label")) == (True, len(GRIDS))
     finally:
         opened.open(report)
+
+
+def test_a_padded_ct_keeps_its_hounsfield_units_in_a_window_and_a_checkerboard_has_both(tab, report, tmp_path):
+    grid = Grid(shape=(64, 64), spacing_mm=(1, 1))
+    bands = np.repeat([-1500, -1000, -60, 140, 140, 900, 900, 900], 8) + np.zeros(grid.shape)
+    viewer = slice_viewer([("One", Volume(bands, grid)), ("Two", Volume(bands.T, grid))])
+    (path := tmp_path / "ct.html").write_text(page("page.html").replace("</h1>", f"</h1>{viewer}"), encoding="utf-8")
+    try:
+        tab.open(path)
+        tab.choose("[name=window]", "-160,240")
+        tab.choose("[name=mode]", "Checkerboard")
+        squares = tab.canvas("canvas")[56::112, 56::112, 0]
+    finally:
+        tab.open(report)
+    expected = np.where(np.indices((8, 8)).sum(axis=0) % 2, bands.T[::8, ::8], bands[::8, ::8])
+    assert_allclose(squares, 255 * ((expected + 160) / 400).clip(0, 1), atol=5)

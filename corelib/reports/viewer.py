@@ -68,8 +68,8 @@ def viewer_at(
     lattices, wash = lattices_round(whole, centre.point_mm, centre.structure), dose and _wash(*dose)
     greys, blocks = zip(*(image_layer(volume, lattices) for volume in volumes), strict=True)
     # Two CTs share a window, so that a checkerboard shows seams only where they differ.
-    windows = [(greys[0] if own.is_ct and greys[0].is_ct else own).window for own in greys]
-    shown = list(map(Shown, names, volumes, greys, [(window.low, window.high) for window in windows]))
+    windows = [(greys[0] if own.is_ct and greys[0].is_ct else own).limits for own in greys]
+    shown = list(map(Shown, names, volumes, greys, windows))
     contours = contours_of(structures) + contours_of(propagated, dashed=True)
     scene = {
         "lattice": placement(whole),
@@ -98,6 +98,7 @@ def viewer_at(
             contours=contours,
             wash=wash,
             centre=centre,
+            is_flat=min(whole.shape) == 1,
             coarsened=_coarsening(whole, blocks[0]),
             script=Markup(script.read_text("utf-8")),
             style=Markup(style.read_text("utf-8")),

@@ -28,7 +28,7 @@ _SHARE_OF_FOCUS, _FOCUS_VOXELS = 1 / 16, (0.5e6, 3e6)
 _ROUND_TARGET_MM = 10
 # Hounsfield units and their bytes. Soft tissue gets half of them, so that a narrow window still shows it.
 _CT_KNOTS = ((-1024, -200, 300, 1600), (0, 85, 210, 255))
-_AIR_BELOW = -700
+_AIR_BELOW, _LUNG_BELOW, _MOST_HU = -700, -200, 3100
 _FINE_STEPS = 4095
 
 
@@ -79,7 +79,13 @@ class Greys:
 
     @property
     def is_ct(self) -> bool:
-        return 2 * _AIR_BELOW < self.window.low < _AIR_BELOW and -200 < self.window.high < 3100
+        return -_MOST_HU < self.window.low < _AIR_BELOW and _LUNG_BELOW < self.window.high < _MOST_HU
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """What is black and what is white. A CT's padding is no darker than its air."""
+        knots = self.knots[0]
+        return max(self.window.low, knots[0]), min(self.window.high, knots[-1])
 
     @property
     def knots(self) -> tuple[Sequence[float], Sequence[float]]:
