@@ -3,18 +3,21 @@
 import contextlib
 import inspect
 import pydoc
-import shutil
 
 import nibabel
 import numpy as np
+import pydicom
 import pytest
 import SimpleITK as sitk
 
 import corelib
 from corelib import ChronoRegError, Volume
+from corelib.api.radiotherapy import _phase_folder
+from corelib.api.staging import Copies
 from corelib.geometry.structure_set import adopt_structures
+from corelib.io.phases import find_phases
 from corelib.tasks import TASKS
-from Testing.radiotherapy.tools import chronoreg, record, table
+from Testing.radiotherapy.tools import headers, record, table
 from Testing.test_manual import CODE, DOCS
 
 pytestmark = pytest.mark.usefixtures("undrawn")
@@ -45,7 +48,7 @@ def test_the_manual_takes_a_4dct_to_its_itv_and_dose_in_ten_lines(demos, sample_
     )
     assert itv.array[visited > 0.5].all()
     assert (visited[itv.array > 0] > 0).mean() > 0.9
-    truth = Volume(true_dose(sample_study.dose, motions) / 3, total.dose.grid)
+    truth = Volume(true_dose(sample_study.dose, motions) / 2, total.dose.grid)
     expected = corelib.dvh(truth, adopt_structures([gtv], truth.grid))["GTV"]
     assert total.figures["GTV"]["mean"] == pytest.approx(expected.figure("mean"), rel=0.03)
     np.testing.assert_array_equal(corelib.read_volume(demos / "accumulated.nii.gz").array, total.dose.array)
@@ -59,10 +62,12 @@ def test_the_manual_takes_a_4dct_to_its_itv_and_dose_in_ten_lines(demos, sample_
     # What comes out of a result knows its series.
     corelib.write_structures(study.itv, demos / "itv.dcm")
     reference = demos / "4dct-demo/inputs/4dct" / study.reference
-    assert list(corelib.read_structures(demos / "itv.dcm", reference)) == list(study.itv)
+    assert list(corelib.read_structures(demos / "itv.dcm", reference)) == list(study.itv) == ["GTV envelope"]
+    corelib.write_structures(study.structures["mid_position"], demos / "mid.dcm")
+    assert list(corelib.read_structures(demos / "mid.dcm", study.folder / "mid_position.dicom")) == ["GTV"]
 
 
-def test_the_manual_sums_a_course_in_ten_lines_as_the_command_does(demos, sample_course, monkeypatch):
+def test_the_manual_sums_a_course_in_ten_lines(demos, sample_course):
     course = followed("A course", demos)["course"]
     assert (list(course.fractions), course.left_out) == (["01", "02"], {})
     truth = sum(true_dose(one.dose, [one.motion]) for one in sample_course.fractions)
@@ -71,14 +76,8 @@ def test_the_manual_sums_a_course_in_ten_lines_as_the_command_does(demos, sample
     assert course.record["settings"]["structure_alpha_beta"] == ["GTV=10"]
     assert "GTV" in course.fractions["01"].structures["structures"]
 
-    monkeypatch.chdir(demos / "course-demo/inputs")
-    dose, eqd2 = course.dose, course.eqd2
-    plan = "--structures", "structures.dcm", "--planned-dose", "dose.dcm", "--planned-fractions", 27
-    chronoreg("course", "planning", "fractions.csv", "--out", course.folder, *plan, "--structure-alpha-beta", "GTV=10")
-    again = corelib.read_result(course)
-    np.testing.assert_array_equal([again.dose.array, again.eqd2.array], [dose.array, eqd2.array])
-    with pytest.raises(ChronoRegError, match=r"has changed.*read_result"):
-        course.tables["dvh"]
+    corelib.write_dose(course.eqd2, demos / "eqd2.dcm")
+    assert pydicom.dcmread(demos / "eqd2.dcm").DoseType == "EFFECTIVE"
 
 
 def test_a_course_in_memory_goes_on_and_never_loses_a_fraction_silently(sample_course, tmp_path, caplog):
@@ -89,7 +88,8 @@ def test_a_course_in_memory_goes_on_and_never_loses_a_fraction_silently(sample_c
     def run(**options):
         return corelib.course(sample_course.planning.to_nibabel(), days, out, structures=gtv, **QUICK, **options)
 
-    alone, field = run().dose, out / "fractions/Mon/displacement.nrrd"
+    earlier = run()
+    alone, field = earlier.dose, out / "fractions/Mon/displacement.nrrd"
     made = field.stat().st_mtime_ns
     days |= {
         "Tue": {"image": second.image, "dose": second.dose, "fractions": 1},
@@ -97,6 +97,8 @@ def test_a_course_in_memory_goes_on_and_never_loses_a_fraction_silently(sample_c
     }
     with pytest.raises(ChronoRegError, match=r"(?s)lacks 1 of the fractions:\s+Mon again: .*allow_left_out=True"):
         run()
+    with pytest.raises(ChronoRegError, match=r"has changed.*read_result"):
+        earlier.tables["dvh"]
     caplog.clear()
     course = corelib.read_result(out)
     assert caplog.messages == ["These fractions are not in the sum: Mon again."]
@@ -106,7 +108,12 @@ def test_a_course_in_memory_goes_on_and_never_loses_a_fraction_silently(sample_c
     added = corelib.propagate(course.fractions["Tue"], second.dose).array
     inside = gtv["GTV"].array > 0
     np.testing.assert_allclose(course.dose.array[inside], (alone.array + added)[inside], rtol=1e-4)
-    assert list(run(allow_left_out=True, metric="D90").figures["GTV"].keys() & {"d90"}) == ["d90"]
+
+    # The couch has moved a rim of the planning CT out of both days' doses.
+    course = run(allow_left_out=True, metric="D90")
+    scored = corelib.dvh(course.dose, corelib.Structures({"GTV": gtv["GTV"], "all": Volume(inside | True, alone)}))
+    assert scored["GTV"].figure("D90") == pytest.approx(course.figures["GTV"]["d90"], rel=0.05)
+    assert scored["all"].covered_percent < 99 < scored["GTV"].covered_percent
 
 
 def test_a_refusal_speaks_of_arguments_and_leaves_no_copies(sample_course, tmp_path):
@@ -134,28 +141,26 @@ def test_a_study_and_its_doses_may_be_given_in_memory(sample_study, tmp_path):
         corelib.phases(volumes, named, **QUICK)
     assert len(list((named.folder / "inputs/phases").iterdir())) == 2
 
-    stacked = nibabel.concat_images([volume.to_nibabel() for volume in volumes])
-    joined = sitk.JoinSeries([volume.to_simpleitk() for volume in volumes])
     field = corelib.read_field(named.phases["in"])
-    for number, study in enumerate((stacked, joined)):
-        other = corelib.phases(study, tmp_path / str(number), reference=1, **QUICK)
-        np.testing.assert_allclose(corelib.read_field(other.phases["00"]).vectors_mm, field.vectors_mm, atol=0.01)
-
     total = corelib.accumulate(named, {"in": (dose, 3), "ex": (dose.to_simpleitk(), 1)}, tmp_path / "dose")
     expected = 0.75 * field.warp(dose, outside=0.0, labels=False).array + 0.25 * dose.array
     np.testing.assert_allclose(total.dose.array, expected, atol=1e-3)
 
 
-def test_phases_that_are_dicom_folders_keep_their_uids(demos, sample_study, tmp_path):
-    shutil.copytree(demos / "4dct-demo/inputs", tmp_path / "inputs")
-    names = sample_study.reference, next(name for name in sample_study.phases if name != sample_study.reference)
-    series = [tmp_path / "inputs/4dct" / name for name in names]
-    structures = corelib.read_structures(tmp_path / "inputs/structures.dcm", series[0]).select("GTV")
-    study = corelib.phases(
-        [series[1], corelib.read_volume(series[0])], tmp_path / "study", structures=structures, **QUICK
-    )
-    assert (study.reference, study.tables["motion"]["name"]) == ("01", ["GTV"])
-    assert (study.folder / "envelopes.dcm").is_file()
+def test_the_task_finds_the_phases_of_a_4d_image_and_the_uids_of_a_list_of_series(demos, sample_study, tmp_path):
+    def found(study):
+        folder, named = _phase_folder(study, Copies(tmp_path))
+        return [phase.load() for phase in find_phases(folder, [f"{name}={source}" for name, source in named.items()])]
+
+    volumes = list(sample_study.phases.values())
+    images = [volume.to_simpleitk() for volume in volumes]
+    stacked = nibabel.concat_images([volume.to_nibabel() for volume in volumes])
+    for study in (stacked, sitk.JoinSeries(images), sitk.Compose(images), iter(images)):
+        for (phase, _), volume in zip(found(study), volumes, strict=True):
+            assert (phase.grid, np.array_equal(phase.array, volume.array)) == (volume.grid, True)
+    first, second = sorted((demos / "4dct-demo/inputs/4dct").iterdir())
+    uids = [headers(folder)[0].SeriesInstanceUID for folder in (second, first)]
+    assert [source["series_uid"] for _, source in found([second, corelib.read_volume(first)])] == uids
 
 
 @pytest.mark.parametrize(

@@ -44,11 +44,12 @@ def test_the_figures_of_a_dvh_are_those_of_a_box_in_a_ramp():
 
 def test_what_a_dose_does_not_cover_is_named_and_never_counts_as_zero(caplog):
     part = Grid(shape=(20, 24, 18), spacing_mm=GRID.spacing_mm, origin_mm=GRID.origin_mm)
-    for dose in (Volume(np.full(part.shape, 2.0), part), Volume(np.where(POINTS[..., 0] < 18.6, 2, np.nan), GRID)):
+    small, still = Volume(np.full(part.shape, 2.5), part), DisplacementField(0 * POINTS, GRID)
+    for dose in (small, Volume(np.where(POINTS[..., 0] < 18.6, 2.5, np.nan), GRID), corelib.propagate(still, small)):
         caplog.clear()
         whole, half = corelib.dvh(dose, BOXES).values()
-        assert (whole.figure("min"), half.figure("max"), half.figure("D0.5cc")) == pytest.approx((2, 2, 2))
-        assert half.covered_percent == pytest.approx(50, abs=3)
+        assert (whole.figure("min"), half.figure("max"), half.figure("D0.5cc")) == pytest.approx([2.5] * 3)
+        assert 45 < half.covered_percent < 55
         assert np.isnan(half.volume_percent).all()
         assert ["'wide'" in message for message in caplog.messages] == [True]
         with pytest.raises(ChronoRegError, match="of 'wide', so it has no mean"):
@@ -74,6 +75,8 @@ def test_structures_go_through_a_bare_field_and_a_segmentation(tmp_path):
         (lambda: corelib.write_structures(moved, tmp_path / "a.nrrd"), "overlaps"),
         (lambda: corelib.write_structures(moved, tmp_path / "a.dcm"), "series' folder as image"),
         (lambda: corelib.export(shift, tmp_path / "a.dcm"), "UIDs"),
+        (lambda: corelib.propagate(shift, BOXES, margin=True), "needs the uncertainty of a result folder"),
+        (lambda: corelib.propagate(shift, BOXES["left"], mapping="energy-mass"), "what register returns"),
         (lambda: BOXES.select("right"), "Choose from left, wide"),
     ]:
         with pytest.raises(ChronoRegError, match=cause):
@@ -108,6 +111,12 @@ def test_a_result_in_memory_gives_what_the_commands_give(day, tmp_path):
         corelib.write_structures(corelib.propagate(result, day.rtss, inverse=True), ours := tmp_path / "a.seg.nrrd")
         assert all((mask.array == theirs[name].array).all() for name, mask in corelib.read_structures(ours).items())
     assert b"chronoreg_verdict" in ours.read_bytes()
+
+    chronoreg("apply", run, day.daily_dose, "--mapping", "energy-mass", "--out", tmp_path / "mass.nrrd")
+    of_arrays = corelib.register(*(corelib.as_volume(image).to_simpleitk() for image in (day.planning, day.ct)))
+    by_mass = corelib.propagate(of_arrays, corelib.read_dose(day.daily_dose).to_nibabel(), mapping="energy-mass").array
+    np.testing.assert_allclose(by_mass, corelib.read_dose(tmp_path / "mass.nrrd").array, atol=1e-3)
+    assert abs(by_mass - day.dose.array).max() > 0.01
 
 
 def test_what_belongs_to_another_series_or_patient_is_refused_in_memory_too(day, tmp_path):

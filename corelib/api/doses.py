@@ -82,21 +82,19 @@ def dvh(dose: ImageLike, structures: StructuresLike) -> dict[str, DVH]:
         print(target.figure("D95"), target.figure("V20"))
     """
     volume = _dose_from(dose)
-    image = origin_of(volume).image
-    taken = structures_from(structures, "structures", image if _is_path(structures) and image else None, "the dose")
+    image, is_file = origin_of(volume).image, isinstance(structures, str | os.PathLike)
+    taken = structures_from(structures, "structures", image if image and is_file else None, "the dose")
     _require_one_frame(volume, image_record(taken, taken.grid), "structures")
     if volume.grid.ndim != taken.grid.ndim:
         raise ChronoRegError(f"dose is {volume.grid.ndim}D, and structures are {taken.grid.ndim}D.")
+    if (unknown := origin_of(volume).unknown) is not None:
+        volume = Volume(np.where(unknown, np.float32(np.nan), volume.array), volume)
     found = {
         name: histogram_of(name, one, taken.grid, volume) for name, one in zip(taken, members_of(taken), strict=True)
     }
     if not any(one and one.covered_percent for one in found.values()):
         raise ChronoRegError("The dose covers none of the structures.", "Check that they are in its coordinates.")
     return {name: one for name, one in found.items() if one}
-
-
-def _is_path(given: object) -> bool:
-    return isinstance(given, str | os.PathLike)
 
 
 def _dose_from(given: ImageLike) -> Volume:

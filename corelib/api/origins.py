@@ -7,26 +7,31 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
+from numpy.typing import NDArray
+
 from corelib.errors import ChronoRegError
-from corelib.geometry import Grid
+from corelib.geometry import Grid, Volume
 from corelib.geometry.grid import grid_record
 from corelib.results.verdict import Verdict
 
 ImageRecord = Mapping[str, Any]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Origin:
     """`image` is the scan that it is or lies on, as in result.json, and `header` that of its RTDOSE or RTSTRUCT.
 
-    It was read from `path`, or has the `verdict` of the result that it came through. A field has a `registration`:
-    the part of result.json that says what it joins.
+    It was read from `path`, or has the `verdict` of the result that it came through. A mapped or summed dose is 0
+    where it is `unknown`. A field has its two `images`, and as `registration` what result.json would say of them.
     """
 
     image: ImageRecord = field(default_factory=dict)
     header: Any = None
     verdict: Verdict | None = None
     registration: Mapping[str, Any] | None = None
+    images: Mapping[str, Volume] = field(default_factory=dict)
+    unknown: NDArray[np.bool_] | None = None
     path: Path | None = None
     series: str | None = None
     stamp: object = None

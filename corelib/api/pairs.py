@@ -83,7 +83,7 @@ def start_from(init: str | ArrayLike | FieldLike, pair: ImagePair) -> tuple[str,
 def remember_images(result: Registration, pair: ImagePair) -> None:
     """So that `propagate` and `export` can treat it as they do a result folder."""
     joined = {"inputs": _records(pair), "transform": result.transform, "different_patients": _joins_patients(pair)}
-    remember(result.field, registration=joined)
+    remember(result.field, registration=joined, images={"fixed": pair.fixed, "moving": pair.moving})
 
 
 def _records(pair: ImagePair) -> dict[str, Any]:

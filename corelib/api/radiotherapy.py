@@ -14,6 +14,7 @@ from corelib.api.images import about, library_of, taken_volume
 from corelib.api.origins import origin_of
 from corelib.api.results import Accumulation, Course, Study, result_in
 from corelib.api.staging import Copies, copies_in
+from corelib.api.wording import in_keywords
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath, checked_path, reading
 from corelib.geometry import Volume
@@ -117,10 +118,10 @@ def course(
         run("course", copies, progress, given | options)
     result = cast(Course, result_in(folder))
     if result.left_out and not allow_left_out:
-        problems = "".join(f"\n  {name}: {problem}" for name, problem in result.left_out.items())
+        problems = "".join(f"\n  {name}: {in_keywords(problem)}" for name, problem in result.left_out.items())
         raise ChronoRegError(
-            f"The sum in {folder} lacks {len(result.left_out)} of the fractions:{problems}\n",
-            "Mend them or, to go on with the others, pass allow_left_out=True.",
+            f"The sum in {folder} lacks {len(result.left_out)} of the fractions:{problems}",
+            "To go on without them, pass allow_left_out=True.",
         )
     return result
 

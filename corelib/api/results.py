@@ -18,7 +18,8 @@ from corelib.geometry import Grid, Volume
 from corelib.geometry.grid import grid_record
 from corelib.geometry.structure_set import Structures, adopt_structures
 from corelib.io import read_volume
-from corelib.io.course.listing import folder_name
+from corelib.io.course.listing import Scan, folder_name
+from corelib.io.dicom import objects
 from corelib.io.stored_registration import finished_record
 from corelib.io.structures import SEGMENTATION_SUFFIX, read_structures
 from corelib.io.tables.delimited import unescaped
@@ -110,17 +111,23 @@ class Result:
 
     def _volume(self, path: Path) -> Volume:
         volume = read_volume(self._current(path))
-        remember(volume, image=self._scan_with(volume.grid, path), verdict=self._record.verdict)
+        remember(volume, image=self._scan(path), verdict=self._record.verdict, **self._dose_facts(path, volume))
         return volume
+
+    def _dose_facts(self, path: Path, volume: Volume) -> dict[str, Any]:
+        """Its RTDOSE's header says which plan it is of, and whether it is an EQD2."""
+        if not (twin := path.with_suffix(".dcm")).is_file():
+            return {}
+        with reading(twin):
+            header = objects.read_object(twin, "RTDOSE")
+        header.pop("PixelData", None)
+        return {"header": header}
 
     def _structures(self, path: Path) -> Structures:
         scan = self._scan(self._current(path)) or {"grid": grid_record(own_grid(path))}
         found = read_structures(path, scan, "its image", remedy=None).structures
         remember(structures := adopt_structures(found, Grid(**scan["grid"])), image=scan, verdict=self._record.verdict)
         return structures
-
-    def _scan_with(self, grid: Grid, path: Path) -> ImageRecord:
-        return scan if (scan := self._scan(path)) and Grid(**scan["grid"]) == grid else {}
 
     def _table(self, path: Path) -> dict[str, list[Any]]:
         with reading(self._current(path)), path.open(encoding="utf-8-sig", newline="") as file:
@@ -152,6 +159,10 @@ class Study(Result):
         return self.structures.get(names.ITV_FILE.removesuffix(SEGMENTATION_SUFFIX))
 
     def _scan(self, path: Path) -> ImageRecord:
+        """The mid-position, the average and the MIP are series of their own."""
+        own = names.SERIES_FOLDERS.get(path.name.replace(SEGMENTATION_SUFFIX, ".nrrd"))
+        if own:
+            return Scan(self.folder / own).loaded().record if (self.folder / own).is_dir() else {}
         return _reference_of(self.folder, self.reference)
 
 
@@ -194,6 +205,13 @@ class Course(Accumulation):
 
     def _scan(self, path: Path) -> ImageRecord:
         return self._record.inputs["planning"]
+
+    def _dose_facts(self, path: Path, volume: Volume) -> dict[str, Any]:
+        if path.name not in (names.DOSE_FILE, names.EQD2_FILE):
+            return {}
+        count = self._record.summed_fractions + self._record.earlier_fractions
+        unknown = (volume.array == 0) & (read_volume(self.folder / names.COVERAGE_FILE).array < count)
+        return super()._dose_facts(path, volume) | {"unknown": unknown}
 
 
 @checked

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from corelib.settings.checking import checked
 
 StructuresLike = Structures | ImageLike
 """An image is a label map. A path may also be that of an RTSTRUCT or a segmentation."""
+
+_log = logging.getLogger(__name__)
 
 
 @checked
@@ -49,6 +52,8 @@ def write_structures(structures: StructuresLike, path: AnyPath, image: GridLike 
     origin, record = origin_of(taken), given or image_record(taken, taken.grid)
     if (target := checked_path(path)).suffix.lower() == ".dcm":
         require_series(record, target)
+    elif pointed := [repr(one.name) for one in members_of(taken) if one.points_mm is not None]:
+        _log.warning("The points of %s are left out: only an RTSTRUCT can hold them.", ", ".join(pointed))
     kept = stored.StoredStructures(members_of(taken), origin.header)
     stored.write_structures(kept, Grid(**record["grid"]), record, target, origin.verdict)
 

@@ -18,7 +18,7 @@ def in_python_words(copies: Mapping[Path, str] | None = None) -> Iterator[None]:
     def worded(text: str) -> str:
         for path, name in (copies or {}).items():
             text = text.replace(str(path), name).replace(path.name, name)
-        return re.sub(r"chronoreg (phases|course|accumulate|export)\b", r"corelib.\1", _FLAG.sub(_keyword, text))
+        return in_keywords(text)
 
     try:
         yield
@@ -27,6 +27,10 @@ def in_python_words(copies: Mapping[Path, str] | None = None) -> Iterator[None]:
         remedy = f"{error.remedy[:-1]}, or pass --overwrite." if is_occupied else error.remedy
         kind = ChronoRegError if is_occupied else type(error)
         raise kind(worded(error.cause), worded(remedy)).with_traceback(error.__traceback__) from error.__cause__
+
+
+def in_keywords(text: str) -> str:
+    return re.sub(r"chronoreg (phases|course|accumulate|export)\b", r"corelib.\1", _FLAG.sub(_keyword, text))
 
 
 def _keyword(found: re.Match[str]) -> str:
