@@ -1,17 +1,23 @@
-"""Simulated 4DCTs of the real chest CT. Unlike the sample's, their motion is not a sum of a few patterns."""
+"""Simulated 4DCTs of the real chest CT, and what is measured of any study."""
 
 from dataclasses import dataclass
 
 import numpy as np
+import SimpleITK as sitk
 from scipy import ndimage
 
 import corelib
 from corelib.geometry.grid import voxel_centres_mm
+from corelib.progress import silent
+from corelib.radiotherapy.cycle import Cycle, outwards
+from corelib.registration.methods import method_of
+from corelib.registration.pair import ImagePair
+from corelib.settings.registration import RegistrationSettings
 from Testing.breaths import _waves, breath, chest
 
 
 @dataclass(frozen=True)
-class Cycle:
+class KnownCycle:
     """`places_mm` has, for each phase, where the reference's `points_mm` lie. `tissues` marks some of the points."""
 
     phases: list[corelib.Volume]
@@ -22,7 +28,7 @@ class Cycle:
 
 
 def chest_cycle(peak_mm, *, seed, phases=10, shrink=4):
-    """Without noise. Each place has its own lag, each phase its own depth, and the heart beats out of step."""
+    """Unlike in the sample, each place has its own lag, each phase its own depth, and the heart beats out of step."""
     (inhale, lungs), random, deepest = (
         chest(shrink),
         np.random.default_rng([seed, 1]),
@@ -49,7 +55,7 @@ def chest_cycle(peak_mm, *, seed, phases=10, shrink=4):
     places = np.array([pull.to_fixed(pulls[phases // 2].to_moving(points)) for pull in pulls])
     kept = grid.contains(places).all(axis=0)
     tissues = {name: inside[chosen][kept] for name, inside in deepest.tissues.items()}
-    return Cycle(scans, phases // 2, points[kept], places[:, kept], tissues)
+    return KnownCycle(scans, phases // 2, points[kept], places[:, kept], tissues)
 
 
 def noisy(phases, noise_hu, seed):
@@ -62,3 +68,40 @@ def missorted(phases, number, other, slices):
     values = phases[number].array.copy()
     values[slices] = phases[other].array[slices]
     return [*phases[:number], corelib.Volume(values, phases[number].grid), *phases[number + 1 :]]
+
+
+def fields_of(phases, reference, *, cycle, preset="default"):
+    """By the phase's number."""
+    method, fixed = method_of(RegistrationSettings(preset, init="none", device="cpu")), phases[reference]
+    pairs = {str(at): ImagePair(fixed, moving) for at, moving in enumerate(phases) if at != reference}
+    if not cycle:
+        return {int(name): method.register(pair, silent).field for name, pair in pairs.items()}
+    together, names = Cycle(method, fixed, {}), list(map(str, range(len(phases))))
+    for name, neighbour in outwards(names, str(reference)):
+        together.register(name, pairs[name].moving, neighbour, silent)
+    together.steady(names)
+    return {int(name): together.solution(name, pair, both_ways=False).result.field for name, pair in pairs.items()}
+
+
+def tumour_centre_mm(image, near_mm):
+    """The centre of mass of what is denser than lung, in the dense piece at `near_mm` and a rim round it."""
+    points = voxel_centres_mm(image.grid)
+    pieces = ndimage.label(
+        ndimage.binary_opening((image.array > -450) & (np.linalg.norm(points - near_mm, axis=-1) < 25))
+    )[0]
+    own = pieces == pieces[*image.grid.to_index(near_mm).round().astype(int)[::-1]]
+    weights = ndimage.binary_dilation(own, np.ones((3, 3, 3))) * np.clip(image.array + 700.0, 0, 600)
+    return np.tensordot(weights, points, 3) / weights.sum()
+
+
+def tissue_noise(image):
+    """From second differences in the sample's mediastinum, which moves. Its own texture adds a little."""
+    inside = np.linalg.norm(voxel_centres_mm(image.grid) - (18, -28, -40), axis=-1) < 25
+    return np.diff(image.array.astype(float), 2, axis=0)[inside[1:-1]].std() / np.sqrt(6)
+
+
+def joules(dose_path, ct_path):
+    """Read by SimpleITK, with the usual linear densities. The two share a grid."""
+    dose, ct = (sitk.ReadImage(path, sitk.sitkFloat64) for path in (dose_path, ct_path))
+    density = np.maximum(1 + sitk.GetArrayFromImage(ct) / 1000, 0)
+    return (sitk.GetArrayFromImage(dose) * density).sum() * np.prod(ct.GetSpacing()) / 1e6

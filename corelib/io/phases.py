@@ -1,8 +1,9 @@
 """A 4D study as its phases: a folder of DICOM, a folder of volumes, or one 4D file."""
 
+import logging
 import os
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -13,16 +14,20 @@ import SimpleITK as sitk
 
 from corelib.errors import ChronoRegError
 from corelib.files import naming, reading
-from corelib.geometry import Volume
+from corelib.geometry import Grid, Volume
+from corelib.geometry.volume import adopt_volume
 from corelib.io.dicom.phases import phase_name, require_phases, sorted_phases, volumes_in
 from corelib.io.dicom.reading import read_slices, series_uids
 from corelib.io.dicom.slices import Slice, scanned
 from corelib.io.images import itk_images, nifti
 from corelib.io.images.volumes import read_volume
+from corelib.results.warning_log import collecting_warnings
 from corelib.settings.radiotherapy import PHASE_NAME
 
 Item = TypeVar("Item")
 _SUFFIXES = (*itk_images.READ_SUFFIXES, *nifti.SUFFIXES)
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,25 @@ def find_phases(path: Path, chosen: Sequence[str] = ()) -> list[Phase]:
         if len(phases) < 2:
             raise ChronoRegError("It holds only one volume.", "Give the folder that has all phases, or a 4D file.")
     return phases
+
+
+def read_once(phase: Phase, shelf: MutableMapping[str, np.ndarray]) -> Phase:
+    """Decoding DICOM takes as long as registering it. Later loads come from the shelf, and repeat the warnings."""
+    key, known = f"image {phase.name}", list[tuple[Grid, dict[str, Any], list[str]]]()
+
+    def load() -> tuple[Volume, dict[str, Any]]:
+        if known:
+            grid, source, warnings = known[0]
+            for text in warnings:
+                _log.warning("%s", text)
+            return adopt_volume(shelf[key], grid), source
+        with collecting_warnings() as warnings:
+            volume, source = phase.load()
+        shelf[key] = volume.array
+        known.append((volume.grid, source, warnings))
+        return volume, source
+
+    return replace(phase, load=load)
 
 
 def file_phases(paths: Sequence[Path], names: Sequence[str]) -> list[Phase]:

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from corelib.errors import ChronoRegError
-from corelib.files import reading, staging
+from corelib.files import DRAFT_PREFIX, reading, staging
 from corelib.geometry import DisplacementField, Grid, Volume
 from corelib.geometry.grid import grid_record
 from corelib.io import read_field, write_volume
 from corelib.io.dicom import objects, structure_sets
 from corelib.io.pairs import LoadedImage, LoadedPair, joins_patients
-from corelib.io.phases import Phase, file_phases, find_phases, phase_named
+from corelib.io.phases import Phase, file_phases, find_phases, phase_named, read_once
 from corelib.io.shelf import Shelf
 from corelib.io.structures import ANY_SERIES, read_structures
 from corelib.io.tables.delimited import write_rows
@@ -69,7 +69,7 @@ def register_phases(
         )
     if options.itv_margin_mm and not structures:
         raise ChronoRegError("An ITV's margin needs structures.", "Give --structures.")
-    with folder.claimed(None):
+    with folder.claimed(None), staging(folder.path, DRAFT_PREFIX) as scratch:
         with collecting_warnings() as warnings:
             progress(0, "Sorting the phases")
             phases = find_phases(study, options.phase) if isinstance(study, Path) else file_phases(study, labels)
@@ -77,6 +77,8 @@ def register_phases(
             slices = [Path(phase.uids["first_file"]) for phase in phases if phase.uids]
             folder.check([*given, *slices, *filter(None, [structures])], folders)
             method, weights = method_of(settings), _time_weights(folders, options.time_weights)
+            shelf = Shelf(scratch)
+            phases = [read_once(phase, shelf) if phase.uids else phase for phase in phases]
             volumes = _lung_volumes(phases, portion(progress, 0.02, 0.08))
             extremes = _extremes(volumes)
             reference = _reference(phases, extremes, options, structures)
@@ -84,8 +86,8 @@ def register_phases(
             drawn = _structures(structures, fixed, options) if structures else None
         rows, verdicts, tracks = [], {}, drawn.tracks if drawn else []
 
-        with folder.drafting() as draft, staging(draft) as scratch:
-            run, shelf = _Study(fixed, method, quality, drawn, draft), Shelf(scratch)
+        with folder.drafting() as draft:
+            run = _Study(fixed, method, quality, drawn, draft)
             has_cycle = options.cycle and len(phases) >= FEWEST_PHASES
             if has_cycle:
                 run.register_cycle(phases, shelf, portion(progress, 0.08, 0.3))

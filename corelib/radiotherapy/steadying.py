@@ -22,8 +22,11 @@ from corelib.kernels import cpu_kernels
 
 Floats = NDArray[np.float32]
 # Lengths are for a chest, and shrink with a smaller image.
-_CHEST_MM, _STEP_MM, _REACH_MM, _LEAST_ARTEFACT_MM, _LONGEST_ARTEFACT_MM, _LEAST_NOISE_MM = 300, 5, 15, 1, 90, 0.01
-_MOST_NODES = 4e5
+_CHEST_MM, _STEP_MM, _LEAST_ARTEFACT_MM, _LONGEST_ARTEFACT_MM, _LEAST_NOISE_MM = 300, 5, 1, 90, 0.01
+# With these, a set of phases needs less memory than one registration.
+_MOST_NODES, _VOXELS_PER_NODE = 4e5, 4
+# The sigma of a neighbourhood, in steps between nodes.
+_REACH = 3
 # The rhythms after the strongest few give the noise. One that has so many times its variance is half kept.
 _RHYTHMS, _HALF_KEPT = 3, 6.0
 # A phase's misfit in a slice over that of the others: where mending begins, is whole, and what it must reach somewhere.
@@ -44,8 +47,9 @@ class Steadier:
 
     def __init__(self, reference: Volume) -> None:
         self._grid, self._scale = reference.grid, min(float(reference.grid.extent_mm.max()) / _CHEST_MM, 1)
-        step_mm = max(self._scale * _STEP_MM, step_for(self._grid, _MOST_NODES))
-        self._nodes = coarsened(self._grid, step_mm, tolerance=1.0)
+        count = min(_MOST_NODES, reference.array.size / _VOXELS_PER_NODE)
+        self._step_mm = max(self._scale * _STEP_MM, step_for(self._grid, count))
+        self._nodes = coarsened(self._grid, self._step_mm, tolerance=1.0)
         self._body = find_body(self._coarse(reference.array[None].astype(np.float32))[0], self._nodes)
 
     def motion(self, field: DisplacementField) -> Floats:
@@ -112,7 +116,7 @@ class Steadier:
 
     def _noises(self, motions: Floats) -> Iterator[Floats]:
         """Each field's part in the weak principal components of its neighbourhood, less the reference's own part."""
-        nodes, reach_mm = self._nodes, self._scale * _REACH_MM
+        nodes, reach_mm = self._nodes, _REACH * self._step_mm
         cells, centred = coarsened(nodes, 0.75 * reach_mm), np.concatenate([np.zeros_like(motions[:1]), motions])
         centred -= centred.mean(axis=0)
         filters = np.array(
