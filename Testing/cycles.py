@@ -94,6 +94,13 @@ def tumour_centre_mm(image, near_mm):
     return np.tensordot(weights, points, 3) / weights.sum()
 
 
+def off_mean_mm(image, study):
+    """From the mean of the tumour's centres in the phases. They are measured alike, since vessels touch it."""
+    centres = study.tumour_centres_mm
+    mean_mm = np.mean(list(map(tumour_centre_mm, study.phases.values(), centres)), axis=0)
+    return np.linalg.norm(tumour_centre_mm(image, centres.mean(axis=0)) - mean_mm)
+
+
 def tissue_noise(image):
     """From second differences in the sample's mediastinum, which moves. Its own texture adds a little."""
     inside = np.linalg.norm(voxel_centres_mm(image.grid) - (18, -28, -40), axis=-1) < 25

@@ -13,7 +13,7 @@ import corelib
 from corelib.io.phases import find_phases
 from corelib.radiotherapy.breathing import lungs_of
 from corelib.samples.breathing_study import breathing_study
-from Testing.cycles import chest_cycle, fields_of, joules, missorted, noisy, tissue_noise, tumour_centre_mm
+from Testing.cycles import chest_cycle, fields_of, joules, missorted, noisy, off_mean_mm, tissue_noise
 from Testing.radiotherapy.tools import chronoreg, voxels
 from Testing.scenes import data_folder
 
@@ -80,15 +80,15 @@ def popi():
 
 
 def files():
-    study = breathing_study(spacing_mm=3, seed=1)
+    study = breathing_study(spacing_mm=4, seed=1)
     for name, volume in study.phases.items():
         corelib.write_volume(volume, f"study/{name}.nrrd")
     corelib.write_volume(study.dose, "dose.nrrd")
     chronoreg("phases", "study", "--out", "run")
-    mean_mm, lungs = study.tumour_centres_mm.mean(axis=0), study.structures[1].on(study.dose.grid) > 0.5
+    lungs = study.structures[1].on(study.dose.grid) > 0.5
     for path in ("run/mid_position.nrrd", "run/average.nrrd", f"study/{study.reference}.nrrd"):
         image = corelib.read_volume(path)
-        off_mm = np.linalg.norm(tumour_centre_mm(image, mean_mm) - mean_mm)
+        off_mm = off_mean_mm(image, study)
         print(f"{path}: the tumour is {off_mm:.2f} mm from its mean position; noise {tissue_noise(image):.1f} HU")
     held = [
         (np.linalg.norm(corelib.read_field(f"run/{name}").vectors_mm - motion.vectors_mm, axis=-1)
@@ -98,7 +98,7 @@ def files():
     print(f"The radius holds {np.mean(held):.1%} of the lungs' true points, and {min(held):.1%} in the worst phase")
     chronoreg("accumulate", "run", "dose.nrrd", "--mapping", "energy-mass", "--out", "dose")
     absorbed = np.mean([joules("dose.nrrd", f"study/{name}.nrrd") for name in study.phases])
-    arrived = (voxels("dose/accumulated.nrrd") * voxels("dose/density.nrrd")).sum(dtype=float) * 27e-6
+    arrived = (voxels("dose/accumulated.nrrd") * voxels("dose/density.nrrd")).sum(dtype=float) * 4**3 / 1e6
     own = joules("dose/accumulated.nrrd", f"study/{study.reference}.nrrd")
     print(
         f"Energy: {arrived / absorbed - 1:+.2%} in the transferred mass, {own / absorbed - 1:+.2%} in the reference's"

@@ -68,7 +68,10 @@ def transferred(dose: Volume, density: Volume, field: DisplacementField) -> Tran
     target, field, dose, density = field.grid, field_in_3d(field), volume_in_3d(dose), volume_in_3d(density)
     kernels, source, grid = cpu_kernels(), density.grid, field.grid
     absorbed = resampled(dose, source, outside=0.0)
-    stack, gathered = np.stack([absorbed.array * density.array, density.array]), np.zeros((2, *grid.shape), np.float32)
+    stack, gathered = (
+        kernels.upload(np.stack([absorbed.array * density.array, density.array])),
+        np.zeros((2, *grid.shape), np.float32),
+    )
     parts, to_index = _parts(field, source), source.world_to_index[:3, :3]
     for offset in itertools.product(*((np.arange(count) + 0.5) / count - 0.5 for count in parts)):
         shift, vectors = affine(np.eye(3), offset), components_of(field)
