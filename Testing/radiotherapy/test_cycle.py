@@ -149,15 +149,15 @@ def test_energy_and_mass_arrive_as_when_small_pieces_are_pushed(stretch):
     density = np.where(np.arange(48) % 8 < 4, 1.0, 0.2)[:, None, None] * np.ones(source.shape)
     dose = np.pad(random.uniform(20, 60, 32), 8)[:, None, None] * np.ones(source.shape)
     grid, matrix = Grid(shape=(60, 5, 6), spacing_mm=(2, 2, 2)), np.diag([1, 1, stretch, 1.0])
-    matrix[2, 3] = 1
+    matrix[2, 3] = 0.7
     field = matrix_field(matrix, grid)
     found = transferred(Volume(dose, source), Volume(density, source), field)
     assert joules_in(found.dose, found.density) == pytest.approx((dose * density).sum() * 8e-6, rel=0.01)
     pieces = (np.arange(4800) + 0.5) / 100 - 0.5
-    landing = np.round((2 * pieces - 1) / stretch / 2).astype(int).clip(0)
+    landing = np.round((2 * pieces - 0.7) / stretch / 2).astype(int).clip(0)
     energy, mass = (np.bincount(landing, values[:, 0, 0].repeat(100)) for values in (dose * density, density))
     pushed, count = energy / mass, min(len(mass), 60)
     ours, plain = (
         abs(own.array[:count, 2, 2] - pushed[:count]).mean() for own in (found.dose, field.warp(Volume(dose, source)))
     )
-    assert ours < min(0.6, 0.6 * plain)
+    assert ours < 0.5 * plain

@@ -62,11 +62,39 @@ def test_the_mid_position_has_the_tumour_at_its_mean_and_less_noise(tutorial, kn
     assert np.linalg.norm(np.median(known.tumour_centres_mm, axis=0) - mean_mm) > 1
     assert off_mean_mm(image, known) < 0.5 < 3 < off_mean_mm(known.phases["50"], known)
     assert tissue_noise(image) < 0.8 * min(map(tissue_noise, known.phases.values()))
-    # The average has the same centre, but is smeared.
-    stack, near = np.array([own.array for own in known.phases.values()]), ball(image.grid, mean_mm, 24)
+    stack, near = np.array([own.array for own in known.phases.values()]), ball(image.grid, (-62, -5, -70), 30)[1:]
     assert_allclose(voxels(tutorial / "study/average.nrrd"), stack.mean(axis=0), atol=0.501)
     assert_array_equal(voxels(tutorial / "study/mip.nrrd"), stack.max(axis=0))
-    assert (image.array[near] > -100).sum() > 1.15 * (stack.mean(axis=0)[near] > -100).sum()
+    # The diaphragm's edge is smeared in the average.
+    sharp, smeared = ((np.diff(values, axis=0)[near] ** 2.0).sum() for values in (image.array, stack.mean(axis=0)))
+    assert sharp > 1.15 * smeared
+
+
+def test_a_phases_files_are_of_the_steadied_field_which_beats_the_pairs_own(tutorial, known):
+    field, lungs = corelib.read_field(tutorial / "study/20"), known.structures[1].on(known.dose.grid) > 0.5
+    alone = corelib.register(known.phases["50"], known.phases["20"], init="none").field
+    points = voxel_centres_mm(field.grid)[lungs]
+    errors = [np.linalg.norm(own.to_moving(points) - known.to_phase("20", points), axis=1) for own in (field, alone)]
+    assert errors[0].mean() < errors[1].mean()
+    assert (errors[0] < voxels(tutorial / "study/20/uncertainty.nrrd")[lungs]).mean() > 0.9
+    assert_allclose(voxels(tutorial / "study/20/jacobian.nrrd"), field.jacobian().array, atol=1e-5)
+    assert_allclose(voxels(tutorial / "study/20/warped.nrrd"), field.warp(known.phases["20"]).array, atol=0.1)
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_without_the_cycle_a_phase_is_registered_as_a_pair_is():
+    grid, texture = (
+        corelib.Grid(shape=(14, 14, 14), spacing_mm=(3, 3, 3)),
+        np.random.default_rng(0).random((20, 14, 14)),
+    )
+    for number in range(6):
+        corelib.write_volume(
+            corelib.Volume(ndimage.gaussian_filter(texture, 1)[number % 2 :][:14], grid), f"ct/{number}.nrrd"
+        )
+    chronoreg("phases", "ct", *QUICK, "--no-cycle", "--out", "run")
+    pair = corelib.register(*map(corelib.read_volume, ("ct/0.nrrd", "ct/3.nrrd")), preset="fast", init="none")
+    assert_array_equal(corelib.read_field("run/03").vectors_mm, pair.field.vectors_mm)
+    assert not record(Path("run"))["used_cycle"]
 
 
 def test_the_series_are_the_studys_own_and_others_read_them(tutorial):
@@ -147,7 +175,7 @@ def small(undrawn):
 
 
 def test_weights_margins_and_the_patients_position_and_what_overwriting_keeps(small):
-    command = "phases", "ct", *QUICK, "--reference", 0, "--out", "run"
+    command = "phases", "ct", *QUICK, "--reference", 0, "--out", "run", "--phase=00=0", "--phase=25=25", "--phase=50=50"
     assert "one for each of the phases 00, 25, 50" in refused(*command, "--time-weights", "0=1,0=1,50=1")
     assert "not all 0" in refused(*command, "--time-weights", "0,0,0")
     assert "needs structures" in refused(*command, "--itv-margin-mm", 5)

@@ -6,12 +6,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from corelib.errors import ChronoRegError
 from corelib.geometry import DisplacementField, Grid, Volume
 from corelib.geometry.arrays import Doubles, affine
 from corelib.geometry.field import components_of, displaced, field_in_3d
+from corelib.geometry.regridding import long_axes
 from corelib.geometry.volume import adopt_volume, resampled, volume_in_3d
 from corelib.kernels import cpu_kernels
 
@@ -72,15 +72,15 @@ def transferred(dose: Volume, density: Volume, field: DisplacementField) -> Tran
         kernels.upload(np.stack([absorbed.array * density.array, density.array])),
         np.zeros((2, *grid.shape), np.float32),
     )
-    parts, to_index = _parts(field, source), source.world_to_index[:3, :3]
-    for offset in itertools.product(*((np.arange(count) + 0.5) / count - 0.5 for count in parts)):
+    offsets, to_index = list(itertools.product(*map(_offsets, _spans(field, source)))), source.world_to_index[:3, :3]
+    for offset in offsets:
         shift, vectors = affine(np.eye(3), offset), components_of(field)
         vectors = kernels.warp(vectors, grid.shape, shift) if any(offset) else vectors
         matrix = np.round(source.world_to_index @ grid.index_to_world @ shift, 9)
         gathered += kernels.warp(stack, grid.shape, matrix, field=vectors, vector_to_image=to_index, outside=0.0)
     energy, mass = gathered
     mapped = np.divide(energy, mass, out=field.warp(dose, outside=0.0, labels=False).array.copy(), where=mass > 0)
-    arrived = mass * field.jacobian().array.clip(0) / np.float32(math.prod(parts))
+    arrived = mass * field.jacobian().array.clip(0) / np.float32(len(offsets))
     return Transfer(adopt_volume(mapped, target), adopt_volume(arrived, target), joules_in(absorbed, density))
 
 
@@ -109,10 +109,16 @@ class EnergyTally:
         return {"absorbed": self._absorbed, "transferred": joules_in(total, self.density(total)), "in_reference": held}
 
 
-def _parts(field: DisplacementField, source: Grid) -> NDArray[np.int_]:
-    """How many of the source's voxels a voxel's x, y and z sides span, where they are stretched most."""
+def _spans(field: DisplacementField, source: Grid) -> Doubles:
+    """How many of the source's voxels a voxel's x, y and z sides usually span."""
     grid = field.grid
-    points: Doubles = grid.to_world(np.random.default_rng(0).uniform(-0.5, np.array(grid.shape[::-1]) - 0.5, (5000, 3)))
+    points = grid.to_world(np.random.default_rng(0).uniform(-0.5, np.array(grid.shape[::-1]) - 0.5, (5000, 3)))
     ends = [source.to_index(displaced(field, points + step)) for step in (0, *grid.index_to_world[:3, :3].T)]
-    spans = np.percentile(np.linalg.norm(np.array(ends[1:]) - ends[0], axis=-1), 90, axis=1)
-    return np.where(np.array(grid.shape[::-1]) > 1, spans.round().clip(1, _MOST_PARTS), 1).astype(int)
+    return np.where(long_axes(grid), np.median(np.linalg.norm(np.array(ends[1:]) - ends[0], axis=-1), axis=1), 1)
+
+
+def _offsets(span: float) -> Doubles:
+    """In voxels. Linear interpolation gathers from one source voxel's width; these widen that to the span."""
+    if (count := min(math.ceil(span - 0.1), _MOST_PARTS)) < 2:
+        return np.zeros(1)
+    return ((np.arange(count) + 0.5) / count - 0.5) * math.sqrt((1 - span**-2) / (1 - count**-2))

@@ -60,6 +60,8 @@ def breath_images(
             average.add(values, weights[name])
             shelf[name] = compose_continued(middle.back, field).warp(volume, outside=np.nan, labels=False).array
     plain, robust = average.values(), _Mean(grid)
+    # Only a phase of no weight may reach there.
+    np.copyto(plain, maximum, where=np.isnan(plain))
     low, high = _limits(shelf, counted, grid)
     for name in counted:
         robust.add(shelf.pop(name).clip(low, high), weights[name])
@@ -69,7 +71,7 @@ def breath_images(
 
 
 def _limits(shelf: Mapping[str, np.ndarray], names: list[str], grid: Grid) -> tuple[Floats, Floats]:
-    """Each voxel's values are held within these, so that one phase in five may be wrong, or two in eight or more."""
+    """Each voxel's values are held within these, so that one phase of five or more may be wrong, or two of eight."""
     spared = 2 if len(names) >= 8 else 1 if len(names) >= 5 else 0
     lows, highs = (np.full((spared + 1, *grid.shape), end, np.float32) for end in (np.inf, -np.inf))
     for values in map(shelf.__getitem__, names):
