@@ -8,7 +8,7 @@ import pytest
 import SimpleITK as sitk
 from numpy.testing import assert_allclose
 
-from corelib import Volume
+from corelib import Grid, Volume
 from corelib.geometry.grid import centred_grid, grid_in_3d, voxel_centres_mm
 from corelib.geometry.structures import Structure, boxed
 from corelib.reports.pages import page
