@@ -136,8 +136,8 @@ def test_no_other_type_ends_in_another_error_than_ours(title):
     failures = []
     for name in names:
         for other in others:
-            # These are of the right type. What they hold or return is for torch, or the user's function, to judge.
-            if (other is print and name in ("objective", "progress")) or (name == "progress" and other is None):
+            # These are right, and would let the work run; a tensor's shape is for torch to judge.
+            if name == "progress" and (other is None or other is print):
                 continue
             if isinstance(other, torch.Tensor) and any(part in title for part in OF_TENSORS):
                 continue

@@ -8,6 +8,7 @@ from typing import Any
 from corelib.api.fields import FieldLike, field_from
 from corelib.api.pairs import LandmarksLike, pair_from, points_from, structures_on
 from corelib.api.structures import StructuresLike
+from corelib.api.wording import listing
 from corelib.errors import ChronoRegError
 from corelib.geometry.volume import ImageLike
 from corelib.progress import Progress, silent
@@ -21,6 +22,7 @@ from corelib.settings.quality import QualitySettings
 from corelib.settings.registration import RegistrationSettings
 
 
+@listing({name: one for name, one in options_of(QualitySettings).items() if name != "show_patient"}, "register")
 @checked
 def assess(
     fixed: ImageLike,

@@ -2,15 +2,15 @@
 
 import inspect
 import os
-import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_origin
+from typing import Any, get_args, get_origin
 
 from corelib.api.staging import Copies
 from corelib.api.structures import StructuresLike
-from corelib.errors import ChronoRegError
+from corelib.api.wording import Function, listing
 from corelib.files import AnyPath, checked_path
+from corelib.geometry.arrays import finite_array
 from corelib.geometry.volume import ImageLike
 from corelib.progress import Progress, silent
 from corelib.settings.checking import check, check_options
@@ -18,7 +18,6 @@ from corelib.settings.declaring import REQUIRED, Option
 from corelib.settings.registration import RegistrationSettings
 from corelib.tasks import TASKS
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 # Any other option that is a file holds an image.
 _KINDS = {"structures": StructuresLike, "params": Mapping[str, Any] | AnyPath, "model": AnyPath}
 
@@ -35,12 +34,7 @@ def with_options_of(task: str) -> Callable[[Function], Function]:
             for name, one in options.items()
         ]
         vars(function)["__signature__"] = signature.replace(parameters=[*own, *more])
-        lines = [
-            textwrap.fill(f"{name}: {one.help}{_choices(one)}", 110, initial_indent="    ", subsequent_indent=" " * 8)
-            for name, one in options.items()
-        ]
-        function.__doc__ = "\n".join([inspect.getdoc(function) or "", f"\nThe options of `chronoreg {task}`:", *lines])
-        return function
+        return listing(options, task)(function)
 
     return described
 
@@ -49,9 +43,7 @@ def check_keywords(task: str, options: Mapping[str, Any]) -> None:
     """Before anything is copied."""
     declared = _optional(task)
     for name, value in options.items():
-        if name not in declared:
-            raise ChronoRegError(f"There is no option {name!r}.", f"There are {', '.join(declared)}.")
-        if declared[name].kind is Path:
+        if name in declared and declared[name].kind is Path:
             check(name, value, _KINDS.get(name, ImageLike) | None)
         else:
             check_options({name: value}, declared)
@@ -72,10 +64,6 @@ def _optional(task: str) -> dict[str, Option]:
     return {name: option for name, option in TASKS[task].options.items() if option.default is not REQUIRED}
 
 
-def _choices(option: Option) -> str:
-    return f" One of {', '.join(option.choices)}." if option.choices else ""
-
-
 def _converted(name: str, value: Any, option: Option, copies: Copies) -> Any:
     """To what the command line would have made of it."""
     if value is None:
@@ -89,7 +77,7 @@ def _converted(name: str, value: Any, option: Option, copies: Copies) -> Any:
             return option.parse(value) if option.parse else (value,)
         return tuple(map(str, value if isinstance(value, Iterable) else [value]))
     if get_origin(option.kind) is tuple:
-        return tuple(map(float, value))
+        return tuple(finite_array(name, value, (len(get_args(option.kind)),)).tolist())
     if isinstance(value, os.PathLike):
         return checked_path(value)
     return str(value) if option.kind is str else value

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, cast
 
 from numpy.typing import ArrayLike
 
@@ -14,6 +15,7 @@ from corelib.geometry import DisplacementField, Landmarks
 from corelib.geometry.arrays import finite_array
 from corelib.geometry.volume import GridLike, ImageLike, grid_from, volume_from
 from corelib.preprocessing.cohort import CohortRow
+from corelib.results.verdict import Verdict
 from corelib.settings.checking import check_options, checked
 from corelib.settings.declaring import options_of
 from corelib.settings.inputs import VisitColumns
@@ -54,12 +56,15 @@ def write_field(field: FieldLike, path: AnyPath) -> None:
 
 
 @checked
-def write_matrix(matrix: ArrayLike, path: AnyPath, **private: Any) -> None:
-    """Write an affine matrix from fixed to moving points as an ITK transform: .tfm, .txt, .mat or .h5."""
+def write_matrix(matrix: ArrayLike, path: AnyPath, *, verdict: Mapping[str, Any] | None = None) -> None:
+    """Write an affine matrix from fixed to moving points as an ITK transform: .tfm, .txt, .mat or .h5.
+
+    `verdict`, that block of a result.json, becomes a comment in the first two.
+    """
     from corelib.io.transforms import matrices
 
     side = 3 if len(finite_array("matrix", matrix, (None, None))) == 3 else 4
-    matrices.write_matrix(finite_array("matrix", matrix, (side, side)), path, **private)
+    matrices.write_matrix(finite_array("matrix", matrix, (side, side)), path, verdict=cast(Verdict | None, verdict))
 
 
 @checked

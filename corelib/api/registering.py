@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from corelib.api.fields import FieldLike
 from corelib.api.pairs import LandmarksLike, pair_from, points_from, remember_images, start_from, structures_on
 from corelib.api.structures import StructuresLike
+from corelib.api.wording import listing
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath
 from corelib.geometry.volume import ImageLike
@@ -35,6 +36,7 @@ class TrainedModel(Protocol):
     def description(self) -> Any: ...
 
 
+@listing({name: one for name, one in options_of(RegistrationSettings).items() if name != "isocentre"}, "register")
 @checked
 def register(
     fixed: ImageLike,

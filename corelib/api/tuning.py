@@ -10,6 +10,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from corelib.api.pairs import LandmarksLike, pair_from, points_from, remember_images, start_from
+from corelib.api.wording import listing
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath, checked_path
 from corelib.geometry.foreign import SimpleITKTransform
@@ -27,6 +28,7 @@ from corelib.settings.tuning import TuningSettings, Vary, check_lung
 _log = logging.getLogger(__name__)
 
 
+@listing(options_of(TuningSettings), "tune")
 @checked
 def tune(
     fixed: ImageLike,

@@ -1,14 +1,36 @@
-"""The commands' errors, as a Python user would mend them."""
+"""The commands' options and errors, in the words of Python."""
 
+import inspect
 import re
-from collections.abc import Iterator, Mapping
+import textwrap
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TypeVar
 
 from corelib.errors import ChronoRegError, OccupiedError
+from corelib.settings.declaring import Option
 from corelib.tasks import TASKS
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 _FLAG = re.compile(r"(?<!\S)--(no-)?([a-z]+(?:-[a-z]+)*)(?: ([\w-]+))?")
+
+
+def listing(options: Mapping[str, Option], command: str) -> Callable[[Function], Function]:
+    """Adds to a function's docstring those of the options that the command offers."""
+
+    def described(function: Function) -> Function:
+        lines = [inspect.getdoc(function) or "", f"\nOptions, as of `chronoreg {command}`:"]
+        for name in filter(TASKS[command].options.__contains__, options):
+            option = TASKS[command].options[name]
+            choices = f" One of {', '.join(option.choices)}." if option.choices else ""
+            lines += textwrap.wrap(
+                f"    {name}={option.default!r}: {option.help}{choices}", 110, subsequent_indent=" " * 8
+            )
+        function.__doc__ = "\n".join(lines)
+        return function
+
+    return described
 
 
 @contextmanager

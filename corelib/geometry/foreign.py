@@ -37,7 +37,7 @@ class HasArray(Protocol):
 
 
 def plain_array(name: str, values: Any, dtype: type | None = None) -> NDArray[Any]:
-    """Of anything like an array, also a torch tensor or a CuPy array on any device. It may share their memory."""
+    """Of anything like an array, also a torch tensor on any device. It may share their memory."""
     if not isinstance(values, np.ndarray | list | tuple):
         # NumPy would take such an image for a flat list, voxel by voxel.
         if isinstance(values, SimpleITKImage | NibabelImage):
@@ -45,8 +45,6 @@ def plain_array(name: str, values: Any, dtype: type | None = None) -> NDArray[An
         if hasattr(values, "detach"):
             values = values.detach().cpu()
             values = values.float() if values.is_floating_point() and values.element_size() < 4 else values
-        elif hasattr(values, "__cuda_array_interface__"):
-            values = values.get()
     try:
         array = np.asarray(values, dtype)
     except (TypeError, ValueError, RuntimeError) as error:

@@ -1,5 +1,7 @@
 """Where the voxels of an image lie."""
 
+from __future__ import annotations
+
 import itertools
 import math
 from collections.abc import Iterator, Sequence

@@ -1,5 +1,7 @@
 """Points in the patient."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 

@@ -31,7 +31,10 @@ class Structures(Mapping[str, Volume]):
     def __init__(self, masks: Mapping[str, ImageLike] | ImageLike) -> None:
         if not isinstance(masks, Mapping):
             labels = volume_from(masks, "masks")
-            _fill(self, list(from_labels(labels)), labels.grid)
+            try:
+                _fill(self, list(from_labels(labels)), labels.grid)
+            except ChronoRegError as error:
+                raise error.about("masks") from error
             return
         if not masks:
             raise ChronoRegError("masks is empty.", "Give a mask for each structure's name.")

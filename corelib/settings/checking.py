@@ -71,9 +71,11 @@ def checked(function: Callable[Arguments, Returned]) -> Callable[Arguments, Retu
 
 
 def check_options(values: Mapping[str, Any], declared: Mapping[str, Option]) -> None:
-    """Settings check a number's range themselves, and unknown names are for the caller to refuse."""
+    """Settings check a number's range themselves."""
     for name, value in values.items():
-        if (option := declared.get(name)) and not option.range and not (value is None and not option.default):
+        if name not in declared:
+            raise ChronoRegError(f"There is no option {name!r}.", f"There are {', '.join(declared)}.")
+        if not (option := declared[name]).range and not (value is None and not option.default):
             check(name, value, _hint_of(option))
 
 
@@ -81,7 +83,7 @@ def _hint_of(option: Option) -> Any:
     if option.kind is Path or option.takes_path:
         return str | os.PathLike[str]
     if get_origin(option.kind) is tuple:
-        return Sequence[float]
+        return _Numbers
     if get_origin(option.kind) is list:
         return str | float | Sequence[str | float] | Mapping[str | float, Any]
     # Labels, phases and series are named by numbers too.
@@ -113,7 +115,8 @@ def _fits(value: Any, hint: Any) -> bool:
         is_number = hasattr(value, "__float__") and not getattr(value, "ndim", 0) and not isinstance(value, str)
         return is_number and (kind is float or (value in (0, 1) if kind is bool else value % 1 == 0))
     if kind is _Numbers:
-        return hasattr(value, "__array__") or (isinstance(value, Sequence) and not isinstance(value, str))
+        is_array = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
+        return is_array or (isinstance(value, Sequence) and not isinstance(value, str))
     if kind in _LISTS:
         if not isinstance(value, Collection) or getattr(value, "ndim", 1) == 0:
             # A generator's items are checked by who takes them.

@@ -64,7 +64,11 @@ def minimise(
 
     def evaluate(params: Params) -> list[float]:
         nonlocal least
-        cost = float(objective(dict(params)))
+        returned = objective(dict(params))
+        try:
+            cost = float(returned)
+        except (TypeError, ValueError) as error:
+            raise ChronoRegError(f"objective must return a number, not {type(returned).__name__}.") from error
         trials.append(Trial(params=params, cost=cost if math.isfinite(cost) else math.inf))
         least = min(least, trials[-1].cost)
         report(len(trials) / planned, f"Trial {len(trials)} of {planned}; best {least:.4g}")
