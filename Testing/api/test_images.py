@@ -197,9 +197,12 @@ def test_every_form_of_the_images_gives_the_same_registration_and_assessment(tmp
     assert 0.7 < found[0][1] < 1
 
 
-def test_a_start_may_be_a_simpleitk_transform_or_its_file(awkward, tmp_path):
+def test_a_start_may_be_a_simpleitk_transform_its_file_or_a_rigid_result(awkward, tmp_path):
     sitk.WriteTransform(shift := sitk.TranslationTransform(3, (1, -2, 1.5)), path := tmp_path / "start.tfm")
-    for start in (shift, path):
+    field = corelib.read_field(path, grid=awkward.to_nibabel())
+    field = DisplacementField(field.vectors_mm, awkward, initial_matrix=affine(np.eye(3), (1, -2, 1.5)))
+    rigid = corelib.Registration(field=field, params={}, init="none", device="cpu", seconds=0, transform="rigid")
+    for start in (shift, path, rigid):
         matrix = corelib.register(awkward, awkward, init=start, preset="fast").field.initial_matrix
         assert matrix[:3, 3] == pytest.approx((1, -2, 1.5), abs=1e-4)
 

@@ -154,7 +154,7 @@ def test_the_error_says_what_is_taken_and_how_to_give_an_array():
         with pytest.raises(corelib.ChronoRegError, match=r"as_volume\(array, spacing_mm=") as caught:
             FIELD.warp(given)
     taken = "a corelib.Volume, a path, a SimpleITK image or a nibabel image"
-    assert caught.value.cause == f"moving must be {taken}, not a torch tensor."
+    assert caught.value.cause == f"moving must be {taken}, not Tensor."
     with pytest.raises(corelib.ChronoRegError, match="not a list that holds 'b'"):
         curriculum.train([*ROWS, "b"], "model")
     with pytest.raises(corelib.ChronoRegError, match=r"names must be a list \(each text\)"):

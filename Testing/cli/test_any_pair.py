@@ -176,7 +176,7 @@ def test_python_starts_from_a_matrix_or_a_field():
     for result in (first, second):
         assert result.init == "given"
         assert mean_distance(result.field.to_moving(POINTS), apply_affine(matrix, swirl(POINTS))) < 0.35
-    with pytest.raises(corelib.ChronoRegError, match="read_field"):
+    with pytest.raises(corelib.ChronoRegError, match="not a displacement field"):
         corelib.register(fixed, moving, init="fixed.nrrd")
     with pytest.raises(corelib.ChronoRegError, match="only a matrix"):
         corelib.tune(fixed, moving, init=first.field)

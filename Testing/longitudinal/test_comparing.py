@@ -141,7 +141,7 @@ def test_mistakes(model, visits, awkward):
         ([image], "at least two"),
         ([image, awkward], "Image 2: It is 3D, but the model's images are 2D"),
         ([image, np.ones((9, 9))], "Image 2: The image has one value everywhere"),
-        (["a.png", "b.png"], "read_image reads a file"),
+        (["a.png", "b.png"], "a.png: There is no such file"),
     ):
         with pytest.raises(corelib.ChronoRegError, match=message):
             compare(model, images)

@@ -134,10 +134,10 @@ def test_the_command_and_python_agree_and_an_option_turns_it_off(tmp_path):
 def test_assess_names_what_is_wrong_with_its_arguments(awkward):
     still = corelib.DisplacementField(np.zeros((*awkward.grid.shape, 3)), awkward.grid)
     for cause, (fixed, result), options in (
-        ("not str", (awkward, "folder"), {}),
+        ("result must be .* not 7", (awkward, 7), {}),
         ("fixed image's grid", (made().fixed, still), {}),
         ("both fixed_landmarks", (awkward, still), {"fixed_landmarks": corelib.Landmarks([[0, 0, 0]])}),
-        ("label maps", (awkward, still), {"fixed_structures": "lungs.nrrd"}),
+        ("fixed_structures must be", (awkward, still), {"fixed_structures": awkward.array}),
         ("min_dice", (awkward, still), {"min_dice": 2}),
     ):
         with pytest.raises(corelib.ChronoRegError, match=cause):

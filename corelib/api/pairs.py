@@ -71,6 +71,8 @@ def start_from(init: str | ArrayLike | FieldLike, pair: ImagePair) -> tuple[str,
         from corelib.io.transforms.starts import read_start
 
         return "none", read_start(init, *_records(pair).values())
+    if isinstance(init, Registration) and init.transform != "deformable":
+        return "none", init.field.initial_matrix
     if isinstance(init, SimpleITKTransform):
         from corelib.io.transforms.itk_transforms import matrix_of
 

@@ -84,7 +84,7 @@ def register(
     ]
     guides = guides_of(points_from(pair, fixed_guides, moving_guides), guiding, settings)
     if not (parts := structures_on(pair, "fixed", "sliding_region", sliding_region)) and sliding_region is not None:
-        raise ChronoRegError("sliding_region is empty.", "Give a mask of what slides.")
+        raise ChronoRegError("sliding_region must be a mask that is not empty.")
     pair = replace(pair, start=start, guides=guides, sliding_region=sliding_region_of(parts, pair.fixed.grid, settings))
     result = method_of(settings).solve(pair, progress or silent).result
     remember_images(result, pair)

@@ -9,11 +9,11 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from corelib.api.fields import FieldLike
 from corelib.api.pairs import LandmarksLike, pair_from, points_from, remember_images, start_from
 from corelib.api.wording import listing
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath, checked_path
-from corelib.geometry.foreign import SimpleITKTransform
 from corelib.geometry.volume import ImageLike
 from corelib.progress import Progress, silent
 from corelib.quality.landmark_error import pair_landmarks
@@ -46,7 +46,7 @@ def tune(
     lung: str | None = None,
     fixed_mask: ImageLike | None = None,
     moving_mask: ImageLike | None = None,
-    init: str | ArrayLike | AnyPath | SimpleITKTransform = RegistrationSettings.init,
+    init: str | ArrayLike | FieldLike = RegistrationSettings.init,
     device: str = RegistrationSettings.device,
     checkpoint: AnyPath | None = None,
     progress: Progress | None = None,
@@ -55,7 +55,8 @@ def tune(
     """Find the flow parameters that suit this pair, and register with them.
 
     `preset` and `params` are the untuned setting. `lung`, "left" or "right", crops to that lung. Trials are kept
-    in the file `checkpoint`, and the same call resumes from it. The other arguments are those of `register`.
+    in the file `checkpoint`, and the same call resumes from it. The other arguments are those of `register`,
+    but `init` must be rigid or affine.
 
         result = corelib.tune(fixed, moving, evaluations=50)
         again = corelib.register(fixed, moving, params=result.params)

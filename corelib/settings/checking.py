@@ -27,7 +27,6 @@ _WORDS: dict[Any, str] = {
 }
 _LISTS = (Sequence, Iterable, list, tuple)
 _BY_NAME = {
-    "ndarray": "an array",
     "HasArray": "an array",
     "Tensor": "a torch tensor",
     "Module": "a torch module",
@@ -93,12 +92,10 @@ def _hint_of(option: Option) -> Any:
 def check(name: str, value: object, hint: Any) -> None:
     if _fits(value, hint):
         return
-    members = _members(hint)
-    is_for_images = any(getattr(member, "__name__", "") == "NibabelImage" for member in members)
-    raise ChronoRegError(
-        f"{name} must be {_described(hint)}, not {_found(value, members)}.",
-        _NEEDS_SPACING if is_for_images and hasattr(value, "__array__") else "",
-    )
+    taken = _described(hint)
+    remedy = _NEEDS_SPACING if "nibabel image" in taken and hasattr(value, "__array__") else ""
+    remedy = "read_cohort and read_visits make one from a table." if "each a corelib.CohortRow" in taken else remedy
+    raise ChronoRegError(f"{name} must be {taken}, not {_found(value, _members(hint))}.", remedy)
 
 
 def _members(hint: Any) -> tuple[Any, ...]:
@@ -140,20 +137,15 @@ def _word(hint: Any) -> str:
         return "a list" if parts[0] is Any else f"a list (each {_described(parts[0])})"
     if kind is Mapping and parts[1] is not Any:
         return f"a dictionary (each value {_described(parts[1])})"
-    return _WORDS.get(kind) or _class_word(kind)
-
-
-def _class_word(kind: type) -> str:
-    name, library = kind.__name__, kind.__module__.partition(".")[0]
-    return _BY_NAME.get(name) or ("a " if library == "builtins" else f"a {library}.") + name
+    return _WORDS.get(kind) or _BY_NAME.get(kind.__name__) or f"a corelib.{kind.__name__}"
 
 
 def _found(value: Any, members: Sequence[Any]) -> str:
     if value is None or isinstance(value, str | int | float):
         return repr(value)[:80]
-    word = _class_word(type(value))
+    word = type(value).__name__
     for member in members if isinstance(value, list | tuple) else ():
         if get_origin(member) in _LISTS:
             odd = next(item for item in value if not _fits(item, get_args(member)[0]))
-            return f"{word} that holds {_found(odd, ())}"
+            return f"a {word} that holds {_found(odd, ())}"
     return word
