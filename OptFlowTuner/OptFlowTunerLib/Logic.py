@@ -128,7 +128,7 @@ class OptFlowTunerLogic(RadiotherapyLogic):
             exports, out = Exports(folder), Path(outputFolder or folder / "result").expanduser()
             study, sources = exports.study(volumeOf)
             if structures is not None:
-                request["structures"] = exports.structures(structures, "parts", frames.nodes[0])
+                request["structures"] = exports.structures(structures, "parts")
             self._loader = loader = SequenceLoader(frames, structures, out, self.getParameterNode)
             request["options"] = replace(request["options"], reference=wanted, phase=sources)
             request |= {"study": study, "labels": frames.indices, "out": out}

@@ -51,7 +51,10 @@ def addLung4DCT(spacingMm: tuple[float, float, float] = _SPACING_MM, phases: int
     from corelib.slicer_host.volumes import fill_volume_node
 
     study, patient = breathing_study(phases, spacing_mm=spacingMm), _Patient("4DCT")
-    sequence, proxy = patient.add("vtkMRMLSequenceNode", "4DCT"), patient.scan("4DCT phase", study.phases[study.reference])
+    sequence, proxy = (
+        patient.add("vtkMRMLSequenceNode", "4DCT"),
+        patient.scan("4DCT phase", study.phases[study.reference]),
+    )
     sequence.SetIndexName("phase")
     sequence.SetIndexUnit("%")
     for name, volume in study.phases.items():

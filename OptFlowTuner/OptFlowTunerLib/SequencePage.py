@@ -116,7 +116,7 @@ class SequencePage:
         panel, folder = self._panel, self._panel.value("outputFolder")
         return self._logic.startAccumulate(
             self._logic.lastSequenceResult(),
-            self._rows.rows or panel.node("phaseDose"),
+            [(phase, dose, weight or None) for phase, dose, weight in self._rows.rows] or panel.node("phaseDose"),
             structures=panel.node("structures"),
             outputFolder=folder and Path(folder) / "dose",
             **panel.settings("accumulate"),

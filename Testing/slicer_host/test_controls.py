@@ -3,7 +3,6 @@
 import json
 
 import pytest
-import slicer
 from PySide6 import QtWidgets
 
 from corelib.io.params import read_params

@@ -32,12 +32,15 @@ from Testing.slicer_host.test_treatments import (
     exported,
     reopen_without_temporary_files,
     study_of,
+    with_two_structures,
 )
 
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    write_sample_course(treatment_course(1, spacing_mm=SPACING_MM), folder := tmp_path_factory.mktemp("course"))
+    write_sample_course(
+        with_two_structures(treatment_course(1, spacing_mm=SPACING_MM)), folder := tmp_path_factory.mktemp("course")
+    )
     return folder
 
 
@@ -74,7 +77,7 @@ def test_dicom_nodes_fill_the_outputs_and_propagate_as_the_command_does(app, fil
     reopen_without_temporary_files(app, tmp_path)
     ui.sourceStructures.setCurrentNode(load_structure_set(files / "structures.dcm", "RTSTRUCT"))
     click(app, ui, "propagate")
-    assert "drawn on another series or phase than 'Daily'. Check the direction." in app.errors.pop()
+    assert "made on another series or phase than 'Daily'. Check the direction." in app.errors.pop()
     ui.direction.currentText, ui.propagationMargin.checked = "fixed to moving", True
     click(app, ui, "propagate")
     ui.applyButton.click()
@@ -88,12 +91,17 @@ def test_dicom_nodes_fill_the_outputs_and_propagate_as_the_command_does(app, fil
     assert study_of(panel.logic.lastPropagation().structures) == study_of(panel.logic.lastResult().moving)
     assert_refers_to(written := exported(app, ui, "Propagation", tmp_path) / "structures.dcm", daily)
     monkeypatch.chdir(tmp_path)
-    assert dice(masks_by_plastimatch(written, daily, "convert")["Heart"], ours[2].on(grid) > 0.5) > 0.99
+    assert dice(masks_by_plastimatch(written, daily, "convert")["Heart"], ours[1].on(grid) > 0.5) > 0.99
 
     source = files / "fractions/01/dose.dcm"
     mapped = panel.logic.propagate(panel.logic.lastResult(), dose=load_dose(source, "Dose"))
     chronoreg("apply", tmp_path / "run", source, "--out", tmp_path / "dose.nrrd")
     assert_allclose(volume_from_node(mapped.dose).array, corelib.read_volume(tmp_path / "dose.nrrd").array, atol=1e-4)
+    with pytest.raises(ChronoRegError, match="'Dose on Planning' was made on another"):
+        panel.logic.propagate(panel.logic.lastResult(), dose=mapped.dose)
+    moved = panel.logic.propagate(panel.logic.lastResult(), dose=slicer.util.getNode("Dose"), mapping="energy-mass")
+    chronoreg("apply", tmp_path / "run", source, "--mapping", "energy-mass", "--out", tmp_path / "energy.nrrd")
+    assert_allclose(volume_from_node(moved.dose).array, corelib.read_volume(tmp_path / "energy.nrrd").array, atol=1e-4)
     panel.logic.exportDicom(mapped, tmp_path / "dose")
     assert assert_refers_to(tmp_path / "dose/dose.dcm", files / "planning").DoseSummationType == "FRACTION_SESSION"
     with pytest.raises(ChronoRegError, match="not an empty folder"):
@@ -191,8 +199,9 @@ def test_contours_are_a_mask_and_surfaces_are_structures(files, tmp_path, monkey
     sphere.Update()
     node.SetSourceRepresentationToClosedSurface()
     node.AddSegmentFromClosedSurfaceRepresentation(sphere.GetOutput(), "Ball")
-    labels = corelib.read_volume(Exports(tmp_path).structures(node, "ball", scan))
-    assert dice(labels.array, ball(labels.grid, (-20, 10, 5), 40)) > 0.97
+    motion = under_linear(node)
+    labels = corelib.read_volume(Exports(tmp_path).structures(node, "ball"))
+    assert dice(labels.array, ball(labels.grid, motion(np.array([-20, 10, 5])), 40)) > 0.97
 
 
 def test_a_volume_is_found_again_however_its_axes_are_flipped(awkward):

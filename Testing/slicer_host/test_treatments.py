@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,11 @@ from Testing.slicer_host.conftest import ROOT, save_and_reopen, scene_content
 from Testing.slicer_host.test_panel import finish
 
 SPACING_MM = 7.0, 7.0, 7.0
+
+
+def with_two_structures(sample):
+    """The lungs would take longer than all the rest."""
+    return replace(sample, structures=[own for own in sample.structures if own.name in ("GTV", "Heart")])
 
 
 def click(app, ui, name):
@@ -83,7 +89,9 @@ def shown_chart():
 
 
 def test_a_course_grows_by_a_fraction_names_a_repeat_and_is_exported_from_a_reopened_scene(app, tmp_path):
-    write_sample_course(course := treatment_course(2, spacing_mm=SPACING_MM), files := tmp_path / "files")
+    write_sample_course(
+        course := with_two_structures(treatment_course(2, spacing_mm=SPACING_MM)), files := tmp_path / "files"
+    )
     ui = (panel := app.open("OptFlowTuner")).ui
     ui.workflow.currentIndex, ui.consistency.checked = 2, False
     assert (ui.obstacleLabel.text, ui.registerButton.visible) == ("Choose the planning CT.", False)
@@ -115,7 +123,7 @@ def test_a_course_grows_by_a_fraction_names_a_repeat_and_is_exported_from_a_reop
     add(*days[0])
     assert cells(ui.fractionsTable, 4) == ["summed", "new", "new"]
     click(app, ui, "course")
-    assert (app.errors, re.findall(r"Fraction (\d+) is registered", ui.logView.plainText)) == ([], ["02"])
+    assert (app.errors, re.findall(r"Fraction (\d+): registering", ui.logView.plainText)) == ([], ["02"])
     assert {} != written == {file: file.lstat().st_mtime_ns for file in written}
     result = panel.logic.lastCourse()
     assert (result.dailyStructures[0], shown_chart()) == (first.dailyStructures[0], result.dvh)
@@ -149,11 +157,13 @@ def test_a_course_grows_by_a_fraction_names_a_repeat_and_is_exported_from_a_reop
     assert (physical.DoseType, eqd2.DoseType, dose_in(physical).grid) == ("PHYSICAL", "EFFECTIVE", course.planning.grid)
     assert_allclose(dose_in(physical).array, dose, atol=1e-3)
     with pytest.raises(corelib.ChronoRegError, match="is an EQD2"):
-        panel.logic.accumulateCourse(result.image, [(result.scans[0], result.eqd2)])
+        panel.logic.accumulateCourse(result.image, [(result.scans[0], result.eqd2)], any_series=True)
 
 
 def test_a_4dct_gets_its_itv_and_in_a_reopened_scene_the_commands_dose(app, tmp_path):
-    write_sample_study(study := breathing_study(3, spacing_mm=SPACING_MM), files := tmp_path / "files")
+    write_sample_study(
+        study := with_two_structures(breathing_study(3, spacing_mm=SPACING_MM)), files := tmp_path / "files"
+    )
     sequence, browser = map(slicer.mrmlScene.AddNewNodeByClass, ("vtkMRMLSequenceNode", "vtkMRMLSequenceBrowserNode"))
     for name in study.phases:
         sequence.SetDataNodeAtValue(frame := load_series(files / "4dct" / name, name), str(int(name)))
@@ -166,16 +176,21 @@ def test_a_4dct_gets_its_itv_and_in_a_reopened_scene_the_commands_dose(app, tmp_
     ui.phaseDose.setCurrentNode(load_dose(files / "dose.dcm", "Plan"))
     ui.reference.text, ui.outputFolder.currentPath = "0", str(tmp_path / "phases")
     click(app, ui, "sequence")
-    assert "'RTSTRUCT' was drawn on another series or phase" in app.errors.pop()
-    ui.reference.text = ""
+    assert "'RTSTRUCT' was made on another series or phase" in app.errors.pop()
+    ui.reference.text, ui.time_weights.text, ui.mapping.currentText = "", "1, 3, 2", "energy-mass"
     click(app, ui, "sequence")
     assert (app.errors, panel.logic.lastSequenceResult().record["reference"]) == ([], study.reference)
-    given = files / "dose.dcm", "--structures", files / "structures.dcm"
+    given = files / "dose.dcm", "--structures", files / "structures.dcm", "--mapping", "energy-mass"
     chronoreg("accumulate", tmp_path / "phases", *given, "--out", tmp_path / "command")
     shutil.rmtree(tmp_path / "phases")
     ui.outputFolder.currentPath = ""
 
     reopen_without_temporary_files(app, tmp_path)
+    dose = ui.phaseDose.currentNode()
+    for index in ("0", "33", "67"):
+        ui.phaseDose.setCurrentNode(dose)
+        ui.dosePhase.currentText = index
+        ui.dosesAddButton.click()
     click(app, ui, "accumulate")
     assert (app.errors, shown_chart()) == ([], panel.logic.lastAccumulation().dvh)
     save_and_reopen(tmp_path / "later.mrb")
@@ -200,6 +215,7 @@ def test_a_4dct_gets_its_itv_and_in_a_reopened_scene_the_commands_dose(app, tmp_
 
     reference, folder = files / "4dct" / study.reference, exported(app, ui, "Sequence", tmp_path)
     assert assert_refers_to(folder / "envelopes.dcm", reference).StructureSetROISequence[0].ROIName == "GTV envelope"
+    assert_refers_to(folder / "phase_00_structures.dcm", files / "4dct/00")
     assert_refers_to(folder / "mid_position_structures.dcm", folder / "mid_position")
     assert_allclose(
         corelib.read_volume(folder / "mid_position").array, volume_from_node(phases.midPosition).array, atol=1

@@ -8,7 +8,8 @@ from typing import Any
 from corelib.results.records import Record
 
 HOST_TASKS = {
-    "propagate": "corelib.jobs.propagate_nodes:propagate_nodes",
+    "propagate": "corelib.jobs.map_nodes:propagate_nodes",
+    "accumulate-nodes": "corelib.jobs.map_nodes:accumulate_nodes",
     "export-dicom": "corelib.jobs.export_nodes:export_nodes",
 }
 
@@ -36,10 +37,14 @@ class SceneScan:
 
 @dataclass(frozen=True)
 class SceneObject:
-    """Structures, a dose, an image or a registration, `on` a scan or an earlier image. `tags` are DICOM's JSON."""
+    """Structures, a dose, an image or a registration, `on` a scan or an earlier image. `tags` are DICOM's JSON.
+
+    `label` tells it from others in a planning system's list.
+    """
 
     name: str
     kind: str
     path: Path
     on: str
+    label: str = ""
     tags: dict[str, Any] = field(default_factory=dict)

@@ -11,7 +11,7 @@ from pydicom import Dataset
 
 from corelib.execution.host_tasks import HostRecord, SceneObject, SceneScan
 from corelib.files import writing
-from corelib.geometry import Grid, Volume
+from corelib.geometry import Grid
 from corelib.geometry.field import adopt_field
 from corelib.geometry.grid import grid_record
 from corelib.geometry.structures import pulled
@@ -20,6 +20,7 @@ from corelib.io.dicom import objects as dicom_objects
 from corelib.io.dicom import read_series, write_series
 from corelib.io.dicom.doses import write_dose
 from corelib.io.dicom.objects import ImageRecord
+from corelib.io.dicom.writing import free_series_number, write_derived_series
 from corelib.io.flipping import flipped_axes, right_handed
 from corelib.io.structures import read_structures, write_structures
 from corelib.jobs.export import export_field
@@ -48,20 +49,22 @@ def export_nodes(
     with collecting_warnings() as warnings, writing(out) as folder:
         folder.mkdir()
         progress(0, "Reading the series")
-        series = {name: _series_of(scan, folder / name) for name, scan in scans.items()}
+        series: dict[str, ImageRecord] = {name: _series_of(scan, folder / name) for name, scan in scans.items()}
         for number, one in enumerate(objects, 1):
             progress(number / (len(objects) + 1), f"Writing {one.name}")
             on, path = series[one.on], folder / f"{one.name}.dcm"
             if one.kind == "image":
-                identity = dicom_objects.identity(on, None) | {"SeriesDescription": f"ChronoReg {one.name}"}
-                series[one.name] = _written(read_volume(one.path), folder / one.name, on["modality"], identity, verdict)
+                series[one.name] = _image(one, series, folder / one.name, verdict)
                 done.append(f"{one.name}: a series in the frame of the {one.on}.")
             elif one.kind == "structures":
-                done.append(f"{path.name}: an RTSTRUCT of {', '.join(_structures(one.path, on, path, verdict))}.")
+                done.append(f"{path.name}: an RTSTRUCT of {', '.join(_structures(one, on, path, verdict))}.")
             elif one.kind == "dose":
                 source = Dataset.from_json(one.tags)
                 comment = str(source.get("DoseComment") or "Made by ChronoReg")
-                write_dose(right_handed(read_volume(one.path)), on, source, path, comment, verdict)
+                title = f"ChronoReg {one.label}, for research"
+                write_dose(
+                    right_handed(read_volume(one.path)), on, source, path, comment, verdict, SeriesDescription=title
+                )
                 done.append(f"{path.name}: an RTDOSE.")
             else:
                 _registration(one.path, series, path)
@@ -96,23 +99,24 @@ def _series_of(scan: SceneScan, folder: Path) -> ImageRecord:
         "The %s scan is written too, as a new %s series in the folder %r. %s. Import that with the other files.",
         folder.name, modality, folder.name, why,
     )  # fmt: skip
-    return _written(volume, folder, modality, identity, None)
+    volume = right_handed(volume)
+    return {**write_series(volume, folder, modality, identity), "grid": grid_record(volume.grid)}
 
 
-def _written(
-    volume: Volume, folder: Path, modality: str, identity: Mapping[str, Any], verdict: Verdict | None
-) -> ImageRecord:
-    write_series(right_handed(volume), folder, modality, identity, verdict=verdict)
-    stored, uids = read_series(folder, None)
-    return {**uids, "grid": grid_record(stored.grid)}
+def _image(one: SceneObject, series: Mapping[str, ImageRecord], folder: Path, verdict: Verdict | None) -> ImageRecord:
+    volume, number = right_handed(read_volume(one.path)), free_series_number(series.values())
+    # The average and the MIP owe nothing to the fields.
+    verdict = verdict if one.name == "mid_position" else None
+    uids = write_derived_series(volume, series[one.on], folder, f"ChronoReg {one.label}", number, verdict)
+    return {**uids, "grid": grid_record(volume.grid)}
 
 
-def _structures(source: Path, series: ImageRecord, path: Path, verdict: Verdict | None) -> list[str]:
-    stored, grid = read_structures(source, series, "its scan", remedy=None), Grid(**series["grid"])
+def _structures(one: SceneObject, series: ImageRecord, path: Path, verdict: Verdict | None) -> list[str]:
+    stored, grid = read_structures(one.path, series, "its scan", remedy=None), Grid(**series["grid"])
     # Contours are traced on the series' own slices.
     still = adopt_field(np.zeros((3, *grid.shape), np.float32), grid, np.eye(4))
     structures = [replace(own, coverage=pulled(own, still)) for own in stored.structures]
-    write_structures(replace(stored, structures=structures), grid, series, path, verdict)
+    write_structures(replace(stored, structures=structures, label=one.label), grid, series, path, verdict)
     return [own.name for own in structures]
 
 

@@ -12,6 +12,7 @@ from vtk.util import numpy_support
 from corelib.files import writing
 from corelib.geometry import Grid, Volume
 from corelib.geometry.arrays import Doubles, apply_affine
+from corelib.geometry.grid import box_round, corners_mm
 from corelib.slicer_host.segmentations import nothing_shown
 from corelib.slicer_host.transforms import FLIP, linear_matrix
 
@@ -67,14 +68,16 @@ def write_outlines(outlines: Sequence[Outline], path: Path) -> None:
 
 
 def mask_of(outlines: Sequence[Outline], grid: Grid) -> Volume:
+    """Without the kernels, which Slicer's own Python lacks when jobs run in another."""
+    from corelib.geometry.labels import nearest_labels
     from corelib.geometry.planar import coverage_of
-    from corelib.geometry.structures import Structure
 
-    filled = np.zeros(grid.shape, np.float32)
-    for name, colour, contours in outlines:
-        coverage = coverage_of(name, contours, grid, np.arange(grid.shape[0], dtype=float), exclusive=False)
-        np.maximum(filled, Structure(name=name, number=1, colour=colour, coverage=coverage).on(grid), out=filled)
-    return Volume((filled > 0.5).astype(np.uint8), grid)
+    mask, slices = np.zeros(grid.shape, np.uint8), np.arange(grid.shape[0], dtype=float)
+    for name, _, contours in outlines:
+        if coverage := coverage_of(name, contours, grid, slices, exclusive=False):
+            box, part = box_round(grid, corners_mm(coverage.grid), 0)
+            mask[box] |= nearest_labels(coverage, part, np.eye(4)) > 0.5
+    return Volume(mask, grid)
 
 
 def _contours(shape: Any) -> Iterator[Doubles]:

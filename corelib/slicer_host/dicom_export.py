@@ -10,9 +10,17 @@ from corelib.slicer_host import hierarchy
 from corelib.slicer_host.exporting import Exports
 from corelib.slicer_host.originals import link_files, slice_files
 from corelib.slicer_host.restoring import restore_pair
-from corelib.slicer_host.results import CourseResult, JobResult, PairResult, PlacedResult, SequenceResult
+from corelib.slicer_host.results import (
+    CourseResult,
+    JobResult,
+    PairResult,
+    PlacedResult,
+    PropagationResult,
+    SequenceResult,
+)
+from corelib.slicer_host.sequences import frames_of
 from corelib.slicer_host.transforms import nowhere, to_world
-from corelib.slicer_host.volumes import require_unmoved, voxels_and_grid
+from corelib.slicer_host.volumes import require_unmoved
 
 
 def export_request(result: JobResult, folder: Path) -> tuple[dict[str, Any], dict[str, str]]:
@@ -30,9 +38,12 @@ def export_request(result: JobResult, folder: Path) -> tuple[dict[str, Any], dic
         placing = nowhere if result._placement["is_own"] else to_world
         require_unmoved(image := result._scan(), result._placement["image"], placing)
         request.add_scan("image", image, placing, result.image)
-        nodes = {"structures": getattr(result, "structures", None), "dose": result.dose}
-        for name, node in (nodes | ({"eqd2": result.eqd2} if isinstance(result, CourseResult) else {})).items():
-            request.add(name, "structures" if name == "structures" else "dose", node, "image")
+        if isinstance(result, PropagationResult):
+            request.add("structures", "structures", result.structures, "image", "propagated")
+        label = "mapped dose" if isinstance(result, PropagationResult) else "accumulated dose"
+        request.add("dose", "dose", result.dose, "image", label)
+        if isinstance(result, CourseResult):
+            request.add("eqd2", "dose", result.eqd2, "image", "EQD2")
     if not request.objects:
         raise ChronoRegError("This result has nothing to export, or its nodes were deleted.")
     return {"scans": request.scans, "objects": request.objects, "verdict": result.verdict}, request.exports.names
@@ -44,13 +55,20 @@ def _add_study(request: "_Request", result: SequenceResult) -> None:
     placing = to_world if placement["is_transformed"] else nowhere
     require_unmoved(reference, placement["fixed"], placing)
     request.add_scan("reference", reference, placing, *frames.anchors)
-    request.add("envelopes", "structures", result.envelopes, "reference")
-    for name, node in (("mid_position", result.midPosition), ("average", result.average), ("mip", result.mip)):
-        request.add(name, "image", node, "reference")
-    if result.midPosition:
-        request.add("mid_position_structures", "structures", result.midPositionStructures, "mid_position")
-    if result.average:
-        request.add("average_envelopes", "structures", result.envelopes, "average")
+    request.add("envelopes", "structures", result.envelopes, "reference", "ITVs")
+    request.add("mip", "image", result.mip, "reference", "MIP")
+    if request.add("mid_position", "image", result.midPosition, "reference", "mid-position"):
+        request.add(
+            "mid_position_structures", "structures", result.midPositionStructures, "mid_position", "mid-position"
+        )
+    if request.add("average", "image", result.average, "reference", "average"):
+        request.add("average_envelopes", "structures", result.envelopes, "average", "ITVs on average")
+    on_phases = frames_of(result.phaseStructures).nodes if result.phaseStructures else []
+    # Phases that had to be written anew would each get a frame of their own.
+    if len(on_phases) == len(frames.nodes) and all(map(slice_files, frames.nodes)) and placing is nowhere:
+        for phase, scan, structures in zip(result.record["phases"], frames.nodes, on_phases, strict=True):
+            request.add_scan(name := f"phase_{phase['name']}", scan, nowhere)
+            request.add(f"{name}_structures", "structures", structures, name, f"phase {phase['name']}")
 
 
 class _Request:
@@ -60,7 +78,6 @@ class _Request:
         self._folder, self.exports = folder, Exports(folder, nowhere)
         self.scans: dict[str, SceneScan] = {}
         self.objects: list[SceneObject] = []
-        self._grid: Any = None
 
     def add_scan(self, name: str, node: Any, placing: Callable[[Any], Any], *anchors: Any) -> None:
         if not node:
@@ -81,15 +98,13 @@ class _Request:
         }
         self.scans[name] = SceneScan(exports.volume(node, name), series, patient)
         self.exports.names |= exports.names
-        self._grid = voxels_and_grid(node, placing)[1]
 
-    def add(self, name: str, kind: str, node: Any, on: str) -> None:
-        if not node:
-            return
-        if kind == "dose":
+    def add(self, name: str, kind: str, node: Any, on: str, label: str) -> bool:
+        """False where the result has no such node."""
+        if node and kind == "dose":
             path, tags = self.exports.dose(node, name)
-        elif kind == "structures":
-            path, tags = self.exports.structures(node, name, self._grid), {}
-        else:
-            path, tags = self.exports.volume(node, name), {}
-        self.objects.append(SceneObject(name, kind, path, on, tags))
+            self.objects.append(SceneObject(name, kind, path, on, label, tags))
+        elif node:
+            export = self.exports.structures if kind == "structures" else self.exports.volume
+            self.objects.append(SceneObject(name, kind, export(node, name), on, label))
+        return bool(node)

@@ -10,7 +10,7 @@ import slicer
 from corelib.results import names
 from corelib.slicer_host.charts import colours_of, dvh_chart, volume_chart
 from corelib.slicer_host.doses import mark_dose, tags_in, tags_saying
-from corelib.slicer_host.hierarchy import place_under, study_of
+from corelib.slicer_host.hierarchy import mark_drawn_on, place_under, study_of
 from corelib.slicer_host.loaders import FolderLoader, present
 from corelib.slicer_host.results import CourseResult, DoseResult, ExportResult, PropagationResult, SequenceResult
 from corelib.slicer_host.transforms import to_world
@@ -21,12 +21,16 @@ _SOURCE_ATTRIBUTE = "ChronoReg.Source"
 
 
 class DoseFolderLoader(FolderLoader):
+    _scan: Any = None
+    """The volume that the doses lie on."""
+
     def _dose(self, file: str, role: str, tags: dict[str, Any], highest: float | None = None) -> Any:
         """The RTDOSE beside it, if there is one, says best what it is."""
         if not (path := self._folder / file).exists():
             return None
         node, written = self._volume(file, role, None), path.with_suffix(".dcm")
         tags = tags_in(written) if written.exists() else tags
+        mark_drawn_on(node, present(self._scan))
         mark_dose(node, tags, highest or node.GetImageData().GetScalarRange()[1], study_of(*self._anchors))
         return node
 
@@ -52,13 +56,13 @@ class PropagationLoader(DoseFolderLoader):
         inverse: bool,
     ) -> None:
         super().__init__("", folder, state, target)
-        self._target, self._tags, self._inverse = target, tags, inverse
+        self._scan, self._tags, self._inverse = target, tags, inverse
         self._onto = f"on {target.GetName()}" if target else "propagated"
         self._names = [node and node.GetName() for node in (structures, dose)]
         self._corners = target and corners_of(target, None if inverse else to_world(target))
 
     def load(self, record: dict[str, Any]) -> PropagationResult:
-        (structures, dose), target = self._names, present(self._target)
+        (structures, dose), target = self._names, present(self._scan)
         result = PropagationResult(
             record=record,
             report=None,
@@ -102,7 +106,7 @@ class CourseLoader(DoseFolderLoader):
         self, planning: Any, structures: Any, rows: Sequence[Sequence[Any]], folder: Path, state: Callable[[], Any]
     ) -> None:
         super().__init__(planning.GetName(), folder, state, planning)
-        self._planning, self._structures = planning, structures
+        self._scan, self._structures = planning, structures
         self._scans, self._doses = [row[0] for row in rows], [row[1] for row in rows]
         self._corners = corners_of(planning, to_world(planning))
 
@@ -114,7 +118,7 @@ class CourseLoader(DoseFolderLoader):
             CourseResult(
                 record=record,
                 _placement={"image": self._corners, "is_own": False},
-                image=present(self._planning),
+                image=present(self._scan),
                 scans=list(map(present, self._scans)),
                 doses=list(map(present, self._doses)),
                 dose=self._dose(names.DOSE_FILE, "accumulated dose", {}),

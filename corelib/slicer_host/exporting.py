@@ -12,19 +12,19 @@ import numpy as np
 import slicer
 
 from corelib.errors import ChronoRegError
-from corelib.files import writing
+from corelib.files import staging, writing
 from corelib.geometry import DisplacementField, Grid, Volume
 from corelib.io import write_field, write_landmarks, write_volume
-from corelib.io.structures import SEGMENTATION_SUFFIX, StoredStructures, write_structures
+from corelib.io.structures import SEGMENTATION_SUFFIX
 from corelib.slicer_host import originals
 from corelib.slicer_host.contours import mask_of, outlines_of, write_outlines
 from corelib.slicer_host.doses import tags_in, tags_of
 from corelib.slicer_host.hierarchy import instance_uids, series_of
+from corelib.slicer_host.segmentations import write_segments
 from corelib.slicer_host.transforms import FLIP, start_from_node, to_world
 from corelib.slicer_host.volumes import (
     check_type,
     landmarks_from_node,
-    structures_from_node,
     volume_from_node,
     voxels_and_grid,
 )
@@ -58,11 +58,17 @@ class Exports:
 
     def study(self, phases: Mapping[str, Any]) -> tuple[Path | list[Path], list[str]]:
         """A folder of series, with the values of --phase that name them; or, unless each is one, a file for each."""
-        series = set(map(series_of, phases.values())) - {""}
-        if len(series) == len(phases):
+        if all(map(originals.slice_files, phases.values())):
             paths = [self.scan(node, f"series/phase-{name}") for name, node in phases.items()]
-            if all(map(Path.is_dir, paths)):
-                return paths[0].parent, [f"{name}=phase-{name}" for name in phases]
+            sources, is_one_series = (
+                [f"{name}=phase-{name}" for name in phases],
+                len(set(map(series_of, phases.values()))) < len(phases),
+            )
+            if all(map(Path.is_dir, paths)) and (
+                not is_one_series or originals.can_be_sorted(paths[0].parent, sources)
+            ):
+                self.names[str(paths[0].parent.absolute())] = "The phases"
+                return paths[0].parent, sources
         return [self.volume(node, f"phase-{name}") for name, node in phases.items()], []
 
     def dose(self, node: Any, role: str) -> tuple[Path, dict[str, Any]]:
@@ -87,18 +93,16 @@ class Exports:
         np.save(path := self._path(node, f"{role}.npy"), voxels[0])
         return path, grid
 
-    def structures(self, node: Any, role: str, image: Any) -> Path:
-        """Contours and a label map as they are; other segments, with their names, on a grid or a volume's."""
+    def structures(self, node: Any, role: str) -> Path:
+        """Contours, voxels and labels stay as they are: on a scan's grid, small structures would change."""
         if outlines := self._outlines(node):
             content = [part for name, colour, contours in outlines for part in (name, colour, *contours)]
             return self._file(node, f"{role}.dcm", partial(write_outlines, outlines), *content)
         if not isinstance(node, slicer.vtkMRMLSegmentationNode):
             return self.volume(node, role)
-        structures = structures_from_node(node, self._placing)
-        grid = image if isinstance(image, Grid) else voxels_and_grid(image, self._placing)[1]
-        content = [grid, *(part for own in structures for part in (own.name, own.number, own.colour, own.coverage))]
-        write = partial(write_structures, StoredStructures(structures), grid, {})
-        return self._file(node, f"{role}{SEGMENTATION_SUFFIX}", write, *content)
+        with staging(self._folder) as folder:
+            write_segments(node, self._placing(node), draft := folder / f"{role}{SEGMENTATION_SUFFIX}")
+            return self._file(node, draft.name, draft.replace, draft.read_bytes())
 
     def landmarks(self, node: Any, role: str) -> Path:
         landmarks = landmarks_from_node(node)
@@ -121,7 +125,7 @@ class Exports:
     def _volume(self, node: Any, volume: Volume, name: str) -> Path:
         return self._file(node, name, partial(write_volume, volume), volume)
 
-    def _file(self, node: Any, name: str, write: Callable[[Path], None], *content: Any) -> Path:
+    def _file(self, node: Any, name: str, write: Callable[[Path], object], *content: Any) -> Path:
         if not (path := self._path(node, name, *content)).exists():
             write(path)
         return path

@@ -11,6 +11,7 @@ from corelib.errors import ChronoRegError
 _PATIENT_ID, _STUDY_UID, _SERIES_UID = "0010,0020", "0020,000D", "0020,000E"
 # What Slicer's importer makes up for files without an ID begins so.
 _NO_ID = "Patient-1."
+_SCAN_ROLE = "ChronoRegScan"
 
 
 def instance_uids(node: Any) -> list[str]:
@@ -62,6 +63,8 @@ def require_one_patient(*nodes: Any) -> None:
 
 def is_drawn_on(structures: Any, image: Any) -> bool | None:
     """None where it cannot be told. A study's phases may share one series, so the slices decide first."""
+    if (scan := _scan_of(structures)) and isinstance(image, slicer.vtkMRMLNode) and image.GetScene() is scan.GetScene():
+        return scan is image
     drawn, slices = set(own_attribute(structures, "DICOM.ReferencedInstanceUIDs").split()), set(instance_uids(image))
     series = own_attribute(structures, "DicomRtImport.RoiReferencedSeriesUid")
     # plastimatch gives the series' UID as an image's.
@@ -73,17 +76,27 @@ def is_drawn_on(structures: Any, image: Any) -> bool | None:
 def require_drawn_on(structures: Any, image: Any, remedy: str = "") -> None:
     if structures and image and is_drawn_on(structures, image) is False:
         raise ChronoRegError(
-            f"'{structures.GetName()}' was drawn on another series or phase than '{image.GetName()}'.",
+            f"'{structures.GetName()}' was made on another series or phase than '{image.GetName()}'.",
             f"{remedy} If it holds for that one too, choose 'Any series'.".strip(),
         )
 
 
-def mark_drawn_on(structures: Any, image: Any) -> None:
-    """So that our own structures cannot be taken for another scan's either."""
-    if image and (uids := instance_uids(image)):
-        hierarchy = _hierarchy()
-        item = _item(structures) or hierarchy.CreateItem(hierarchy.GetSceneItemID(), structures)
-        hierarchy.SetItemAttribute(item, "DICOM.ReferencedInstanceUIDs", " ".join(uids))
+def mark_drawn_on(node: Any, image: Any) -> None:
+    """So that our own structures and doses cannot be taken for another scan's either."""
+    if isinstance(image, slicer.vtkMRMLVolumeNode):
+        node.SetNodeReferenceID(_SCAN_ROLE, image.GetID())
+
+
+def lying_on(image: Any) -> list[Any]:
+    """What we made on it, and still shares its transform."""
+    nodes = slicer.util.getNodesByClass("vtkMRMLTransformableNode")
+    return [
+        node for node in nodes if _scan_of(node) is image and node.GetTransformNodeID() == image.GetTransformNodeID()
+    ]
+
+
+def _scan_of(node: Any) -> Any:
+    return node.GetNodeReference(_SCAN_ROLE) if isinstance(node, slicer.vtkMRMLNode) else None
 
 
 def study_of(*nodes: Any) -> int:

@@ -25,14 +25,14 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result", covariant=True)
 _FLAGS = "|".join({name.replace("_", "-") for task in TASKS.values() for name in task.options})
-_FLAG = re.compile(rf"(?<!\S)([Pp]ass )?--({_FLAGS})(?![\w-])")
+_FLAG = re.compile(rf"(?<!\S)([Pp]ass |leave out (?=--no-))?--(?:no-)?({_FLAGS})(?![\w-])")
 
 
 def in_panels_words(message: str) -> str:
     """A job's messages name the command's options."""
 
     def worded(found: re.Match[str]) -> str:
-        return {"pass ": "choose ", "Pass ": "Choose "}.get(found[1], "") + repr(
+        return {"pass ": "choose ", "Pass ": "Choose ", "leave out ": "choose "}.get(found[1], "") + repr(
             found[2].replace("-", " ").capitalize()
         )
 

@@ -22,6 +22,7 @@ from corelib.slicer_host.additions import Additions
 from corelib.slicer_host.checks import HEADER, check_rows
 from corelib.slicer_host.hierarchy import mark_drawn_on, place_under, study_of
 from corelib.slicer_host.interpolation import keep_linear
+from corelib.slicer_host.originals import point_at_originals
 from corelib.slicer_host.outputs import own_parent, tie
 from corelib.slicer_host.results import JobResult, PairResult, TrainingResult
 from corelib.slicer_host.tables import LivePlot, fill_table, fill_table_node
@@ -180,6 +181,8 @@ class PairLoader(FolderLoader):
             self._add_field(field)
 
     def load(self, record: dict[str, Any]) -> PairResult:
+        if not self._temporary:
+            point_at_originals(self._folder)
         if record["transform"] != "deformable" and (placed := linear_matrix(self._to_world)) is not None:
             self._transform = self._add("vtkMRMLLinearTransformNode", "transform")
             fill_linear_node(self._transform, np.linalg.inv(placed) @ record["initial_matrix"])

@@ -1,5 +1,6 @@
 """The DICOM files behind a node. A job gets them in its place only while the node still holds what they hold."""
 
+import os
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,6 +12,9 @@ import numpy as np
 from corelib.errors import ChronoRegError
 from corelib.geometry import Volume
 from corelib.io.flipping import on_lattice
+from corelib.json_files import read_record, write_record
+from corelib.results.names import RESULT_FILE
+from corelib.results.records import FORMAT_VERSION
 from corelib.slicer_host.hierarchy import file_of, files_of_series, instance_uids
 
 
@@ -31,11 +35,31 @@ def link_files(files: Sequence[Path], folder: Path) -> None:
             shutil.copyfile(file, folder / f"{number:04d}.dcm")
 
 
+def point_at_originals(result: Path) -> None:
+    """A registration's folder that the user keeps must not name our links, which go with the job."""
+    record = read_record(path := result / RESULT_FILE, FORMAT_VERSION)
+    for image in record["inputs"].values():
+        if (files := list(map(file_of, image.get("instance_uids", ())))) and all(files):
+            # On Windows, files on two drives have no common path.
+            with suppress(ValueError):
+                image |= {"first_file": str(files[0]), "image": os.path.commonpath(list(map(str, files)))}
+            write_record(record, path, FORMAT_VERSION)
+
+
 def holds(folder: Path, volume: Volume) -> bool:
     from corelib.io.dicom import read_series
 
     with suppress(ChronoRegError, OSError):
         return _is_same(read_series(folder, None)[0], volume)
+    return False
+
+
+def can_be_sorted(study: Path, sources: Sequence[str]) -> bool:
+    """Slicer may have told the phases of one series apart by a tag that we do not know."""
+    from corelib.io.phases import find_phases
+
+    with suppress(ChronoRegError):
+        return len(find_phases(study, sources)) == len(sources)
     return False
 
 

@@ -12,7 +12,7 @@ from corelib.errors import ChronoRegError
 from corelib.files import AnyPath
 from corelib.settings.inputs import ImageFiles, PairInputs
 from corelib.slicer_host import parameter_sets
-from corelib.slicer_host.hierarchy import patient_of
+from corelib.slicer_host.hierarchy import lying_on, patient_of
 from corelib.slicer_host.installing import ensure_packages
 from corelib.slicer_host.job import Job, temporary_folder
 from corelib.slicer_host.logic import JobLogic, camel_case, given_path
@@ -55,12 +55,13 @@ class PairLogic(JobLogic):
         display.SetVisibility3D(False)
 
     def applyTransform(self, result: PairResult, applied: bool = True) -> None:
-        """Put the moving volume under the transform, or back under the one that it had."""
+        """Put the moving volume and what was propagated onto it under the transform, or back where they were."""
         if not (result.transform and result.moving):
             raise ChronoRegError("This result has no transform or moving volume.", "Register again.")
         if applied or result.moving.GetParentTransformNode() is result.transform:
             parent = result.transform if applied else replaced_by(result.transform)
-            result.moving.SetAndObserveTransformNodeID(parent and parent.GetID())
+            for node in (*lying_on(result.moving), result.moving):
+                node.SetAndObserveTransformNodeID(parent and parent.GetID())
         show_over(result.fixed, result.moving, "moving volume")
 
     def jumpToPlace(self, result: PairResult, index: int) -> None:
@@ -117,9 +118,9 @@ class PairLogic(JobLogic):
                     exports.scan(image, role),
                     mask=None if mask is None else exports.mask(mask, f"{role}_mask", image),
                     landmarks=None if landmarks is None else exports.landmarks(landmarks, role),
-                    structures=None if structures is None else exports.structures(structures, f"{role}_parts", image),
+                    structures=None if structures is None else exports.structures(structures, f"{role}_parts"),
                     guides=None if guides is None else exports.landmarks(guides, f"{role}_guides"),
-                    guide_structures=None if guiding is None else exports.structures(guiding, f"{role}_guiding", image),
+                    guide_structures=None if guiding is None else exports.structures(guiding, f"{role}_guiding"),
                 )
 
             # A search's checkpoint outlives its job, so that it can be resumed.
@@ -136,7 +137,7 @@ class PairLogic(JobLogic):
             )
             patients = {patient_of(nodes[role]) for role in _ROLES} - {""}
             region = nodes["slidingRegion"]
-            region = None if region is None else exports.structures(region, "sliding", nodes["fixed"])
+            region = None if region is None else exports.structures(region, "sliding")
             inputs = PairInputs(images[0], images[1], sliding_region=region, different_patients=len(patients) > 1)
             request |= {"inputs": inputs, **more}
             self._loader = PairLoader(

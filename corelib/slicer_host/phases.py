@@ -14,6 +14,7 @@ from corelib.results import names
 from corelib.results.records import FORMAT_VERSION, Block
 from corelib.slicer_host.interpolation import keep_linear
 from corelib.slicer_host.loaders import DIVERGING, FolderLoader, present, read_segmentation, window_of
+from corelib.slicer_host.originals import point_at_originals
 from corelib.slicer_host.results import SequenceResult
 from corelib.slicer_host.sequences import Frames
 from corelib.slicer_host.transforms import fill_transform_node, to_world
@@ -42,6 +43,8 @@ class SequenceLoader(FolderLoader):
         keep_linear(transforms)
         uncertainties, uncertainty = self._radii(folders, shown, Grid(**record["grid"]))
         on_phases, on_shown = self._on_phases(folders, shown)
+        for name in folders:
+            point_at_originals(self._folder / name)
         placement = {
             "indices": frames.indices,
             "fixed": self._corners[reference],
@@ -103,6 +106,9 @@ class SequenceLoader(FolderLoader):
         sequence = self._add("vtkMRMLSequenceNode", "structures on each phase")
         items = (read_segmentation(slicer.vtkMRMLSegmentationNode(), self._folder / file) for file in files)
         self._frames.fill(sequence, items, proxy := self._segmentation(files[shown], "structures on the phase"))
+        if browser := self._frames.browser:
+            # Otherwise, browsing on would undo what the user has mended.
+            browser.SetSaveChanges(sequence, True)
         return sequence, proxy
 
     def _fill(self, node: Any, phases: list[Block], number: int) -> None:

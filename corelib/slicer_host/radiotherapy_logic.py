@@ -32,6 +32,7 @@ from corelib.slicer_host.results import (
 from corelib.slicer_host.sequences import frames_of
 
 _OVERRULING = ("any_series", "other_patient")
+_ROW_WORDS = {"the table's column plan_fractions": "its row's 'in the dose' (plan_fractions)"}
 _INPUTS_FOLDER = "scene-inputs"
 
 
@@ -94,9 +95,9 @@ class RadiotherapyLogic(PairLogic):
                 )
             require_one_patient(source, structures, dose)
         if not settings.any_series:
-            require_drawn_on(structures, source, "Check the direction.")
+            for node in (structures, dose):
+                require_drawn_on(node, source, "Check the direction.")
         ensure_packages(gpu=False)
-        from corelib.geometry import Grid
         from corelib.slicer_host.dose_loaders import PropagationLoader
         from corelib.slicer_host.exporting import Exports
         from corelib.slicer_host.restoring import on_moving, restore_pair
@@ -105,11 +106,10 @@ class RadiotherapyLogic(PairLogic):
             with_images = dose is not None and settings.mapping == ENERGY_MASS
             restore_pair(result, folder / "registration", radius=settings.margin, images=with_images)
             exports = Exports(folder) if settings.inverse else Exports(folder, on_moving(result))
-            placement, tags = result._placement or {}, dict[str, Any]()
-            grid = Grid(**(result.record["inputs"]["fixed"]["grid"] if settings.inverse else placement["moving"]))
+            tags: dict[str, Any] = {}
             request = {"result": folder / "registration", "out": folder / "result", "settings": settings}
             if structures is not None:
-                request["structures"] = exports.structures(structures, "parts", grid)
+                request["structures"] = exports.structures(structures, "parts")
             if dose is not None:
                 request["dose"], tags = exports.dose(dose, "dose")
             self._loader = loader = PropagationLoader(
@@ -151,15 +151,17 @@ class RadiotherapyLogic(PairLogic):
             distinct = dict.fromkeys(dose for _, dose, _ in rows)
             files = {dose: exports.dose(dose, f"dose-{number}") for number, dose in enumerate(distinct)}
             table = [(phase, str(files[dose][0].absolute()), weight) for phase, dose, weight in rows]
-            write_table(listing := folder / "doses.csv", ("phase", "dose", "weight"), table)
+            # Without that column, the phases count by their parts of the time.
+            header = ("phase", "dose", "weight")[: 2 if rows[0][2] is None else 3]
+            write_table(listing := folder / "doses.csv", header, [row[: len(header)] for row in table])
             out, (first, tags) = Path(outputFolder or folder / "result").expanduser(), files[rows[0][1]]
             is_shared = isinstance(doses, slicer.vtkMRMLVolumeNode)
             request = {"study": folder / "study", "doses": first if is_shared else listing, "out": out}
             if structures is not None:
-                request["structures"] = exports.structures(structures, "parts", reference)
+                request["structures"] = exports.structures(structures, "parts")
             self._loader = loader = AccumulationLoader(result, structures, tags, out, self.getParameterNode)
             known = exports.names | {str(listing): "The doses"}
-            return Job(folder, "accumulate", request | {"settings": settings}, known, loader)
+            return Job(folder, "accumulate-nodes", request | {"settings": settings}, known, loader)
 
     def startAccumulateCourse(
         self,
@@ -194,7 +196,8 @@ class RadiotherapyLogic(PairLogic):
             daily = [node for scan, dose, *_ in rows for node in (scan, dose)]
             require_one_patient(planning, structures, plannedDose, earlierImage, earlierDose, *daily)
         if not course.any_series:
-            require_drawn_on(structures, planning)
+            for node, scan in ((structures, planning), (plannedDose, planning), *((row[1], row[0]) for row in rows)):
+                require_drawn_on(node, scan)
         inputs = (given_path(outputFolder, "folder") if outputFolder else temporary_folder()) / _INPUTS_FOLDER
         exports = LastingExports(inputs)
 
@@ -209,7 +212,7 @@ class RadiotherapyLogic(PairLogic):
             listing = given_path(fractions, "table or folder") if is_file else folder / "fractions.csv"
             files: dict[str, Any] = {
                 "planning": exports.scan(planning, "scan"),
-                "structures": structures and exports.structures(structures, "structures", planning),
+                "structures": structures and exports.structures(structures, "structures"),
                 "planned_dose": dose_path(plannedDose),
                 "earlier_image": earlierImage and exports.scan(earlierImage, "scan"),
                 "earlier_dose": dose_path(earlierDose),
@@ -225,7 +228,7 @@ class RadiotherapyLogic(PairLogic):
             )
             request |= {"inputs": CourseInputs(fractions=listing, **files), "course": course, "out": out}
             self._loader = loader = CourseLoader(planning, structures, rows, out, self.getParameterNode)
-            known = exports.names | ({} if is_file else {str(listing): "The fractions"})
+            known = exports.names | ({} if is_file else {str(listing): "The fractions", **_ROW_WORDS})
             return Job(folder, "course", request | {"overwrite": overwrite}, known, loader, "choose to overwrite it")
 
     def startExportDicom(self, result: JobResult, folder: AnyPath) -> Job[ExportResult]:
@@ -247,11 +250,11 @@ def _is_under(node: Any, transform: Any) -> bool:
     return bool(transform) and node.GetParentTransformNode() is transform
 
 
-def _phase_doses(result: SequenceResult, doses: Any) -> list[tuple[str, Any, float]]:
+def _phase_doses(result: SequenceResult, doses: Any) -> list[tuple[str, Any, float | None]]:
     """Each phase's name, dose and weight."""
     phases, indices = [phase["name"] for phase in result.record["phases"]], result.frames.indices
     if isinstance(doses, slicer.vtkMRMLVolumeNode):
-        return [(phase, doses, 1) for phase in phases]
+        return [(phase, doses, None) for phase in phases]
     if isinstance(doses, Mapping):
         doses = list(doses.items())
     if (
@@ -260,14 +263,17 @@ def _phase_doses(result: SequenceResult, doses: Any) -> list[tuple[str, Any, flo
         and all(isinstance(row, list | tuple) and len(row) in (2, 3) for row in doses)
     ):
         by_index = dict(zip(indices, phases, strict=True))
-        return [(by_index.get(str(index), str(index)), dose, (*weight, 1)[0]) for index, dose, *weight in doses]
+        rows = [(by_index.get(str(index), str(index)), dose, (*weight, None)[0]) for index, dose, *weight in doses]
+        if len({weight is None for *_, weight in rows}) > 1:
+            raise ChronoRegError("Only some doses have a weight.", "Give each one, or none.")
+        return rows
     given = frames_of(doses)
     if len(given.nodes) != len(phases) or (given.sequence and result.sequence and given.indices != indices):
         raise ChronoRegError(
             f"The doses are at {', '.join(given.indices) or 'no index'}, and the phases at {', '.join(indices)}.",
             "Give one for each phase, or say which phase each belongs to.",
         )
-    return [(phase, dose, 1) for phase, dose in zip(phases, given.nodes, strict=True)]
+    return [(phase, dose, None) for phase, dose in zip(phases, given.nodes, strict=True)]
 
 
 def _course_rows(fractions: Any) -> list[Sequence[Any]]:

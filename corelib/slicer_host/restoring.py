@@ -1,6 +1,6 @@
 """A result's folder, written again from its nodes. So what follows from it works in a reopened scene too."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,12 @@ from corelib.io.flipping import flipped_axes, on_lattice
 from corelib.json_files import write_record
 from corelib.results import names
 from corelib.results.records import FORMAT_VERSION
+from corelib.slicer_host.exporting import Exports
 from corelib.slicer_host.hierarchy import file_of
 from corelib.slicer_host.outputs import own_parent, replaced_by
 from corelib.slicer_host.results import PairResult, SequenceResult
 from corelib.slicer_host.transforms import field_from_node, linear_matrix, nowhere, probed, to_world
-from corelib.slicer_host.volumes import require_unmoved, volume_from_node
+from corelib.slicer_host.volumes import Placing, require_unmoved, volume_from_node
 
 _SAME_MM = 0.01
 
@@ -68,8 +69,7 @@ def restore_study(result: SequenceResult, folder: Path, *, radius: bool, images:
     for number, (name, stored) in enumerate(zip(phases, placement["records"], strict=True)):
         record = _located(stored)
         if images:
-            _restore_image(record["inputs"]["moving"], frames.nodes[number], nowhere, folder / f"{name}.nrrd")
-            record["inputs"]["fixed"] = _as_file(record["inputs"]["fixed"], folder / f"{phases[reference]}.nrrd")
+            _restore_image(record["inputs"]["moving"], frames.nodes[number], nowhere, folder / f"scan-{number}.nrrd")
         uncertainty = radii.GetNthDataNode(number) if radii and number != reference else None
         _restore_registration(record, result.transforms.GetNthDataNode(number), uncertainty, folder / name)
     grid = Grid(**result.record["grid"])
@@ -77,7 +77,7 @@ def restore_study(result: SequenceResult, folder: Path, *, radius: bool, images:
     write_record(result.record, folder / names.RESULT_FILE, FORMAT_VERSION)
 
 
-def on_moving(result: PairResult) -> Callable[[Any], Any]:
+def on_moving(result: PairResult) -> Placing:
     """How a node of the moving volume lies in that volume's own coordinates, whether or not the result is applied."""
     replaced = result.transform and replaced_by(result.transform)
 
@@ -117,11 +117,11 @@ def _located(record: Mapping[str, Any]) -> dict[str, Any]:
     return {**record, "inputs": inputs}
 
 
-def _restore_image(image: dict[str, Any], node: Any, placing: Callable[[Any], Any], path: Path) -> None:
-    volume = volume_from_node(node, placing)
-    write_volume(on_lattice(volume, Grid(**image["grid"])) or volume, path)
-    image.update(_as_file(image, path))
-
-
-def _as_file(image: Mapping[str, Any], path: Path) -> dict[str, Any]:
-    return {**image, "image": str(path)}
+def _restore_image(image: dict[str, Any], node: Any, placing: Placing, path: Path) -> None:
+    """`image` is its entry in a record, which then leads to the voxels."""
+    if not ("series_uid" in image and (series := Exports(path.parent, placing).scan(node, path.stem)).is_dir()):
+        volume, grid = volume_from_node(node, placing), image["grid"]
+        write_volume(on_lattice(volume, Grid(**grid)) or volume, series := path)
+        image.clear()
+        image["grid"] = grid
+    image["image"] = str(series)

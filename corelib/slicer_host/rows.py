@@ -102,4 +102,4 @@ class NodeRows:
 def _text(cell: Any) -> str:
     if isinstance(cell, slicer.vtkMRMLNode):
         return cell.GetName()
-    return f"{cell:g}" if isinstance(cell, float) else str(cell or "")
+    return f"{cell:g}" if cell and isinstance(cell, float) else str(cell or "")

@@ -1,6 +1,7 @@
 """A segmentation's visible segments as label maps. They are made from a copy, because the scene must not change."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import slicer
@@ -25,6 +26,24 @@ def segment_label_maps(node: Any) -> Iterator[tuple[int, Any, Any]]:
             yield number, copy.GetSegmentation().GetSegment(name), labels
     if is_empty:
         raise nothing_shown(node)
+
+
+def write_segments(node: Any, transform: Any, path: Path) -> None:
+    """The visible ones that have any content, under a transform or None, as a .seg.nrrd."""
+    copy, storage = _converted(node), slicer.vtkMRMLSegmentationStorageNode()
+    segmentation = copy.GetSegmentation()
+    segmentation.SetSourceRepresentationName("Binary labelmap")
+    for name in segmentation.GetSegmentIDs():
+        if not _label_map(copy, [name]):
+            segmentation.RemoveSegment(name)
+    if not segmentation.GetNumberOfSegments():
+        raise nothing_shown(node)
+    if transform:
+        copy.ApplyTransform(transform)
+    storage.SetFileName(str(path))
+    storage.CropToMinimumExtentOn()
+    if not storage.WriteData(copy):
+        raise ChronoRegError(f"Slicer could not write '{node.GetName()}' to {path.parent}.")
 
 
 def _converted(node: Any) -> Any:
