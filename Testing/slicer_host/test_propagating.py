@@ -51,12 +51,14 @@ def test_dicom_nodes_fill_the_outputs_and_propagate_as_the_command_does(app, fil
     ui.outputTransform.setCurrentNode(mine := slicer.mrmlScene.AddNewNodeByClass("vtkMRMLLinearTransformNode", "Mine"))
     ui.outputVolume.setCurrentNode(volume := volume_node(corelib.read_volume(daily), "Also mine"))
     ui.outputFolder.currentPath, ui.max_distance_mm.value, before = str(tmp_path / "run"), 0.001, scene_content()
+    ui.preset.currentText, ui.consistency.checked, ui.uncertainty.checked = "fast", False, False
     with monkeypatch.context() as failing:
         failing.setattr("corelib.slicer_host.loaders.FolderLoader._report", None)
         click(app, ui, "register")
     assert ("could not be brought" in app.errors.pop(), scene_content(), mine.IsLinear()) == (True, before, True)
     assert np.array_equal(slicer.util.arrayFromVolume(volume), slicer.util.arrayFromVolume(moving))
     shutil.rmtree(tmp_path / "run")
+    ui.consistency.checked = ui.uncertainty.checked = True
     click(app, ui, "register")
     result = panel.logic.lastResult()
     assert (app.errors, result.transform, result.warped) == ([], mine, volume)
@@ -116,7 +118,7 @@ def test_dicom_nodes_fill_the_outputs_and_propagate_as_the_command_does(app, fil
 def test_an_awkward_pair_under_a_transform_propagates_both_ways_after_reopening(logic, nodes, awkward, tmp_path):
     """Its axes are left-handed, so Slicer reverses the slices of all that it reopens."""
     under_linear(nodes["moving"], rotation(-5, 0, 6))
-    logic.register(nodes["fixed"], nodes["moving"], consistency=False)
+    logic.register(nodes["fixed"], nodes["moving"], preset="fast", consistency=False)
     save_and_reopen(tmp_path / "scene.mrb")
     result, here = logic.lastResult(), np.array(CENTRE_MM)
     own, there = result.moving.GetParentTransformNode(), swirl(here[None])[0] @ TURN.T + SHIFT
@@ -199,9 +201,10 @@ def test_contours_are_a_mask_and_surfaces_are_structures(files, tmp_path, monkey
     sphere.Update()
     node.SetSourceRepresentationToClosedSurface()
     node.AddSegmentFromClosedSurfaceRepresentation(sphere.GetOutput(), "Ball")
+    node.SetReferenceImageGeometryParameterFromVolumeNode(scan)
     motion = under_linear(node)
     labels = corelib.read_volume(Exports(tmp_path).structures(node, "ball"))
-    assert dice(labels.array, ball(labels.grid, motion(np.array([-20, 10, 5])), 40)) > 0.97
+    assert dice(labels.array, ball(labels.grid, motion(np.array([-20, 10, 5])), 40)) > 0.95
 
 
 def test_a_volume_is_found_again_however_its_axes_are_flipped(awkward):

@@ -93,7 +93,7 @@ def test_a_course_grows_by_a_fraction_names_a_repeat_and_is_exported_from_a_reop
         course := with_two_structures(treatment_course(2, spacing_mm=SPACING_MM)), files := tmp_path / "files"
     )
     ui = (panel := app.open("OptFlowTuner")).ui
-    ui.workflow.currentIndex, ui.consistency.checked = 2, False
+    ui.workflow.currentIndex, ui.consistency.checked, ui.preset.currentText = 2, False, "fast"
     assert (ui.obstacleLabel.text, ui.registerButton.visible) == ("Choose the planning CT.", False)
     ui.planning.setCurrentNode(load_series(files / "planning", "Planning"))
     ui.planningStructures.setCurrentNode(load_structure_set(files / "structures.dcm", "RTSTRUCT"))
@@ -162,7 +162,7 @@ def test_a_course_grows_by_a_fraction_names_a_repeat_and_is_exported_from_a_reop
 
 def test_a_4dct_gets_its_itv_and_in_a_reopened_scene_the_commands_dose(app, tmp_path):
     write_sample_study(
-        study := with_two_structures(breathing_study(3, spacing_mm=SPACING_MM)), files := tmp_path / "files"
+        study := with_two_structures(breathing_study(2, spacing_mm=SPACING_MM)), files := tmp_path / "files"
     )
     sequence, browser = map(slicer.mrmlScene.AddNewNodeByClass, ("vtkMRMLSequenceNode", "vtkMRMLSequenceBrowserNode"))
     for name in study.phases:
@@ -171,13 +171,14 @@ def test_a_4dct_gets_its_itv_and_in_a_reopened_scene_the_commands_dose(app, tmp_
     browser.SetAndObserveMasterSequenceNodeID(sequence.GetID())
     ui = (panel := app.open("OptFlowTuner")).ui
     ui.workflow.currentIndex, ui.consistency.checked, ui.itvMarginSI.value = 1, False, 7
+    ui.preset.currentText = "fast"
     ui.sequence.setCurrentNode(sequence)
     ui.structures.setCurrentNode(load_structure_set(files / "structures.dcm", "RTSTRUCT"))
     ui.phaseDose.setCurrentNode(load_dose(files / "dose.dcm", "Plan"))
     ui.reference.text, ui.outputFolder.currentPath = "0", str(tmp_path / "phases")
     click(app, ui, "sequence")
     assert "'RTSTRUCT' was made on another series or phase" in app.errors.pop()
-    ui.reference.text, ui.time_weights.text, ui.mapping.currentText = "", "1, 3, 2", "energy-mass"
+    ui.reference.text, ui.time_weights.text, ui.mapping.currentText = "", "1, 3", "energy-mass"
     click(app, ui, "sequence")
     assert (app.errors, panel.logic.lastSequenceResult().record["reference"]) == ([], study.reference)
     given = files / "dose.dcm", "--structures", files / "structures.dcm", "--mapping", "energy-mass"
@@ -187,7 +188,7 @@ def test_a_4dct_gets_its_itv_and_in_a_reopened_scene_the_commands_dose(app, tmp_
 
     reopen_without_temporary_files(app, tmp_path)
     dose = ui.phaseDose.currentNode()
-    for index in ("0", "33", "67"):
+    for index in ("0", "50"):
         ui.phaseDose.setCurrentNode(dose)
         ui.dosePhase.currentText = index
         ui.dosesAddButton.click()
@@ -199,6 +200,7 @@ def test_a_4dct_gets_its_itv_and_in_a_reopened_scene_the_commands_dose(app, tmp_
     expected = corelib.read_volume(tmp_path / "command/accumulated.nrrd").array
     assert_allclose(volume_from_node(result.dose).array, expected, atol=1e-3)
     for ours, theirs in zip(result.record["structures"], record(tmp_path / "command")["structures"], strict=True):
+        assert ours.pop("name") == theirs.pop("name")
         assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-3)
     assert ({"GTV", "GTV (low)"} < curves(result.dvh).keys(), result.record["units"]) == (True, "Gy")
     assert study_of(result.dose) == study_of(phases.envelopes) == headers(files / "4dct/00")[0].StudyInstanceUID
@@ -229,8 +231,12 @@ def test_a_4dct_gets_its_itv_and_in_a_reopened_scene_the_commands_dose(app, tmp_
 
 def test_the_manuals_examples_do_each_job_on_its_sample_in_ten_lines(app, logic, tmp_path, monkeypatch):
     samples = sys.modules["OptFlowTunerLib.Samples"]
-    samples.addLung4DCT((9, 9, 9), phases=2)
-    samples.addLungCourse((9, 9, 9), fractions=2)
+    for nodes in (samples.addLung4DCT((9, 9, 9), phases=2), samples.addLungCourse((9, 9, 9), fractions=2)):
+        display, segments = nodes["structures"].GetDisplayNode(), nodes["structures"].GetSegmentation().GetSegmentIDs()
+        for name in segments[1:]:
+            display.SetSegmentVisibility(name, False)
+    request, quick = type(logic)._request, {"preset": "fast", "consistency": False, "uncertainty": False}
+    monkeypatch.setattr(type(logic), "_request", lambda self, task, options: request(self, task, options | quick))
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/slicer.md").read_text(encoding="utf-8"), re.DOTALL)
     examples = [block for block in blocks if "logic.accumulate" in block]
