@@ -117,9 +117,9 @@ class _Patient:
         return node
 
     def dose(self, name: str, volume: "Volume") -> Any:
-        from corelib.slicer_host.doses import mark_dose
+        from corelib.slicer_host.doses import mark_dose, tags_saying
 
-        mark_dose(node := self.scan(name, volume), {}, float(volume.array.max()), self._study)
+        mark_dose(node := self.scan(name, volume), tags_saying(DoseUnits="GY"), float(volume.array.max()), self._study)
         return node
 
     def structures(self, name: str, structures: list["Structure"], scan: Any) -> Any:

@@ -18,6 +18,7 @@ from corelib.io.dicom.doses import dose_in
 from corelib.outputs.sample_files import write_sample_course, write_sample_study
 from corelib.samples.breathing_study import breathing_study
 from corelib.samples.course import treatment_course
+from corelib.slicer_host.restoring import restore_pair, restore_study
 from corelib.slicer_host.volumes import structures_from_node, volume_from_node
 from Testing.host.dicom import load_dose, load_series, load_structure_set
 from Testing.radiotherapy.tools import chronoreg, dicom_errors, headers, record
@@ -248,3 +249,20 @@ def test_the_manuals_examples_do_each_job_on_its_sample_in_ten_lines(app, logic,
     # These never were DICOM, so their scans come with them.
     assert_refers_to(tmp_path / "itv/envelopes.dcm", tmp_path / "itv/reference")
     assert_refers_to(tmp_path / "course/eqd2.dcm", tmp_path / "course/image")
+
+
+def test_a_stored_scene_with_both_jobs_opens_whole(app, logic, tmp_path, monkeypatch):
+    """Its reports were deleted, to keep it small."""
+    monkeypatch.setattr("corelib.slicer_host.panel.has_packages", lambda learning: False)
+    assert slicer.mrmlScene.ReadFromMRB(str(ROOT / "Testing/stored/scene-radiotherapy-1.mrb"), True)
+    ui, course, study = app.open("OptFlowTuner").ui, logic.lastCourse(), logic.lastSequenceResult()
+    assert (ui.workflow.currentIndex, cells(ui.fractionsTable, 4)) == (2, ["summed", "left out"])
+    assert (list(course.leftOut), "GTV (planned)" in curves(course.dvh)) == (["02"], True)
+    assert volume_from_node(course.dose).array.max() == pytest.approx(course.record["max_dose"])
+    assert [own.name for own in structures_from_node(logic.lastPropagation().structures)] == ["GTV"]
+    assert "GTV: D95" in logic.lastAccumulation().summary
+    restore_study(study, tmp_path / "study", radius=True, images=False)
+    restore_pair(pair := logic.lastResult(), tmp_path / "pair", radius=True)
+    assert corelib.read_field(tmp_path / "study/00").vectors_mm[..., 2].min() < -5
+    warped = corelib.read_field(tmp_path / "pair").warp(volume_from_node(pair.moving))
+    assert_allclose(warped.array, volume_from_node(pair.warped).array, atol=0.01)

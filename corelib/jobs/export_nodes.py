@@ -59,12 +59,7 @@ def export_nodes(
             elif one.kind == "structures":
                 done.append(f"{path.name}: an RTSTRUCT of {', '.join(_structures(one, on, path, verdict))}.")
             elif one.kind == "dose":
-                source = Dataset.from_json(one.tags)
-                comment = str(source.get("DoseComment") or "Made by ChronoReg")
-                title = f"ChronoReg {one.label}, for research"
-                write_dose(
-                    right_handed(read_volume(one.path)), on, source, path, comment, verdict, SeriesDescription=title
-                )
+                _dose(one, on, path, verdict)
                 done.append(f"{path.name}: an RTDOSE.")
             else:
                 _registration(one.path, series, path)
@@ -118,6 +113,15 @@ def _structures(one: SceneObject, series: ImageRecord, path: Path, verdict: Verd
     structures = [replace(own, coverage=pulled(own, still)) for own in stored.structures]
     write_structures(replace(stored, structures=structures, label=one.label), grid, series, path, verdict)
     return [own.name for own in structures]
+
+
+def _dose(one: SceneObject, series: ImageRecord, path: Path, verdict: Verdict | None) -> None:
+    source, title = Dataset.from_json(one.tags), f"ChronoReg {one.label}, for research"
+    if "DoseUnits" not in source:
+        _log.warning("Nothing says what unit the dose is in, and it is written as Gy. Check that it is.")
+    # Another program's comment is of the dose that this one was made from.
+    comment = own if "ChronoReg" in (own := str(source.get("DoseComment"))) or "EQD2" in own.upper() else title
+    write_dose(right_handed(read_volume(one.path)), series, source, path, comment, verdict, SeriesDescription=title)
 
 
 def _registration(folder: Path, series: Mapping[str, ImageRecord], path: Path) -> None:

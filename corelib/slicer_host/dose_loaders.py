@@ -9,7 +9,7 @@ import slicer
 
 from corelib.results import names
 from corelib.slicer_host.charts import colours_of, dvh_chart, volume_chart
-from corelib.slicer_host.doses import mark_dose, tags_in, tags_saying
+from corelib.slicer_host.doses import mark_dose, tags_in, tags_saying, unit_in
 from corelib.slicer_host.hierarchy import mark_drawn_on, place_under, study_of
 from corelib.slicer_host.loaders import FolderLoader, present
 from corelib.slicer_host.results import CourseResult, DoseResult, ExportResult, PropagationResult, SequenceResult
@@ -92,7 +92,7 @@ class AccumulationLoader(DoseFolderLoader):
                 _placement={"image": (study._placement or {})["fixed"], "is_own": True, "frame": study.reference},
                 image=present(study.sequence or study.volumes[study.reference]),
                 dose=self._dose(names.DOSE_FILE, "accumulated dose", self._tags),
-                dvh=self._dvh(names.DVH_FILE, "DVH", record["units"], record, self._structures),
+                dvh=self._dvh(names.DVH_FILE, "DVH", unit_in(self._tags) or record["units"], record, self._structures),
                 structureDoses=self._table(names.DOSE_TABLE_FILE, "structure doses", ("name",)),
                 report=self._report(),
             )
@@ -113,6 +113,7 @@ class CourseLoader(DoseFolderLoader):
     def load(self, record: dict[str, Any]) -> CourseResult:
         volumes, highest = self._table(names.VOLUMES_FILE, "structure volumes", ("fraction",)), record["max_dose"]
         colours = colours_of(present(self._structures))
+        gray = tags_saying(DoseUnits="GY")
         daily = self._daily_structures(record["fractions"])
         result = self._finished(
             CourseResult(
@@ -121,9 +122,9 @@ class CourseLoader(DoseFolderLoader):
                 image=present(self._scan),
                 scans=list(map(present, self._scans)),
                 doses=list(map(present, self._doses)),
-                dose=self._dose(names.DOSE_FILE, "accumulated dose", {}),
-                eqd2=self._dose(names.EQD2_FILE, "EQD2", tags_saying(DoseType="EFFECTIVE", DoseComment="EQD2")),
-                planned=self._dose(names.PLANNED_FILE, "planned so far", {}, highest),
+                dose=self._dose(names.DOSE_FILE, "accumulated dose", gray),
+                eqd2=self._dose(names.EQD2_FILE, "EQD2", gray | tags_saying(DoseType="EFFECTIVE", DoseComment="EQD2")),
+                planned=self._dose(names.PLANNED_FILE, "planned so far", gray, highest),
                 dvh=self._dvh(names.DVH_FILE, "DVH", "Gy", record, self._structures),
                 eqd2Dvh=self._dvh(names.EQD2_DVH_FILE, "EQD2 DVH", "Gy", record, self._structures),
                 structureDoses=self._table(names.DOSE_TABLE_FILE, "structure doses", ("name", "note")),

@@ -39,6 +39,11 @@ def tags_of(node: Any) -> dict[str, Any]:
     return tags_saying(DoseUnits=unit.upper()) if unit else {}
 
 
+def unit_in(tags: dict[str, Any]) -> str:
+    """For an axis. Empty where nothing says."""
+    return "Gy" if (unit := _said(tags, "DoseUnits")) == "GY" else unit.lower()
+
+
 def require_gray(node: Any) -> None:
     """For a dose whose file cannot speak for it."""
     tags = tags_of(node)
@@ -62,7 +67,7 @@ def mark_dose(node: Any, tags: dict[str, Any], highest: float, study: int) -> No
     display.SetWindowLevelMinMax(0, highest)
     display.SetThreshold(_LEAST_SHOWN * highest, 1e9)
     display.ApplyThresholdOn()
-    slicer.modules.colors.logic().AddDefaultColorLegendDisplayNode(node).SetTitleText("Gy" if unit == "GY" else "Dose")
+    slicer.modules.colors.logic().AddDefaultColorLegendDisplayNode(node).SetTitleText(unit_in(tags) or "Dose")
 
 
 def _said(tags: dict[str, Any], keyword: str) -> str:

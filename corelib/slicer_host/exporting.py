@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 import slicer
 
 from corelib.errors import ChronoRegError
-from corelib.files import staging, writing
+from corelib.files import staging
 from corelib.geometry import DisplacementField, Grid, Volume
 from corelib.io import write_field, write_landmarks, write_volume
 from corelib.io.structures import SEGMENTATION_SUFFIX
@@ -46,10 +45,10 @@ class Exports:
         if files := originals.slice_files(node):
             folder = self._path(node, role, volume, files)
             if not folder.exists():
-                with writing(folder) as target:
-                    originals.link_files(files, target)
-                if not originals.holds(folder, volume):
-                    shutil.rmtree(folder)
+                with staging(folder.parent) as aside:
+                    originals.link_files(files, draft := aside / "series")
+                    if originals.holds(draft, volume):
+                        draft.replace(folder)
             if folder.exists():
                 return folder
         # A report gives the file's name. That of a series' node may hold the patient's.

@@ -11,7 +11,7 @@ import slicer
 
 from corelib.errors import ChronoRegError
 from corelib.files import remove_staging, staging_folders
-from corelib.geometry import DisplacementField, Grid, Landmarks
+from corelib.geometry import DisplacementField, Landmarks
 from corelib.geometry.grid import grid_record
 from corelib.io import read_field, read_volume
 from corelib.results import names
@@ -188,15 +188,18 @@ class PairLoader(FolderLoader):
             fill_linear_node(self._transform, np.linalg.inv(placed) @ record["initial_matrix"])
         elif not present(self._transform):
             self._add_field(read_field(self._folder))
-        radius, grid = record.get("uncertainty") or {}, Grid(**record["inputs"]["fixed"]["grid"])
+        radius, warped = record.get("uncertainty") or {}, self._volume(names.WARPED_FILE, "warped", self._window)
+        # For one lung, it is a part of the fixed volume's.
+        grid = own_grid(warped)
+        found = {"grid": grid_record(grid), "probes": probed(self._transform, grid)}
         fill_table(checks := self._add("vtkMRMLTableNode", "checks"), HEADER, check_rows(record), HEADER)
         result = PairResult(
             record=record,
-            _placement=self._placement and self._placement | {"probes": probed(self._transform, grid)},
+            _placement=self._placement and self._placement | found,
             fixed=present(self._fixed),
             moving=present(self._moving),
             transform=self._transform,
-            warped=self._volume(names.WARPED_FILE, "warped", self._window),
+            warped=warped,
             jacobian=self._volume(names.JACOBIAN_FILE, "Jacobian", (0.5, 1.5), DIVERGING),
             uncertainty=self._radius(names.UNCERTAINTY_FILE) if "median_mm" in radius else None,
             places=self._places(radius["places"]) if radius.get("places") else None,

@@ -104,7 +104,11 @@ class SequenceLoader(FolderLoader):
         if not all((self._folder / file).exists() for file in files):
             return None, None
         sequence = self._add("vtkMRMLSequenceNode", "structures on each phase")
-        items = (read_segmentation(slicer.vtkMRMLSegmentationNode(), self._folder / file) for file in files)
+        # Reading one makes a display node, for which it needs a scene.
+        aside = slicer.vtkMRMLScene()
+        items = (
+            read_segmentation(aside.AddNode(slicer.vtkMRMLSegmentationNode()), self._folder / file) for file in files
+        )
         self._frames.fill(sequence, items, proxy := self._segmentation(files[shown], "structures on the phase"))
         if browser := self._frames.browser:
             # Otherwise, browsing on would undo what the user has mended.

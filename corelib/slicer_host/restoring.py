@@ -31,8 +31,8 @@ def restore_pair(result: PairResult, folder: Path, *, radius: bool = False, imag
         raise ChronoRegError("This result is of an earlier release, which kept too little of it.", "Register again.")
     if not result.transform:
         raise ChronoRegError("The result's transform was deleted.", "Register again.")
-    fixed, moving = Grid(**result.record["inputs"]["fixed"]["grid"]), Grid(**placement["moving"])
-    if not np.allclose(probed(result.transform, fixed), placement["probes"], rtol=0, atol=_SAME_MM):
+    grid, moving = Grid(**placement["grid"]), Grid(**placement["moving"])
+    if not np.allclose(probed(result.transform, grid), placement["probes"], rtol=0, atol=_SAME_MM):
         raise ChronoRegError(
             f"'{result.transform.GetName()}' has been changed, inverted or filled again since this result.",
             "Undo that, or register again.",
@@ -50,7 +50,7 @@ def restore_pair(result: PairResult, folder: Path, *, radius: bool = False, imag
             if not (node := getattr(result, role)):
                 raise ChronoRegError(f"The {role} volume was deleted, and is needed for this.", "Register again.")
             _restore_image(record["inputs"][role], node, placing, folder / f"{role}.nrrd")
-    _restore_registration(record, result.transform, result.uncertainty if radius else None, folder)
+    _restore_registration(record, grid, result.transform, result.uncertainty if radius else None, folder)
 
 
 def restore_study(result: SequenceResult, folder: Path, *, radius: bool, images: bool) -> None:
@@ -65,14 +65,13 @@ def restore_study(result: SequenceResult, folder: Path, *, radius: bool, images:
     radii = radii if radii and radii.GetNumberOfDataNodes() == len(phases) else None
     reference = phases.index(result.record["reference"])
     require_unmoved(frames.nodes[reference], placement["fixed"], nowhere)
-    anatomy = volume_from_node(frames.nodes[reference], nowhere)
+    anatomy, grid = volume_from_node(frames.nodes[reference], nowhere), Grid(**result.record["grid"])
     for number, (name, stored) in enumerate(zip(phases, placement["records"], strict=True)):
         record = _located(stored)
         if images:
             _restore_image(record["inputs"]["moving"], frames.nodes[number], nowhere, folder / f"scan-{number}.nrrd")
         uncertainty = radii.GetNthDataNode(number) if radii and number != reference else None
-        _restore_registration(record, result.transforms.GetNthDataNode(number), uncertainty, folder / name)
-    grid = Grid(**result.record["grid"])
+        _restore_registration(record, grid, result.transforms.GetNthDataNode(number), uncertainty, folder / name)
     write_volume(on_lattice(anatomy, grid) or anatomy, folder / phases[reference] / names.WARPED_FILE)
     write_record(result.record, folder / names.RESULT_FILE, FORMAT_VERSION)
 
@@ -95,8 +94,7 @@ def on_moving(result: PairResult) -> Placing:
     return placing
 
 
-def _restore_registration(record: dict[str, Any], transform: Any, uncertainty: Any, folder: Path) -> None:
-    grid = Grid(**record["inputs"]["fixed"]["grid"])
+def _restore_registration(record: dict[str, Any], grid: Grid, transform: Any, uncertainty: Any, folder: Path) -> None:
     matrix = linear_matrix(transform.GetTransformFromParent())
     field = field_from_node(transform, grid, record["initial_matrix"] if matrix is None else matrix)
     field = field_on(field, grid) if matrix is None and record["initial_matrix"] is None else field

@@ -10,6 +10,7 @@ import slicer
 
 from corelib.errors import ChronoRegError
 from corelib.execution import host_tasks  # noqa: F401 (It adds a kind of record.)
+from corelib.results.names import MIP_FILE
 from corelib.results.records import record_of
 from corelib.results.verdict import Verdict
 from corelib.slicer_host.sequences import Frames, frames_of
@@ -30,7 +31,9 @@ class JobResult:
 
     @property
     def summary(self) -> str:
-        return "\n".join([*record_of(self.record).summary(), *(f"Warning: {text}" for text in self.record["warnings"])])
+        # A scene has nodes in place of the files that a study's summary lists.
+        lines = [line for line in record_of(self.record).summary() if MIP_FILE not in line]
+        return "\n".join([*lines, *(f"Warning: {text}" for text in self.record["warnings"])])
 
     @property
     def verdict(self) -> Verdict | None:
