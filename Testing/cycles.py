@@ -107,8 +107,9 @@ def tissue_noise(image):
     return np.diff(image.array.astype(float), 2, axis=0)[inside[1:-1]].std() / np.sqrt(6)
 
 
-def joules(dose_path, ct_path):
-    """Read by SimpleITK, with the usual linear densities. The two share a grid."""
+def joules(dose_path, ct_path, bone_slope=1.0):
+    """Read by SimpleITK, with linear densities whose slope may be another above water. The two share a grid."""
     dose, ct = (sitk.ReadImage(path, sitk.sitkFloat64) for path in (dose_path, ct_path))
-    density = np.maximum(1 + sitk.GetArrayFromImage(ct) / 1000, 0)
+    excess = sitk.GetArrayFromImage(ct) / 1000
+    density = np.maximum(1 + np.where(excess > 0, bone_slope, 1) * excess, 0)
     return (sitk.GetArrayFromImage(dose) * density).sum() * np.prod(ct.GetSpacing()) / 1e6

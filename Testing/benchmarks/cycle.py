@@ -84,7 +84,7 @@ def files():
     for name, volume in study.phases.items():
         corelib.write_volume(volume, f"study/{name}.nrrd")
     corelib.write_volume(study.dose, "dose.nrrd")
-    chronoreg("phases", "study", "--out", "run")
+    chronoreg("phases", "study", "--reference", study.reference, "--out", "run")
     lungs = study.structures[1].on(study.dose.grid) > 0.5
     for path in ("run/mid_position.nrrd", "run/average.nrrd", f"study/{study.reference}.nrrd"):
         image = corelib.read_volume(path)
@@ -97,9 +97,9 @@ def files():
     ]  # fmt: skip
     print(f"The radius holds {np.mean(held):.1%} of the lungs' true points, and {min(held):.1%} in the worst phase")
     chronoreg("accumulate", "run", "dose.nrrd", "--mapping", "energy-mass", "--out", "dose")
-    absorbed = np.mean([joules("dose.nrrd", f"study/{name}.nrrd") for name in study.phases])
+    absorbed = np.mean([joules("dose.nrrd", f"study/{name}.nrrd", 0.6) for name in study.phases])
     arrived = (voxels("dose/accumulated.nrrd") * voxels("dose/density.nrrd")).sum(dtype=float) * 4**3 / 1e6
-    own = joules("dose/accumulated.nrrd", f"study/{study.reference}.nrrd")
+    own = joules("dose/accumulated.nrrd", f"study/{study.reference}.nrrd", 0.6)
     print(
         f"Energy: {arrived / absorbed - 1:+.2%} in the transferred mass, {own / absorbed - 1:+.2%} in the reference's"
     )
