@@ -2,10 +2,9 @@
 
 import inspect
 import os
-import sys
 import types
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cache, wraps
+from functools import wraps
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin
 
@@ -48,25 +47,24 @@ class _Numbers:
 
 def checked(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
     """`**keywords` are left to `check_options`. An `ArrayLike` is known only in an annotation that is kept as text."""
-    signature = inspect.signature(function)
-
-    @cache
-    def hints() -> dict[str, Any]:
-        known = vars(sys.modules[function.__module__]) | {"ArrayLike": _Numbers}
-        return {
-            name: eval(hint, known) if isinstance(hint := parameter.annotation, str) else hint
-            for name, parameter in signature.parameters.items()
-            if parameter.annotation is not parameter.empty and parameter.kind is not parameter.VAR_KEYWORD
-        }
+    parameters, hints = inspect.signature(function).parameters, dict[str, Any]()
+    by_position = [name for name, one in parameters.items() if one.kind is one.POSITIONAL_OR_KEYWORD]
 
     @wraps(function)
     def checking(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Returned:
+        # Not sooner: a method's annotations may name its own class.
+        if not hints:
+            hints.update(_hints(function))
         for name, value in (*zip(by_position, arguments, strict=False), *keywords.items()):
-            check(name, value, hints().get(name, Any))
+            check(name, value, hints.get(name, Any))
         return function(*arguments, **keywords)
 
-    by_position = [name for name, one in signature.parameters.items() if one.kind is one.POSITIONAL_OR_KEYWORD]
     return checking
+
+
+def _hints(function: Callable[..., Any]) -> dict[str, Any]:
+    hints = inspect.get_annotations(function, locals={"ArrayLike": _Numbers}, eval_str=True)
+    return {name: hints.get(name, Any) for name in inspect.signature(function).parameters}
 
 
 def check_options(values: Mapping[str, Any], declared: Mapping[str, Option]) -> None:
