@@ -14,6 +14,7 @@ from corelib import ChronoRegError
 from corelib.geometry.grid import centred_grid, voxel_centres_mm
 from corelib.io.dicom import read_series
 from corelib.io.flipping import on_lattice
+from corelib.io.phases import find_phases
 from corelib.io.structures import read_structures
 from corelib.outputs.sample_files import write_sample_course
 from corelib.samples.course import treatment_course
@@ -182,6 +183,19 @@ def test_a_node_stands_for_its_dicom_only_while_it_is_unchanged(files, tmp_path)
     slicer.util.arrayFromVolume(dose)[:] /= 27
     for node, path in ((scan, exports.scan(scan, "scan")), (dose, exports.dose(dose, "dose")[0])):
         assert np.array_equal(corelib.read_volume(path).array, slicer.util.arrayFromVolume(node))
+
+
+def test_phases_that_share_a_series_reach_the_job_as_dicom_in_slicers_order(tmp_path):
+    grid, frames = corelib.Grid(shape=(5, 8, 8), spacing_mm=(2, 2, 2)), {}
+    for name, time in (("00", 2), ("50", 1)):
+        tags = {"SeriesInstanceUID": "1.9", "TemporalPositionIdentifier": time}
+        folder = save_series(corelib.Volume(np.full(grid.shape, time, "i2"), grid), tmp_path / name, **tags)
+        frames[name] = load_series(folder, name)
+    phases = find_phases(*Exports(tmp_path / "job").study(frames))
+    assert [(own.name, own.uids["series_uid"], own.load()[0].array.max()) for own in phases] == [
+        ("00", "1.9", 2),
+        ("50", "1.9", 1),
+    ]
 
 
 def test_contours_are_a_mask_and_surfaces_are_structures(files, tmp_path, monkeypatch):

@@ -15,9 +15,11 @@ from numpy.testing import assert_allclose
 import corelib
 from corelib.geometry.grid import voxel_centres_mm
 from corelib.io.dicom.doses import dose_in
+from corelib.jobs.map_nodes import accumulate_nodes
 from corelib.outputs.sample_files import write_sample_course, write_sample_study
 from corelib.samples.breathing_study import breathing_study
 from corelib.samples.course import treatment_course
+from corelib.settings.radiotherapy import AccumulationSettings
 from corelib.slicer_host.restoring import restore_pair, restore_study
 from corelib.slicer_host.volumes import structures_from_node, volume_from_node
 from Testing.host.dicom import load_dose, load_series, load_structure_set
@@ -179,10 +181,10 @@ def test_a_4dct_gets_its_itv_and_in_a_reopened_scene_the_commands_dose(app, tmp_
     ui.reference.text, ui.outputFolder.currentPath = "0", str(tmp_path / "phases")
     click(app, ui, "sequence")
     assert "'RTSTRUCT' was made on another series or phase" in app.errors.pop()
-    ui.reference.text, ui.time_weights.text, ui.mapping.currentText = "", "1, 3", "energy-mass"
+    ui.reference.text, ui.time_weights.text = "", "1, 3"
     click(app, ui, "sequence")
     assert (app.errors, panel.logic.lastSequenceResult().record["reference"]) == ([], study.reference)
-    given = files / "dose.dcm", "--structures", files / "structures.dcm", "--mapping", "energy-mass"
+    given = files / "dose.dcm", "--structures", files / "structures.dcm"
     chronoreg("accumulate", tmp_path / "phases", *given, "--out", tmp_path / "command")
     shutil.rmtree(tmp_path / "phases")
     ui.outputFolder.currentPath = ""
@@ -261,8 +263,13 @@ def test_a_stored_scene_with_both_jobs_opens_whole(app, logic, tmp_path, monkeyp
     assert volume_from_node(course.dose).array.max() == pytest.approx(course.record["max_dose"])
     assert [own.name for own in structures_from_node(logic.lastPropagation().structures)] == ["GTV"]
     assert "GTV: D95" in logic.lastAccumulation().summary
-    restore_study(study, tmp_path / "study", radius=True, images=False)
+    restore_study(study, tmp_path / "study", radius=True, images=True)
     restore_pair(pair := logic.lastResult(), tmp_path / "pair", radius=True)
     assert corelib.read_field(tmp_path / "study/00").vectors_mm[..., 2].min() < -5
     warped = corelib.read_field(tmp_path / "pair").warp(volume_from_node(pair.moving))
     assert_allclose(warped.array, volume_from_node(pair.warped).array, atol=0.01)
+    corelib.write_volume(volume_from_node(slicer.util.getNode("Dose")), dose := tmp_path / "dose.nrrd")
+    moved = accumulate_nodes(
+        tmp_path / "study", AccumulationSettings(mapping="energy-mass"), doses=dose, out=tmp_path / "sum"
+    )
+    assert (moved.max_dose > 40, [text for text in moved.warnings if "stands in" in text]) == (True, [])

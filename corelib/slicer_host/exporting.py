@@ -59,13 +59,10 @@ class Exports:
         """A folder of series, with the values of --phase that name them; or, unless each is one, a file for each."""
         if all(map(originals.slice_files, phases.values())):
             paths = [self.scan(node, f"series/phase-{name}") for name, node in phases.items()]
-            sources, is_one_series = (
-                [f"{name}=phase-{name}" for name in phases],
-                len(set(map(series_of, phases.values()))) < len(phases),
-            )
-            if all(map(Path.is_dir, paths)) and (
-                not is_one_series or originals.can_be_sorted(paths[0].parent, sources)
-            ):
+            sources = [f"{name}=phase-{name}" for name in phases] if all(map(Path.is_dir, paths)) else []
+            if sources and len(set(map(series_of, phases.values()))) < len(phases):
+                sources = originals.sources_within(paths[0].parent, phases)
+            if sources:
                 self.names[str(paths[0].parent.absolute())] = "The phases"
                 return paths[0].parent, sources
         return [self.volume(node, f"phase-{name}") for name, node in phases.items()], []

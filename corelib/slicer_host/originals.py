@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -54,13 +54,14 @@ def holds(folder: Path, volume: Volume) -> bool:
     return False
 
 
-def can_be_sorted(study: Path, sources: Sequence[str]) -> bool:
-    """Slicer may have told the phases of one series apart by a tag that we do not know."""
+def sources_within(study: Path, phases: Mapping[str, Any]) -> list[str]:
+    """The values of --phase for nodes that share a series. Empty unless we part it as Slicer has."""
     from corelib.io.phases import find_phases
 
-    with suppress(ChronoRegError):
-        return len(find_phases(study, sources)) == len(sources)
-    return False
+    with suppress(ChronoRegError, KeyError):
+        found = {frozenset(phase.uids["instance_uids"]): phase.name for phase in find_phases(study)}
+        return [f"{name}={found[frozenset(instance_uids(node))]}" for name, node in phases.items()]
+    return []
 
 
 def dose_file(node: Any, dose: Volume) -> Path | None:
