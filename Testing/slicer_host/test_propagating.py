@@ -116,6 +116,16 @@ def test_dicom_nodes_fill_the_outputs_and_propagate_as_the_command_does(app, fil
     assert np.array_equal(corelib.read_field(written).vectors_mm, corelib.read_field(tmp_path / "run").vectors_mm)
 
 
+def test_a_plain_registration_names_its_series_and_refuses_the_other_ones_dose(logic, files, tmp_path):
+    scans = load_series(files / "planning", "Planning"), load_series(files / "fractions/01/ct", "Daily")
+    result = logic.register(*scans, transform="rigid", consistency=False, uncertainty=False)
+    assert "Fraction 1" in result.report.GetText()
+    with pytest.raises(ChronoRegError, match=r"'Plan': It was made in another frame .* choose 'Inverse'"):
+        logic.propagate(result, dose=load_dose(files / "dose.dcm", "Plan"))
+    logic.exportDicom(result, tmp_path / "out")
+    assert assert_refers_to(tmp_path / "out/registration.dcm", files / "planning").RegistrationSequence
+
+
 def test_an_awkward_pair_under_a_transform_propagates_both_ways_after_reopening(logic, nodes, awkward, tmp_path):
     """Its axes are left-handed, so Slicer reverses the slices of all that it reopens."""
     under_linear(nodes["moving"], rotation(-5, 0, 6))

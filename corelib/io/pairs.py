@@ -141,4 +141,4 @@ def _load_image(files: ImageFiles, role: str, raw_grid: Grid | None) -> LoadedIm
         name: getattr(files, name) and str(getattr(files, name).absolute())
         for name in ("image", "mask", "landmarks", "structures", "guides", "guide_structures")
     }
-    return LoadedImage(volume, mask, stored, {**paths, "grid": grid_record(volume.grid), **uids})
+    return LoadedImage(volume, mask, stored, {**paths, "grid": grid_record(volume.grid), **(files.label or {}), **uids})

@@ -28,6 +28,8 @@ class ImageFiles:
     structures: Path | None = path("That image's RTSTRUCT, segmentation or label map. They only score.")
     guides: Path | None = path("Points in that image that pull the field to their partners. They never score.")
     guide_structures: Path | None = path("Structures in that image that pull the field to those of the same name.")
+    label: Any = None
+    """The number, description and date of its series, known to a host that exported it."""
 
 
 @dataclass(frozen=True)

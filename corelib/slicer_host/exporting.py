@@ -39,10 +39,10 @@ class Exports:
     def volume(self, node: Any, role: str) -> Path:
         return self._volume(node, volume_from_node(node, self._placing), f"{role}.nrrd")
 
-    def scan(self, node: Any, role: str) -> Path:
+    def scan(self, node: Any, role: str, *, as_dicom: bool = True) -> Path:
         """Its DICOM series where it can be, so that the job knows its UIDs, description, date and patient."""
         volume = volume_from_node(node, self._placing)
-        if files := originals.slice_files(node):
+        if as_dicom and (files := originals.slice_files(node)):
             folder = self._path(node, role, volume, files)
             if not folder.exists():
                 with staging(folder.parent) as aside:

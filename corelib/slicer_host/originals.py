@@ -46,6 +46,15 @@ def point_at_originals(result: Path) -> None:
             write_record(record, path, FORMAT_VERSION)
 
 
+def label_of(node: Any) -> dict[str, str] | None:
+    """What a report says of its series."""
+    if not (file := next(map(file_of, instance_uids(node)), None)):
+        return None
+    from corelib.io.dicom.naming import series_label
+
+    return series_label(file)
+
+
 def holds(folder: Path, volume: Volume) -> bool:
     from corelib.io.dicom import read_series
 

@@ -108,14 +108,17 @@ class PairLogic(JobLogic):
         keeps_start, request = options.pop("_keeps_start", False), self._request(task, options)
         from corelib.slicer_host.exporting import Exports, box_of, isocentre_of
         from corelib.slicer_host.loaders import PairLoader
+        from corelib.slicer_host.originals import label_of
 
         with self._newFolder() as folder:
-            exports = Exports(folder)
+            # Comparing a series with its node, and reading it again, would double the wait.
+            exports, as_dicom = Exports(folder), bool(outputFolder) or request["quality"].show_patient
 
             def files(role: str) -> ImageFiles:
                 image, mask, landmarks, structures, guides, guiding = (nodes[role + part] for part in _PARTS)
                 return ImageFiles(
-                    exports.scan(image, role),
+                    exports.scan(image, role, as_dicom=as_dicom),
+                    label=label_of(image),
                     mask=None if mask is None else exports.mask(mask, f"{role}_mask", image),
                     landmarks=None if landmarks is None else exports.landmarks(landmarks, role),
                     structures=None if structures is None else exports.structures(structures, f"{role}_parts"),

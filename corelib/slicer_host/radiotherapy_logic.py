@@ -104,7 +104,8 @@ class RadiotherapyLogic(PairLogic):
 
         with self._newFolder() as folder:
             with_images = dose is not None and settings.mapping == ENERGY_MASS
-            restore_pair(result, folder / "registration", radius=settings.margin, images=with_images)
+            role = "" if dose is None else "fixed" if settings.inverse else "moving"
+            restore_pair(result, folder / "registration", radius=settings.margin, images=with_images, identified=role)
             exports = Exports(folder) if settings.inverse else Exports(folder, on_moving(result))
             tags: dict[str, Any] = {}
             request = {"result": folder / "registration", "out": folder / "result", "settings": settings}

@@ -1,6 +1,7 @@
 """A result's folder, written again from its nodes. So what follows from it works in a reopened scene too."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,14 @@ from corelib.geometry import Grid
 from corelib.geometry.field import field_on
 from corelib.geometry.grid import grid_record
 from corelib.io import write_field, write_volume
+from corelib.io.dicom import read_series
 from corelib.io.flipping import flipped_axes, on_lattice
 from corelib.json_files import write_record
 from corelib.results import names
 from corelib.results.records import FORMAT_VERSION
 from corelib.slicer_host.exporting import Exports
 from corelib.slicer_host.hierarchy import file_of
+from corelib.slicer_host.originals import link_files, slice_files
 from corelib.slicer_host.outputs import own_parent, replaced_by
 from corelib.slicer_host.results import PairResult, SequenceResult
 from corelib.slicer_host.transforms import field_from_node, linear_matrix, nowhere, probed, to_world
@@ -25,8 +28,13 @@ from corelib.slicer_host.volumes import Placing, require_unmoved, volume_from_no
 _SAME_MM = 0.01
 
 
-def restore_pair(result: PairResult, folder: Path, *, radius: bool = False, images: bool = False) -> None:
-    """Like the transform's node, its field leads to the moving volume's own coordinates."""
+def restore_pair(
+    result: PairResult, folder: Path, *, radius: bool = False, images: bool = False, identified: str = ""
+) -> None:
+    """Like the transform's node, its field leads to the moving volume's own coordinates.
+
+    The volume with the role `identified` gets its series' UIDs, against which an RTDOSE is checked.
+    """
     if not (placement := result._placement):
         raise ChronoRegError("This result is of an earlier release, which kept too little of it.", "Register again.")
     if not result.transform:
@@ -45,6 +53,8 @@ def restore_pair(result: PairResult, folder: Path, *, radius: bool = False, imag
     if flipped_axes(Grid(**record["inputs"]["moving"]["grid"]), moving) is None:
         record["inputs"]["moving"] = {"image": "moving", "grid": grid_record(moving)}
         record["initial_matrix"] = None
+    if identified and (node := getattr(result, identified)):
+        _identify(record["inputs"][identified], node, folder / "series")
     if images:
         for role, placing in (("fixed", to_world), ("moving", nowhere)):
             if not (node := getattr(result, role)):
@@ -115,9 +125,19 @@ def _located(record: Mapping[str, Any]) -> dict[str, Any]:
     return {**record, "inputs": inputs}
 
 
+def _identify(image: dict[str, Any], node: Any, folder: Path) -> None:
+    """Only where it still lies as its series does."""
+    if "series_uid" not in image and (files := slice_files(node)):
+        link_files(files, folder)
+        with suppress(ChronoRegError):
+            stored, uids = read_series(folder, None)
+            image |= uids if flipped_axes(stored.grid, Grid(**image["grid"])) == () else {}
+
+
 def _restore_image(image: dict[str, Any], node: Any, placing: Placing, path: Path) -> None:
     """`image` is its entry in a record, which then leads to the voxels."""
-    if not ("series_uid" in image and (series := Exports(path.parent, placing).scan(node, path.stem)).is_dir()):
+    series = Exports(path.parent, placing).scan(node, path.stem) if "series_uid" in image else path
+    if not (series.is_dir() and read_series(series, None)[0].grid == Grid(**image["grid"])):
         volume, grid = volume_from_node(node, placing), image["grid"]
         write_volume(on_lattice(volume, Grid(**grid)) or volume, series := path)
         image.clear()
