@@ -164,6 +164,7 @@ _TASKS = (
             "first": argument("The result whose fixed image stays.", "FIRST_DIR"),
             "second": argument("The result whose fixed image is the moving one of the first.", "SECOND_DIR"),
             **_FOLDER,
+            "show_patient": like(QualitySettings, "show_patient"),
         },
     ),
     Task(

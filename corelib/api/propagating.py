@@ -27,7 +27,7 @@ from corelib.geometry.volume import ImageLike
 from corelib.io import read_field, read_landmarks, read_volume
 from corelib.io.stored_registration import registration_record_in
 from corelib.io.structures import ANY_SERIES
-from corelib.jobs.apply import _POINT_SUFFIXES
+from corelib.jobs.apply import POINT_SUFFIXES
 from corelib.results import names
 from corelib.settings.checking import checked
 
@@ -68,7 +68,7 @@ def propagate(result: FieldLike, source: Mappable, out: AnyPath | None = None, *
         if isinstance(source, Volume) and not origin_of(source).path:
             _require_on_source(source, folder, options)
         path, series = copies.scan(source, "source")
-        are_points = path.is_file() and path.suffix.lower() in _POINT_SUFFIXES
+        are_points = path.is_file() and path.suffix.lower() in POINT_SUFFIXES
         written = target or copies.folder / ("mapped.mrk.json" if are_points else "mapped.nrrd")
         run("apply", copies, None, {"result": folder, "source": path, "out": written, "series": series, **options})
         if target:

@@ -11,12 +11,8 @@ from corelib.api.origins import origin_of, remember
 from corelib.api.structures import read_on, require_on, write_structures
 from corelib.errors import ChronoRegError
 from corelib.geometry import Grid
-from corelib.geometry.field import field_in_3d
 from corelib.geometry.structure_set import Structures, adopt_structures, members_of
-from corelib.geometry.structures import pulled
 from corelib.io.stored_registration import check_output, read_radius, read_registration
-from corelib.jobs.apply import _LEAST_VOLUME_KEPT
-from corelib.radiotherapy.margins import with_margin
 from corelib.settings.radiotherapy import ENERGY_MASS
 from corelib.tasks import TASKS
 
@@ -40,21 +36,14 @@ def propagated_structures(folder: Path, source: Structures | Path, out: Path | N
     elif remedy:
         with about("source"):
             require_on(source, registration.source, role, remedy)
-    field, moved = field_in_3d(registration.resampling), []
     if source.grid.ndim != (grid := registration.resampling.grid).ndim:
         raise ChronoRegError(f"source is {source.grid.ndim}D, and the field {grid.ndim}D.")
     if Grid(**registration.source["grid"]) != source.grid == grid:
         _log.warning("The structures have the %s image's grid, but are mapped from the other.", registration.roles[1])
-    for structure in members_of(source):
-        points = None if structure.points_mm is None else registration.points(structure.points_mm)
-        moved.append(new := replace(structure, coverage=pulled(structure, field), points_mm=points))
-        registration.warn_if_cut_off(structure)
-        if new.millilitres < _LEAST_VOLUME_KEPT * structure.millilitres:
-            _log.warning("%r has lost most of its volume.", structure.name)
+    moved = registration.structures(members_of(source))
     if not any(one.coverage or one.points_mm is not None for one in moved):
         raise ChronoRegError(f"source: None of its structures lies in {role}.", "Check that it was drawn on that one.")
-    to_fixed, last = field if settings.inverse else None, max(one.number for one in moved)
-    grown = [with_margin(one, field.grid, radius, to_fixed) for one in moved if radius and one.coverage]
+    grown, last = registration.margins(moved, radius) if radius else [], max(one.number for one in moved)
     mapped = adopt_structures([*moved, *(replace(one, number=last + one.number) for one in grown)], grid)
     remember(mapped, image=registration.target, header=origin_of(source).header, verdict=registration.record.verdict)
     if out:

@@ -17,7 +17,7 @@ from corelib.geometry.grid import grid_record
 from corelib.geometry.structure_set import Structures
 from corelib.geometry.volume import lowest_value
 from corelib.io import write_field, write_volume
-from corelib.jobs.apply import _POINT_SUFFIXES
+from corelib.jobs.apply import POINT_SUFFIXES
 from corelib.json_files import write_record
 from corelib.results import names
 from corelib.results.records import FORMAT_VERSION, RegistrationRecord
@@ -57,6 +57,6 @@ def _of_a_bare(field: DisplacementField, options: Mapping[str, Any], source: obj
 
 
 def _grid_of(source: object) -> Grid | None:
-    if isinstance(source, Path) and source.suffix.lower() not in _POINT_SUFFIXES:
+    if isinstance(source, Path) and source.suffix.lower() not in POINT_SUFFIXES:
         return own_grid(source) if holds_structures(source) else taken_volume(source, "source").grid
     return source.grid if isinstance(source, Volume | Structures) else None

@@ -1,7 +1,8 @@
 """A finished registration, as a way from one of its images to the other."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from corelib.geometry import DisplacementField, Grid, Volume
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.field import field_in_3d, inverted
 from corelib.geometry.grid import grid_in_3d
-from corelib.geometry.structures import Structure, share_beyond
+from corelib.geometry.structures import Structure, pulled, share_beyond
 from corelib.geometry.volume import adopt_volume
 from corelib.io import read_field, read_volume
 from corelib.io.dicom import objects
@@ -21,11 +22,13 @@ from corelib.io.dicom.objects import ImageRecord
 from corelib.io.structures import ANY_SERIES
 from corelib.io.transforms.fields import OTHER_PATIENT_WARNING
 from corelib.quality.structures import cut_off
+from corelib.radiotherapy.margins import with_margin
 from corelib.results.names import FIELD_FILE, RESULT_FILE, UNCERTAINTY_FILE
 from corelib.results.passed_verdicts import verdict_lines
 from corelib.results.records import Record, RegistrationRecord, TuningRecord, read_result
 from corelib.results.verdict import GOOD
 
+_LEAST_VOLUME_KEPT = 0.5
 _TOP_FOLDERS = {"tune-lungs": "left or right", "phases": "that of one phase", "batch": "that of one pair"}
 
 _log = logging.getLogger(__name__)
@@ -81,6 +84,21 @@ class StoredRegistration:
         level = logging.WARNING if misses.max(initial=0) > 0.1 * self.field.grid.spacing_mm.min() else logging.INFO
         _log.log(level, "The inverse's residual at the points is at most %.4f mm.", misses.max(initial=0))
         return fixed
+
+    def structures(self, structures: Iterable[Structure]) -> list[Structure]:
+        field, moved = field_in_3d(self.resampling), []
+        for structure in structures:
+            points = None if structure.points_mm is None else self.points(structure.points_mm)
+            moved.append(new := replace(structure, coverage=pulled(structure, field), points_mm=points))
+            self.warn_if_cut_off(structure)
+            if new.millilitres < _LEAST_VOLUME_KEPT * structure.millilitres:
+                _log.warning("%r has lost most of its volume.", structure.name)
+        return moved
+
+    def margins(self, moved: Iterable[Structure], radius: Volume) -> list[Structure]:
+        """Each of those that have a volume, grown by the radius."""
+        field = field_in_3d(self.resampling)
+        return [with_margin(own, field.grid, radius, field if self.inverse else None) for own in moved if own.coverage]
 
     def say_verdict(self) -> None:
         """For a command that makes a file, and has no summary for it to head."""

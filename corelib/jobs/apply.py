@@ -10,9 +10,8 @@ import numpy as np
 from corelib.errors import ChronoRegError
 from corelib.files import reading, writing
 from corelib.geometry import Grid, Landmarks, Volume
-from corelib.geometry.field import field_in_3d
 from corelib.geometry.labels import is_label_map
-from corelib.geometry.structures import from_labels, pulled
+from corelib.geometry.structures import from_labels
 from corelib.geometry.volume import adopt_volume, lowest_value
 from corelib.io import read_landmarks, read_volume, write_landmarks, write_volume
 from corelib.io.dicom import doses, objects, write_series
@@ -25,13 +24,11 @@ from corelib.io.stored_registration import StoredRegistration, check_output, rea
 from corelib.io.structures import SEGMENTATION_SUFFIX, is_segmentation, read_structures, write_structures
 from corelib.progress import Progress, silent
 from corelib.radiotherapy.energy_transfer import check_energy, density_of, joules_in, transferred
-from corelib.radiotherapy.margins import with_margin
 from corelib.results.records.studies import energy_line
 from corelib.settings.inputs import LANDMARK_COORDINATES
 from corelib.settings.radiotherapy import ENERGY_MASS, ApplySettings
 
-_POINT_SUFFIXES = (".json", ".fcsv", ".csv", ".tsv", ".txt", ".pts")
-_LEAST_VOLUME_KEPT = 0.5
+POINT_SUFFIXES = (".json", ".fcsv", ".csv", ".tsv", ".txt", ".pts")
 _ONLY_STRUCTURES = "Only structures and label maps can get a margin."
 
 _log = logging.getLogger(__name__)
@@ -55,7 +52,7 @@ def apply_file(
     registration.say_verdict()
     with reading(source):
         modality, has_segments = objects.modality_of(source), is_segmentation(source)
-    are_points = source.is_file() and source.suffix.lower() in _POINT_SUFFIXES
+    are_points = source.is_file() and source.suffix.lower() in POINT_SUFFIXES
     if settings.margin and (are_points or modality == "RTDOSE"):
         raise ChronoRegError(f"{source}: {_ONLY_STRUCTURES}", "Leave out --margin.")
     radius = read_radius(result, registration.record) if settings.margin else None
@@ -110,17 +107,11 @@ def _structures(
     stored = read_structures(
         source, registration.source, registration.source_name, remedy=registration.remedy(settings.any_series)
     )
-    field, propagated = field_in_3d(registration.resampling), []
-    for structure in stored.structures:
-        points = None if structure.points_mm is None else registration.points(structure.points_mm)
-        propagated.append(new := replace(structure, coverage=pulled(structure, field), points_mm=points))
-        registration.warn_if_cut_off(structure)
-        if new.millilitres < _LEAST_VOLUME_KEPT * structure.millilitres:
-            _log.warning("%r has lost most of its volume.", structure.name)
-        if points is not None and out.suffix.lower() != ".dcm":
+    propagated = registration.structures(stored.structures)
+    margins = registration.margins(propagated, radius) if radius else []
+    for structure in propagated:
+        if structure.points_mm is not None and out.suffix.lower() != ".dcm":
             _log.warning("The points of %r are left out: only an RTSTRUCT can hold them.", structure.name)
-    to_fixed = field if registration.inverse else None
-    margins = [with_margin(own, field.grid, radius, to_fixed) for own in propagated if radius and own.coverage]
     stored = replace(stored, structures=propagated, margins=margins)
     write_structures(stored, registration.resampling.grid, registration.target, out, registration.record.verdict)
     return f"{len(propagated)} structures" + (f", {len(margins)} of them also with a margin," if radius else "")

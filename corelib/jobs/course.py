@@ -71,6 +71,9 @@ def accumulate_course(
         progress(0.95, "Scoring the structures")
         with collecting_warnings() as more:
             scores = scored_course(total, candidates, course, ratios)
+            results = [own.registered.record for own in candidates if own.registered]
+            if not quality.show_patient and any(result.settings.get("show_patient") for result in results):
+                _log.warning("Some fractions' own reports name the patient, as was asked when they were made.")
             if is_sheared(image.volume.grid):
                 _log.warning("No RTDOSE is written, since it cannot hold the sheared grid of a tilted gantry.")
         asked = settings.record() | vars(quality) | vars(course) | {"params": method.params}

@@ -9,9 +9,8 @@ from matplotlib.lines import Line2D
 from corelib.geometry import Volume
 from corelib.geometry.structures import Structure
 from corelib.radiotherapy.course_scores import Histograms
-from corelib.reports.figures import WIDTH_INCHES, data_uri
+from corelib.reports.figures import WIDTH_INCHES, data_uri, named_legend
 from corelib.reports.pages import page
-from corelib.reports.phases import _legend
 from corelib.reports.sign_off import SignOff
 from corelib.reports.viewer import slice_viewer
 from corelib.results import names
@@ -77,7 +76,7 @@ def _histogram_figure(histograms: Histograms, label: str) -> Figure:
         titles += ["Delivered", "Planned"]
     axes.set(xlabel=label, ylabel="Volume, %", xlim=(0, levels[-1]), ylim=(0, 102))
     axes.grid(color="0.92")
-    _legend(figure, lines, titles)
+    named_legend(figure, lines, titles)
     return figure
 
 
@@ -97,7 +96,7 @@ def _trends_figure(record: CourseRecord, structures: Sequence[Structure]) -> Fig
             volumes = np.array([row["volume_ml"], *(row["volumes_ml"][place] for place in places)], float)
             lines += panels[1].plot(100 * (volumes / volumes[0] - 1), "o-", markersize=4, color=_colour(structure))
         panels[1].set(ylabel="Change of volume, %")
-        _legend(figure, lines, [structure.name for structure in structures])
+        named_legend(figure, lines, [structure.name for structure in structures])
     days = ["Plan", *(row["name"][:16].replace("$", r"\$") for row in rows)]
     for first, axes in zip((1, 0), panels, strict=False):
         ticks = range(first, len(days), 1 + len(days) // _MOST_TICKS)

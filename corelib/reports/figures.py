@@ -34,3 +34,9 @@ def curve(axes: Axes, history: Sequence[Mapping[str, Any]], column: str, name: s
     axes.plot(
         [row["epoch"] for row in rows], [row[column] for row in rows], ".-", color=colour, label=name, markersize=4
     )
+
+
+def named_legend(figure: Figure, lines: Sequence[Any], names: Sequence[str]) -> None:
+    """Matplotlib would read $ in a user's name as a formula, and leave out one that starts with _."""
+    labels = [f" {name[:40]}".replace("$", r"\$") for name in names]
+    figure.legend(lines, labels, loc="outside right upper", frameon=False, fontsize=9, ncols=1 + len(lines) // 18)

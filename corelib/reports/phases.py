@@ -1,7 +1,6 @@
 """The reports of a 4D study, and of the dose accumulated over it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -16,7 +15,7 @@ from corelib.radiotherapy.accumulation import ScoredStructure
 from corelib.radiotherapy.breathing import Track
 from corelib.radiotherapy.mid_position import BreathImages
 from corelib.reports.canvas import linear_scale, picture_uri, plane_row, washed
-from corelib.reports.figures import WIDTH_INCHES, data_uri
+from corelib.reports.figures import WIDTH_INCHES, data_uri, named_legend
 from corelib.reports.pages import page
 from corelib.reports.planes import planes_through, sample
 from corelib.reports.sign_off import SignOff
@@ -74,7 +73,7 @@ def dose_report(
                 axes.fill_between(levels, *own.band, color=line.get_color(), alpha=0.25, linewidth=0)
         axes.axhline(95, color="0.6", linestyle=":", linewidth=0.8)
         axes.set(xlabel=f"Dose, {units}", ylabel="Volume, %", xlim=(0, 1.02 * top), ylim=(0, 102))
-        _legend(figure, lines, [own.structure.name for own in scored])
+        named_legend(figure, lines, [own.structure.name for own in scored])
         pictures["histogram"] = data_uri(figure)
     return page("dose.html", result=record, pictures=pictures, viewer=viewer, sign_off=sign_off)
 
@@ -90,14 +89,8 @@ def _curves_figure(record: PhasesRecord) -> Figure:
         heights = [np.array(track["centres_mm"])[:, 2] for track in tracks]
         lines = [panels[-1].plot(names, height - height[names.index(record.reference)], "o-")[0] for height in heights]
         panels[-1].set(xlabel="Phase", ylabel="Shift towards the head, mm")
-        _legend(figure, lines, [track["name"] for track in tracks])
+        named_legend(figure, lines, [track["name"] for track in tracks])
     return figure
-
-
-def _legend(figure: Figure, lines: Sequence[Any], names: Sequence[str]) -> None:
-    """Matplotlib would read $ in a user's name as a formula, and leave out one that starts with _."""
-    labels = [f" {name[:40]}".replace("$", r"\$") for name in names]
-    figure.legend(lines, labels, loc="outside right upper", frameon=False, fontsize=9, ncols=1 + len(lines) // 18)
 
 
 def _wash(
