@@ -7,7 +7,6 @@ import argparse
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -144,14 +143,13 @@ def accuracy(home):
 
 
 def measured_run(*arguments):
-    """The seconds and the peak memory of the command, in a process of its own."""
-    began = time.perf_counter()
+    """The CPU seconds and the peak memory of the command, in a process of its own."""
     child = subprocess.Popen(
         [sys.executable, "-m", "corelib", "course", *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
     _, status, usage = os.wait4(child.pid, 0)
     assert status == 0
-    return time.perf_counter() - began, usage.ru_maxrss
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss
 
 
 def growth(home):
@@ -178,7 +176,7 @@ def growth(home):
 
 def generate(folder):
     """In another process: a child's peak memory starts from its parent's."""
-    folder, course = Path(folder), treatment_course(31)
+    folder, course = Path(folder), treatment_course(31, spacing_mm=3)
     corelib.write_volume(course.planning, folder / "planning.nrrd")
     labels = np.zeros(course.planning.grid.shape, np.uint8)
     for structure in course.structures:
