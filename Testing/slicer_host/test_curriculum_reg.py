@@ -71,7 +71,7 @@ def test_train_cancel_resume_register_save_and_reopen(app, panel, trained_organs
     probes.SetAndObserveTransformNodeID(panel.logic.lastResult().transform.GetID())
 
     texts = ui.trainingLabel.text, ui.summaryLabel.text
-    assert ("Test Dice" in texts[0], "Registered in" in texts[1], len(app.errors)) == (True, True, 1)
+    assert ("Test Dice" in texts[0], "Registered in" in texts[1], app.errors) == (True, True, [])
     save_and_reopen(tmp_path / "scene.mrb")
     assert (ui.trainingLabel.text, ui.summaryLabel.text) == texts
     assert (ui.epochs.value, ui.blur.checked, ui.refine.checked, ui.registerButton.enabled) == (10, True, True, True)
