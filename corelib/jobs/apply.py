@@ -114,7 +114,8 @@ def _structures(
             _log.warning("The points of %r are left out: only an RTSTRUCT can hold them.", structure.name)
     stored = replace(stored, structures=propagated, margins=margins)
     write_structures(stored, registration.resampling.grid, registration.target, out, registration.record.verdict)
-    return f"{len(propagated)} structures" + (f", {len(margins)} of them also with a margin," if radius else "")
+    counted = f"{len(propagated)} structure{'s' * (len(propagated) != 1)}"
+    return counted + (f", {len(margins)} of them also with a margin," if radius else "")
 
 
 def _dose(result: Path, registration: StoredRegistration, source: Path, out: Path, settings: ApplySettings) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from corelib.results import names
 from corelib.results.records.base import ENDING, Block, Record
+from corelib.results.records.studies import dose_figure
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +52,5 @@ class CourseRecord(Record):
 
 
 def _figure(row: Block, name: str) -> str:
-    interval = f" (95 %: {row[f'{name}_low']:.2f} to {row[f'{name}_high']:.2f})" if f"{name}_low" in row else ""
     planned = row.get(f"planned_{name}")
-    return f"{row[name]:.2f} Gy{interval}" + ("" if planned is None else f", planned {planned:.2f}")
+    return dose_figure(row, name, " Gy") + ("" if planned is None else f", planned {planned:.2f}")

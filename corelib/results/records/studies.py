@@ -71,12 +71,12 @@ class DoseRecord(Record):
 
     def _lines(self) -> Iterator[str]:
         yield f"Accumulated {len(self.doses)} doses on phase {self.reference}."
-        yield f"The largest dose is {self.max_dose:.4g}."
+        unit = "" if self.units == "as given" else f" {self.units}"
+        yield f"The largest dose is {self.max_dose:.4g}{unit}."
         if self.joules:
             yield energy_line(self.joules["absorbed"], self.joules["transferred"])
-        yield from (
-            f"{row['name']}: D95 {dose_figure(row, 'd95')}, mean {dose_figure(row, 'mean')}." for row in self.structures
-        )
+        for row in self.structures:
+            yield f"{row['name']}: D95 {dose_figure(row, 'd95', unit)}, mean {dose_figure(row, 'mean', unit)}."
         if self.why_no_bands:
             yield f"There are no intervals. {self.why_no_bands}"
 
@@ -85,6 +85,6 @@ def energy_line(absorbed: float, transferred: float) -> str:
     return f"The tissue absorbed {absorbed:.4g} J, for a dose in Gy, and {transferred:.4g} J were transferred."
 
 
-def dose_figure(row: Block, name: str) -> str:
-    interval = f" (95 %: {row[f'{name}_low']:.4g} to {row[f'{name}_high']:.4g})" if f"{name}_low" in row else ""
-    return f"{row[name]:.4g}{interval}"
+def dose_figure(row: Block, name: str, unit: str) -> str:
+    interval = f" (95 %: {row[f'{name}_low']:.2f} to {row[f'{name}_high']:.2f})" if f"{name}_low" in row else ""
+    return f"{row[name]:.2f}{unit}{interval}"
