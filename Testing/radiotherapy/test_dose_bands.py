@@ -56,7 +56,7 @@ def test_a_sloping_dose_gets_the_interval_of_its_slope_and_the_worst_used_phases
     # Half of the dose is uncertain. Along one axis, 95 % of Gaussian errors lie within 1.96 / 2.8 of the radius.
     row = {name: float(value) for name, value in table(Path("run/structure_doses.csv"))[0].items()}
     assert [row["mean_low"], row["mean"], row["mean_high"]] == pytest.approx([52 - 1.4, 52, 52 + 1.4], abs=0.35)
-    assert f"(95 %: {row['mean_low']:.4g} to {row['mean_high']:.4g})" in output
+    assert f"(95 %: {row['mean_low']:.2f} to {row['mean_high']:.2f})" in output
     levels, curve, low, high = np.loadtxt("run/dvh.csv", delimiter=",", skiprows=1).T
     assert ((low <= curve) & (curve <= high)).all()
     assert levels[(low < 50) & (high > 50)][[0, -1]] == pytest.approx([52 - 1.4, 52 + 1.4], abs=0.45)
