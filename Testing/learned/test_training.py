@@ -261,7 +261,7 @@ def test_another_training_in_the_folder_is_refused_and_kept_until_it_is_replaced
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(st.lists(st.integers(0, 60), min_size=1, max_size=90), st.integers(0, 9))
 def test_drawn_splits_keep_each_subject_whole_whatever_the_order(subjects, seed):
-    rows = [CohortRow(subject=str(subject), image=None) for subject in subjects]
+    rows = [CohortRow(subject=str(subject), image="unread.nrrd") for subject in subjects]
     splits = assign_splits(rows, seed)
     assert len(set(zip(subjects, splits, strict=True))) == len(set(subjects))
     assert assign_splits(rows[::-1], seed) == splits[::-1]
