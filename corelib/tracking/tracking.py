@@ -4,44 +4,112 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from corelib.geometry import Volume
+from corelib.errors import ChronoRegError
+from corelib.geometry import DisplacementField, Volume
+from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.structures import Structure
-from corelib.geometry.volume import volume_in_3d
-from corelib.progress import Progress, silent
-from corelib.registration.methods import method_of
-from corelib.registration.pair import ImagePair
-from corelib.results.verdict import CHECK, Verdict
-from corelib.settings.registration import RegistrationSettings
+from corelib.geometry.volume import adopt_volume
+from corelib.progress import Progress, portion, silent
+from corelib.registration.methods import Solution
+from corelib.registration.pair import check_grids
 from corelib.settings.tracking import TrackSettings
+from corelib.tracking.aligning import Alignment, refined, registered_both_ways
 from corelib.tracking.changes import Change, Measured, Tracked
+from corelib.tracking.doubts import verdict_on
+from corelib.tracking.findings import findings_map
+from corelib.tracking.growth import growth_map, overall_change
+from corelib.tracking.halfway import FIRST, LATER, OnFirst
+from corelib.tracking.lesions import Lesion, lesions_in, spared_by
+from corelib.tracking.spots import intensity_spots, volume_spots
+from corelib.tracking.stacks import Singles, blurred
+from corelib.tracking.structures import measured, size_of
+
+_STEPS = 3
 
 
 def tracked(
     images: Sequence[Volume], structures: Sequence[Structure], settings: TrackSettings, progress: Progress = silent
 ) -> Tracked:
     """`structures` were drawn on the first image. Doubts about the visits are logged as warnings too."""
-    first, method, changes = images[0], method_of(RegistrationSettings(device=settings.device)), []
+    if len(images) < 2:
+        raise ChronoRegError(f"A change needs at least two visits, not {len(images)}.")
+    first, changes = images[0], []
     for image in images[1:]:
-        field = method.register(ImagePair(first, image), progress).field
-        growth, later = field.jacobian(), field.warp(image, labels=False)
-        difference = later.array - first.array
-        strength = abs(difference) / (difference.std() or 1)
-        grown = volume_in_3d(growth)
-        ratios = [float(np.average(grown.array, weights=own.on(grown.grid))) for own in structures]
-        sizes: list[Measured | None] = [
-            Measured(size=ratio * own.millilitres, ratio=ratio, ratio_low=ratio, ratio_high=ratio)
-            for own, ratio in zip(structures, ratios, strict=True)
-        ]
-        change = Change(
-            field=field, growth=growth, later=later, difference=Volume(difference, first.grid),
-            findings=Volume(((strength > 8) * (1 + (difference < 0))).astype(np.uint8), first.grid),
-            strength=Volume(strength, first.grid), structures=sizes, overall=float(growth.array.mean() - 1),
-            verdict=Verdict(grade=CHECK, reasons=["It was registered one way."], notes=[]),
-        )  # fmt: skip
-        changes.append(change)
+        check_grids(first.grid, image.grid)
+    for done, image in enumerate(images[1:]):
+        share = portion(progress, done / (len(images) - 1), (done + 1) / (len(images) - 1))
+        alignment, solution = registered_both_ways(first, image, settings.device, portion(share, 0, 0.4))
+        changes.append(_change(alignment, solution, structures, done + 2, portion(share, 0.4, 1)))
     return Tracked(
-        first=first,
-        structures=[Measured(size=own.millilitres) for own in structures],
+        first=adopt_volume(first.array.astype(np.float32), first.grid),
+        structures=[Measured(size=size_of(structure, first.grid)) for structure in structures],
         changes=changes,
-        device=method.device,
+        device=solution.method.device,
     )
+
+
+def _change(
+    alignment: Alignment, solution: Solution, structures: Sequence[Structure], number: int, progress: Progress
+) -> Change:
+    first, grid = solution.pair.fixed, solution.pair.fixed.grid
+    progress(0, "Outlining lesions")
+    lesions = lesions_in(alignment, alignment.compared(rounds=3))
+    outlined = spared_by(lesions, alignment)
+    alignment.spare(outlined)
+    compared = refined(alignment, 1, portion(progress, 0.3, 0.4))
+    alignment.spare(
+        blurred(
+            intensity_spots(alignment, compared)[0][None] > 0,
+            alignment.halfway.grid,
+            alignment.halfway.nodes.spacing_mm,
+        )
+        > 0.1
+    )
+    compared = refined(alignment, _STEPS, portion(progress, 0.4, 0.65))
+    progress(0.65, "Finding what has changed")
+    spots = [find(alignment, compared) for find in (volume_spots, intensity_spots)]
+    for labels, _ in spots:
+        labels[outlined[0]] = 0
+    on_first = OnFirst(alignment.halfway, grid)
+    field, growth = on_first.field(), growth_map(alignment, on_first, lesions)
+    findings, strength = findings_map(alignment, on_first, lesions, spots)
+    later = _evened_later(alignment, on_first, field, solution.pair.moving)
+    seen = np.isfinite(later + alignment.visits[FIRST].image.array)
+    before = first.array.reshape(seen.shape).astype(np.float32)
+    progress(0.85, "Assessing")
+    return Change(
+        field=field,
+        growth=adopt_volume(growth, grid),
+        later=adopt_volume(np.where(seen, later, before), grid),
+        difference=adopt_volume(np.where(seen, later - before, np.float32(0)), grid),
+        findings=adopt_volume(findings, grid),
+        strength=adopt_volume(strength, grid),
+        structures=_sizes(structures, solution, growth, seen, lesions),
+        overall=overall_change(alignment, compared),
+        verdict=verdict_on(solution, number),
+    )
+
+
+def _evened_later(alignment: Alignment, on_first: OnFirst, field: DisplacementField, image: Volume) -> Singles:
+    """In the first image's units and under its shading, with NaN where it shows nothing. A CT keeps its values."""
+    first, later = alignment.visits[FIRST], alignment.visits[LATER]
+    known = np.where(np.isnan(later.image.array.reshape(image.grid.shape)), np.float32(np.nan), image.array)
+    values = field.warp(adopt_volume(known, image.grid), outside=np.nan, labels=False).array
+    values = values.reshape(first.image.grid.shape)
+    if first.is_calibrated:
+        return values
+    evening = alignment.evening
+    offset, gain = (on_first.values(own[None], None, evening.coarse) for own in evening.offset_and_gain)
+    gain = gain.clip(-1.5, 1.5) / 2
+    return first.low + first.span * ((values - later.low) / later.span * (1 - gain) - offset) / (1 + gain)
+
+
+def _sizes(
+    structures: Sequence[Structure], solution: Solution, growth: Singles, seen: np.ndarray, lesions: list[Lesion]
+) -> list[Measured | None]:
+    if not (structures and solution.reverse):
+        return []
+    grid, forward = solution.pair.fixed.grid, solution.result.field
+    back = forward.warp(solution.reverse(silent).jacobian(), outside=1.0, labels=False).array
+    one_way = [own.reshape(growth.shape) for own in (forward.jacobian().array, 1 / back.clip(0.05))]
+    return [measured(own, size_of(own, grid), grid_in_3d(grid), growth, seen, one_way, lesions) for own in structures]

@@ -1,0 +1,70 @@
+"""The map of local volume on the first image's grid, and one number for all of it."""
+
+import numpy as np
+import scipy
+
+from corelib.geometry import Grid
+from corelib.geometry.grid import grid_in_3d
+from corelib.geometry.regridding import long_axes
+from corelib.tracking.aligning import Alignment
+from corelib.tracking.evening import Compared
+from corelib.tracking.halfway import FIRST, OnFirst
+from corelib.tracking.lesions import Lesion
+from corelib.tracking.outlines import Outline
+from corelib.tracking.stacks import Box, Marks, Singles, bend, blurred, middle
+
+# Of a squared voxel: half the variance of the blur that differencing and resampling add.
+_SHARPENING = 0.25
+# In standard errors of a lesion's ratio. The field's is kept if it is as near as that.
+_AGREES_WITHIN = 1.0
+# Of the grid's longest side: how far below the body's surface `overall` begins.
+_DEPTH = 0.02
+
+
+def growth_map(alignment: Alignment, on_first: OnFirst, lesions: list[Lesion]) -> Singles:
+    """Later over first, and 1 beyond what the visits share. Within a lesion, it is the ratio of its two outlines."""
+    log_growth, grid = alignment.halfway.log_growth(), grid_in_3d(on_first.grid)
+    bends = bend(log_growth, 0) + bend(log_growth, 1) + bend(log_growth, 2)
+    growth = np.exp(on_first.values(log_growth - np.clip(_SHARPENING * bends, -0.05, 0.05), 0.0))
+    painted = [
+        (*_plateau(outline, grid, lesion.log_ratio), np.exp(lesion.log_ratio))
+        for lesion in lesions
+        if (outline := lesion.outlines[FIRST]) and all(lesion.outlines) and _is_missed(lesion, outline, growth, grid)
+    ]
+    taken = np.zeros(grid.shape, bool)
+    for box, plateau, _, _ in painted:
+        taken[box] |= plateau
+    for box, plateau, shell, ratio in painted:
+        # What the lesion gains, its surroundings lose, so that the organ round it keeps its volume.
+        part, shell = growth[box], shell * ~taken[box]
+        gain = ratio * plateau.sum() - part[plateau].sum()
+        part *= np.maximum(1 - shell * (gain / max((shell * part).sum(), 1e-6)), 0.1)
+        part[plateau] = ratio
+    return growth
+
+
+def overall_change(alignment: Alignment, compared: Compared) -> float:
+    """The mean log growth of the body's dark part, less that of its bright part, away from its surface."""
+    grid = alignment.halfway.grid
+    deep = blurred(alignment.body & compared.seen, grid, _DEPTH * grid.extent_mm[long_axes(grid)].max()) > 0.95
+    values, log_growth = compared.mean[deep], alignment.halfway.log_growth()[deep]
+    if not len(values):
+        return 0.0
+    is_dark = values < (middle(values[::7], 0.03) + middle(values[::7], 0.75)) / 2
+    return float(log_growth[is_dark].mean() - log_growth[~is_dark].mean()) if 0 < is_dark.mean() < 1 else 0.0
+
+
+def _is_missed(lesion: Lesion, outline: Outline, growth: Singles, grid: Grid) -> bool:
+    box, beyond = outline.on(grid, 0)
+    inside = growth[box][beyond <= max(beyond.min(), 0)]
+    return bool(lesion.kind or abs(np.log(inside.mean()) - lesion.log_ratio) > _AGREES_WITHIN * lesion.error)
+
+
+def _plateau(outline: Outline, grid: Grid, log_ratio: float) -> tuple[Box, Marks, Singles]:
+    """The voxels that it touches and their neighbours, so that any fair mask of it gives its ratio. Then a shell."""
+    voxel_mm = grid.spacing_mm[long_axes(grid)]
+    reach_mm = 2 * voxel_mm.max() + outline.radius_mm * (0.3 + 0.7 * abs(log_ratio))
+    box, beyond = outline.on(grid, reach_mm + voxel_mm.max())
+    inside = beyond <= max(beyond.min(), 0.5 * voxel_mm.min(), 0.08 * outline.radius_mm)
+    plateau = scipy.ndimage.binary_dilation(inside)
+    return box, plateau, ((1 - (beyond / (reach_mm + voxel_mm.max())) ** 4).clip(0) * ~plateau).astype(np.float32)

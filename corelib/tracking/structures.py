@@ -1,0 +1,68 @@
+"""A given structure's size at a later visit: the sum of the growth within it, with an interval."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from corelib.geometry import Grid
+from corelib.geometry.regridding import long_axes
+from corelib.geometry.structures import Structure
+from corelib.tracking.changes import Measured
+from corelib.tracking.halfway import FIRST
+from corelib.tracking.lesions import Lesion
+from corelib.tracking.stacks import Box, Singles
+
+_Z95, _LEAST_SEEN = 1.96, 0.9
+# In voxels: by how much a whole surface may be misplaced, and each patch of it. Then a patch's side.
+_SURFACE_ERROR, _PATCH_ERROR, _PATCH = 0.006, 0.06, 4.0
+# The part of a change that the field may miss, and of the gap between the two one-way registrations.
+_MISSED, _DISCORD = 0.06, 0.5
+# A structure is a lesion if they share this part of the larger.
+_SAME_PLACE = 0.3
+
+
+def size_of(structure: Structure, grid: Grid) -> float:
+    """In ml, or on a 2D grid in cm2. A 2D image is a slice of 1 mm."""
+    return structure.millilitres * (10 if grid.ndim == 2 else 1)
+
+
+def measured(
+    structure: Structure,
+    size: float,
+    grid: Grid,
+    growth: Singles,
+    seen: Singles,
+    one_way: Sequence[Singles],
+    lesions: Sequence[Lesion],
+) -> Measured | None:
+    """The arrays lie on the first image's 3D grid. `one_way` is the growth by each of the two registrations alone."""
+    box, coverage = structure.in_box(grid)
+    if not coverage.any() or np.average(seen[box], weights=coverage) < _LEAST_SEEN:
+        return None
+    ratio, forward, backward = (float(np.average(own[box], weights=coverage)) for own in (growth, *one_way))
+    if lesion := next((own for own in lesions if all(own.outlines) and _is_lesion(own, grid, box, coverage)), None):
+        error = math.hypot(lesion.error, math.log(ratio) - lesion.log_ratio)
+    else:
+        discord = _DISCORD * abs(forward - backward) / ratio
+        error = math.hypot(_surface_error(coverage, grid), _MISSED * math.log(ratio), discord)
+    factor = math.exp(_Z95 * error)
+    return Measured(size=ratio * size, ratio=ratio, ratio_low=ratio / factor, ratio_high=ratio * factor)
+
+
+def _is_lesion(lesion: Lesion, grid: Grid, box: Box, coverage: Singles) -> bool:
+    centre, outline = grid.to_index(lesion.centres_mm[FIRST])[::-1], lesion.outlines[FIRST]
+    if not (outline and all(part.start - 1 < at < part.stop for part, at in zip(box, centre, strict=True))):
+        return False
+    offsets = grid.to_world((np.argwhere(coverage) + [part.start for part in box])[:, ::-1]) - outline.centre_mm
+    near = np.linalg.norm(offsets, axis=1) < outline.radii_mm.max()
+    shared = coverage[coverage > 0][near][outline.beyond_mm(offsets[near]) < 0].sum()
+    return bool(shared > _SAME_PLACE * max(coverage.sum(), (outline.on(grid, 0)[1] < 0).sum()))
+
+
+def _surface_error(coverage: Singles, grid: Grid) -> float:
+    """Of the logarithm of its size. A thin or small structure has more surface for its volume."""
+    axes = np.flatnonzero(long_axes(grid)[::-1])
+    faces = sum(float(abs(np.diff(coverage, axis=axis, prepend=0, append=0)).sum()) for axis in axes)
+    patches = max(faces / _PATCH ** (len(axes) - 1), 1)
+    return faces / float(coverage.sum()) * math.hypot(_SURFACE_ERROR, _PATCH_ERROR / math.sqrt(patches))
