@@ -9,7 +9,7 @@ from corelib.geometry import Volume
 from corelib.geometry.regridding import bands_between, long_axes, resolution_along
 from corelib.kernels import cpu_kernels
 from corelib.kernels.bands import pooling_band
-from corelib.progress import Progress, portion, silent
+from corelib.progress import Progress, portion
 from corelib.registration.methods import Solution, method_of
 from corelib.registration.pair import ImagePair, check_grids
 from corelib.settings.registration import RegistrationSettings
@@ -83,13 +83,3 @@ def registered_both_ways(first: Volume, later: Volume, device: str, progress: Pr
     backward, visits = reverse(portion(progress, 0.45, 0.9)), visits_of(first, later)
     alignment = Alignment(visits, halfway_between(visits, (forward.field, backward)))
     return alignment, Solution(method, pair, forward, lambda _: backward)
-
-
-def refined(alignment: Alignment, steps: int, progress: Progress = silent) -> Compared:
-    compared = alignment.compared()
-    for step in range(steps):
-        progress(step / steps, "Refining halfway between the visits")
-        alignment.refine(compared)
-        compared = alignment.compared()
-    alignment.halfway = alignment.halfway.unfolded()
-    return compared

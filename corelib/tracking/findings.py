@@ -1,30 +1,40 @@
 """The map of findings, on the first image's grid."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
+from corelib.geometry import Grid
 from corelib.geometry.grid import grid_in_3d
-from corelib.tracking.aligning import Alignment
 from corelib.tracking.changes import KINDS
-from corelib.tracking.halfway import FIRST, SIDES, OnFirst
+from corelib.tracking.halfway import FIRST, SIDES, Halfway, OnFirst
 from corelib.tracking.lesions import Lesion
+from corelib.tracking.spots import Spot
 from corelib.tracking.stacks import Singles
 
 
 def findings_map(
-    alignment: Alignment, on_first: OnFirst, lesions: list[Lesion], spots: list[tuple[np.ndarray, Singles]]
+    halfway: Halfway, on_first: OnFirst, lesions: list[Lesion], spots: Iterable[Spot]
 ) -> tuple[np.ndarray, Singles]:
-    """Labels and their strength. Later `spots` cover earlier ones. A lesion counts as large as it ever was."""
-    grid, frames = grid_in_3d(on_first.grid), alignment.halfway.frames
+    """Labels and their strength. A lesion counts as large as it ever was."""
+    grid, (kinds, scores) = grid_in_3d(on_first.grid), painted(spots, halfway.grid)
     labels, strength = np.zeros(grid.shape, np.uint8), np.zeros(grid.shape, np.float32)
-    for kinds, scores in spots:
-        if kinds.any():
-            scores = on_first.values(scores[None], 0.0)
-        for label in np.unique(kinds[kinds > 0]):
-            inside = on_first.values(kinds[None] == label, 0.0) >= 0.5
-            labels[inside], strength[inside] = label, scores[inside]
-    turns = [frames[side][:3, :3] @ frames[FIRST][:3, :3].T for side in SIDES]
+    for label in np.unique(kinds[kinds > 0]):
+        share = on_first.values(kinds == label, 0.0)
+        inside = share >= 0.5
+        labels[inside] = label
+        strength[inside] = on_first.values(scores * (kinds == label), 0.0)[inside] / share[inside]
+    turns = [halfway.frames[side][:3, :3] @ halfway.frames[FIRST][:3, :3].T for side in SIDES]
     for lesion in lesions:
         if kind := lesion.kind:
             for box, inside in lesion.extents(grid, 0, lesion.centres_mm[FIRST], turns):
                 labels[box][inside], strength[box][inside] = KINDS.index(kind) + 1, lesion.certainty
     return labels, strength
+
+
+def painted(spots: Iterable[Spot], grid: Grid) -> tuple[np.ndarray, Singles]:
+    """Stacks of their labels and scores. Later spots cover earlier ones."""
+    labels, scores = np.zeros(grid.shape, np.uint8), np.zeros(grid.shape, np.float32)
+    for label, box, inside, own in spots:
+        labels[box][inside], scores[box][inside] = label, own[inside]
+    return labels[None], scores[None]

@@ -21,9 +21,9 @@ _AGREES_WITHIN = 1.0
 _DEPTH = 0.02
 
 
-def growth_map(alignment: Alignment, on_first: OnFirst, lesions: list[Lesion]) -> Singles:
+def growth_map(log_growth: Singles, on_first: OnFirst, lesions: list[Lesion]) -> Singles:
     """Later over first, and 1 beyond what the visits share. Within a lesion, it is the ratio of its two outlines."""
-    log_growth, grid = alignment.halfway.log_growth(), grid_in_3d(on_first.grid)
+    grid = grid_in_3d(on_first.grid)
     bends = bend(log_growth, 0) + bend(log_growth, 1) + bend(log_growth, 2)
     growth = np.exp(on_first.values(log_growth - np.clip(_SHARPENING * bends, -0.05, 0.05), 0.0))
     painted = [
@@ -43,11 +43,11 @@ def growth_map(alignment: Alignment, on_first: OnFirst, lesions: list[Lesion]) -
     return growth
 
 
-def overall_change(alignment: Alignment, compared: Compared) -> float:
+def overall_change(alignment: Alignment, compared: Compared, log_growth: Singles) -> float:
     """The mean log growth of the body's dark part, less that of its bright part, away from its surface."""
     grid = alignment.halfway.grid
     deep = blurred(alignment.body & compared.seen, grid, _DEPTH * grid.extent_mm[long_axes(grid)].max()) > 0.95
-    values, log_growth = compared.mean[deep], alignment.halfway.log_growth()[deep]
+    values, log_growth = compared.mean[deep], log_growth[deep]
     if not len(values):
         return 0.0
     is_dark = values < (middle(values[::7], 0.03) + middle(values[::7], 0.75)) / 2

@@ -20,7 +20,7 @@ from corelib.tracking.stacks import Singles, blurred
 from corelib.tracking.visits import Visit
 
 SIDES = FIRST, LATER = 0, 1
-_MOST_VOXELS, _MOST_NODES = 2.5e6, 7e5
+_MOST_VOXELS, _MOST_NODES = 1.6e6, 6e5
 # Of the lattice's longest side.
 _MARGIN, _CLOSEST_NODES = 0.04, 1 / 110
 _HALVINGS, _LEAST_JACOBIAN, _MOST_SMOOTHINGS = 6, 0.2, 40

@@ -25,6 +25,8 @@ _CLEAREST, _MOST_CHANGED = 60, 30
 # A lesion with less than this part of its volume in the other visit is new or gone.
 _LEAST_REMAINDER = 1 / 14
 _FEW_VOXELS = 2.0
+# Of the logarithm of its size, by whether both visits show it. Smaller and fainter ones are left to the field.
+_MOST_ERROR = {True: 0.1, False: 0.06}
 _LEAST_CHANGE, _SURE = math.log(1.2), 4.0
 
 
@@ -96,17 +98,17 @@ def lesions_in(alignment: Alignment, compared: Compared) -> list[Lesion]:
     for side in SIDES:
         for number in sorted(set(range(len(found[side]))) - paired[side]):
             lesions.append(_unpaired(alignment, log_growth, found[side][number], side, across[side][number]))
-    return _distinct([lesion for lesion in lesions if lesion])
+    return _distinct([lesion for lesion in lesions if lesion and lesion.error < _MOST_ERROR[all(lesion.outlines)]])
 
 
 def spared_by(lesions: list[Lesion], alignment: Alignment) -> Marks:
-    """The changed ones on the halfway grid, with a margin."""
+    """The lesions on the halfway grid, with a margin."""
     halfway, marks = alignment.halfway, np.zeros_like(alignment.body)
     turns, voxel_mm = (
         [frame[:3, :3] for frame in halfway.frames],
         halfway.grid.spacing_mm[long_axes(halfway.grid)].max(),
     )
-    for lesion in (lesion for lesion in lesions if lesion.kind):
+    for lesion in lesions:
         centre = np.mean([apply_affine(np.linalg.inv(halfway.frames[s]), lesion.centres_mm[s]) for s in SIDES], axis=0)
         margin_mm = 1.5 * voxel_mm + 0.2 * max(outline.radius_mm for outline in lesion.outlines if outline)
         for box, inside in lesion.extents(halfway.grid, margin_mm, centre, turns):

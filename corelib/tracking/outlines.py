@@ -93,6 +93,8 @@ def outline_at(
     is_round = is_open.mean() >= _LEAST_OPEN and radii.std() < _MOST_ROUGHNESS * radius_mm
     if not is_round or inside - outside < _LEAST_CONTRAST_TO_NOISE * noise or radius_mm < 0.7 * voxel_mm.mean():
         return None
+    if not grid.contains(centre_mm + rays * (radii + voxel_mm / 2)[:, None]).all():
+        return None
     # A blur draws a curved edge inwards.
     radii = radii + (dimensions - 1) * min(blur_mm2 / radius_mm, 0.2 * radius_mm) / 2
     edge_mm = voxel_mm.mean() * math.hypot(_EDGE_ERROR, 0.2 * noise / (inside - outside))

@@ -1,9 +1,12 @@
 """Places of any shape where the visits differ beyond chance: in their intensities, or in local volume."""
 
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
 import scipy
 
-from corelib.geometry import Grid
 from corelib.geometry.regridding import long_axes
 from corelib.tracking.aligning import Alignment
 from corelib.tracking.changes import KINDS
@@ -11,69 +14,141 @@ from corelib.tracking.evening import Compared
 from corelib.tracking.stacks import Box, Marks, Singles, blurred, middle, spread, widely_blurred
 
 NEW, GONE, GROWN, SHRUNK = range(1, len(KINDS) + 1)
-# Of the grid's longest side.
-_SMOOTHING, _NEIGHBOURHOOD, _RIM = 0.005, 0.045, 0.012
+# Of the grid's longest side, which is about 200 mm for a head.
+_SMOOTHING, _RIM, _SURROUNDINGS, _NEIGHBOURHOOD = 0.004, 0.012, 0.035, 0.045
+_SLIP, _SLIDING = 0.004, 0.005
 # In standard deviations: what a spot must reach, and where it ends.
-_PEAK, _EDGE = 6.0, 3.0
-# Of the window, for a CT and for other images.
-_LEAST_CONTRAST = {True: 0.015, False: 0.05}
-_LEAST_SWELLING, _SWELLING_PEAK = np.log(1.3), 8.0
+_PEAK, _EDGE, _FAINT_PEAK, _FAINT_EDGE, _SWELLING_PEAK = 6.5, 3.0, 6.0, 2.0, 8.0
+# Of the window for a CT, where it is 28 HU. Otherwise, of the tissue's intensity.
+_LEAST_CT_CONTRAST, _LEAST_CONTRAST = 0.02, 0.08
+# Of the tissue's intensity. In MR, fluid and vessels are under the first, and flow changes their signal at random.
+_DARK, _SOLID = 0.7, 0.85
+# Of the grid's longest side: the side of a cube that is too large to be such an artefact.
+_LARGEST_ARTEFACT = 0.07
+_LEAST_SWELLING = np.log(1.3)
 
 
-def intensity_spots(alignment: Alignment, compared: Compared) -> tuple[np.ndarray, Singles]:
-    """A map of what is new or gone, and how far each voxel stands out."""
-    grid, searched = alignment.halfway.grid, _searched(alignment, compared)
-    size_mm = grid.extent_mm[long_axes(grid)].max()
-    difference = blurred(compared.difference, grid, _SMOOTHING * size_mm)
-    scores = _standardised(difference / np.sqrt(blurred(compared.variance, grid, _SMOOTHING * size_mm)), searched, grid)
-    labels, least = np.zeros(grid.shape, np.uint8), _LEAST_CONTRAST[alignment.visits[0].is_calibrated]
-    for sign in (1, -1):
-        signed = sign * scores[0]
-        for box, inside in _clusters(signed > _EDGE, (signed > _PEAK) & (sign * difference[0] > least)):
-            around = scipy.ndimage.binary_dilation(inside, iterations=2) & ~inside
-            mean = compared.mean[0][box]
-            # The visit in which it stands out from its surroundings is the one that has it.
-            labels[box][inside] = NEW if sign * (mean[inside].mean() - middle(mean[around])) > 0 else GONE
-    return labels, abs(scores[0])
+class Spot(NamedTuple):
+    """`inside` marks it in a box of the halfway grid. `scores` are how far the box's voxels stand out."""
+
+    label: int
+    box: Box
+    inside: Marks
+    scores: Singles
 
 
-def volume_spots(alignment: Alignment, compared: Compared) -> tuple[np.ndarray, Singles]:
-    """A map of what has grown or shrunk against its surroundings, and how far each voxel stands out."""
-    grid, searched = alignment.halfway.grid, _searched(alignment, compared)
-    size_mm, log_growth = grid.extent_mm[long_axes(grid)].max(), alignment.halfway.log_growth()
-    log_growth = blurred(log_growth, grid, 2 * _SMOOTHING * size_mm)
-    swelling = log_growth - widely_blurred(log_growth, grid, 2 * _NEIGHBOURHOOD * size_mm)
-    scores, labels = _standardised(swelling, searched, grid)[0], np.zeros(grid.shape, np.uint8)
-    for sign, label in ((1, GROWN), (-1, SHRUNK)):
-        signed = np.minimum(sign * swelling[0], sign * log_growth[0])
-        edges = (signed > _LEAST_SWELLING / 2) & (sign * scores > _EDGE)
-        for box, inside in _clusters(edges, (signed > _LEAST_SWELLING) & (sign * scores > _SWELLING_PEAK)):
-            labels[box][inside] = label
-    return labels, abs(scores)
+class Search:
+    """The body's surface is left out: skin moves, and masks differ. So are sliding surfaces, and what is `known`."""
+
+    def __init__(self, alignment: Alignment, compared: Compared, known: Marks) -> None:
+        self._alignment, self._compared, self._grid = alignment, compared, alignment.halfway.grid
+        self._size_mm = float(self._grid.extent_mm[long_axes(self._grid)].max())
+        self._is_ct = alignment.visits[0].is_calibrated
+        self._searched = (self._blurred(alignment.body & compared.seen, _RIM) > 0.93) & ~known & ~self._is_sliding()
+        self._mean, self._difference = (self._blurred(own, _SMOOTHING) for own in (compared.mean, compared.difference))
+
+    def clear_spots(self) -> Iterator[Spot]:
+        """What is new or gone, brighter or darker, beyond what noise and a slip at an edge explain."""
+        deviation = np.sqrt(self._blurred(self._compared.variance, _SMOOTHING))
+        scores, difference = self._standardised(self._difference / deviation, self._searched), self._difference[0]
+        least = _LEAST_CT_CONTRAST if self._is_ct else _LEAST_CONTRAST * self._tissue
+        for sign in (1, -1):
+            signed = sign * scores
+            for box, inside in _clusters(signed > _EDGE, seeds := (signed > _PEAK) & (sign * difference > least)):
+                if not (inside & seeds[box] & self._beyond_a_slip(box, sign)).any():
+                    continue
+                around = scipy.ndimage.binary_dilation(inside, iterations=2) & ~inside
+                change, mean = sign * difference[box], self._mean[0][box]
+                inside &= change > 0.3 * middle(change[inside], 0.9)
+                level, step = middle(mean[inside]), middle(change[inside]) / 2
+                surroundings = middle(mean[around]) if around.any() else level
+                # The visit in which it stands out from its surroundings is the one that has it.
+                is_bright = level > surroundings
+                without = level - step if is_bright else level + step
+                if not is_bright and around.any():
+                    without = min(without, middle((mean - change / 2)[around], 0.15))
+                if not self._may_be_flow(min(without, surroundings), inside):
+                    yield Spot(NEW if is_bright == (sign > 0) else GONE, box, inside, signed[box])
+
+    def faint_spots(self) -> Iterator[Spot]:
+        """In MR, less evidence is needed where deep tissue is abnormally bright in one visit, as most lesions are."""
+        if self._is_ct:
+            return
+        mean, solid = self._mean, self._searched & (self._mean > _SOLID * self._tissue)
+        share = self._widely(solid, _SURROUNDINGS) + 0.01
+        limit = 2 * spread(self._difference[solid][::5])
+        drift = self._widely(self._difference.clip(-limit, limit) * solid, _SURROUNDINGS) / share
+        difference, usual = self._difference - drift, self._widely(mean * solid, _SURROUNDINGS) / share
+        half = abs(difference) / 2
+        brightness = (((mean + half) / (usual + 1e-3) - 0.95) / 0.2).clip(0, 1.3)
+        depth = ((self._widely(mean > 0.6 * self._tissue, _SURROUNDINGS) - 0.6) / 0.25).clip(0.3, 1)
+        scores = self._standardised(difference, solid) * (brightness * depth * (mean - half > _DARK * self._tissue))[0]
+        is_large = (2 * half > _LEAST_CONTRAST * usual)[0]
+        for sign, label in ((1, NEW), (-1, GONE)):
+            signed = sign * scores
+            for box, inside in _clusters(signed > _FAINT_EDGE, (signed > _FAINT_PEAK) & is_large):
+                inside &= half[0][box] > 0.2 * middle(half[0][box][inside], 0.9)
+                yield Spot(label, box, inside, signed[box])
+
+    def swellings(self, log_growth: Singles) -> Iterator[Spot]:
+        """What has grown or shrunk against its surroundings."""
+        log_growth = self._blurred(log_growth, 2.5 * _SMOOTHING)
+        swelling = log_growth - self._widely(log_growth, 2 * _NEIGHBOURHOOD)
+        scores = self._standardised(swelling, self._searched)
+        for sign, label in ((1, GROWN), (-1, SHRUNK)):
+            size, signed = np.minimum(sign * swelling[0], sign * log_growth[0]), sign * scores
+            marks, seeds = (size > _LEAST_SWELLING / 2) & (signed > _EDGE), size > _LEAST_SWELLING
+            for box, inside in _clusters(marks, seeds & (signed > _SWELLING_PEAK)):
+                yield Spot(label, box, inside, signed[box])
+
+    @cached_property
+    def _tissue(self) -> float:
+        return middle(self._mean[self._searched][::9], 0.6) if self._searched.any() else 1.0
+
+    def _beyond_a_slip(self, box: Box, sign: int) -> Marks:
+        """Where one visit has a value far from any that the other has nearby."""
+        half = sign * self._difference[0][box] / 2
+        sides = 2 * np.ceil(_SLIP * self._size_mm / self._grid.spacing_mm[::-1]).astype(int) + 1
+        is_beyond = np.zeros(half.shape, bool)
+        for mean in (self._mean[0][box], -self._mean[0][box]):
+            most, least = (
+                own(mean - half, sides) for own in (scipy.ndimage.maximum_filter, scipy.ndimage.minimum_filter)
+            )
+            is_beyond |= mean + half - most > np.maximum(0.5 * (most - least), half)
+        return is_beyond
+
+    def _is_sliding(self) -> Marks:
+        """Along a surface where organs slide, a smooth field always leaves some mismatch."""
+        halfway = self._alignment.halfway
+        sigma_mm = _SURROUNDINGS * self._size_mm
+        steps = 2 * (halfway.vectors - widely_blurred(halfway.vectors, halfway.nodes, sigma_mm))
+        unrest = widely_blurred((steps * steps).sum(axis=0, keepdims=True), halfway.nodes, sigma_mm)
+        return blurred(unrest, halfway.nodes, 0, self._grid) > (_SLIDING * self._size_mm) ** 2
+
+    def _may_be_flow(self, background: float, inside: Marks) -> bool:
+        sides = self._grid.spacing_mm[long_axes(self._grid)] / (_LARGEST_ARTEFACT * self._size_mm)
+        return not self._is_ct and background < _DARK * self._tissue and inside.sum() * sides.prod() < 1
+
+    def _standardised(self, values: Singles, usual: Marks) -> Singles:
+        """Over their spread where it is `usual`, or over that of the neighbourhood, where all of it is restless."""
+        scores = values * self._searched / np.float32(max(spread(values[usual][::5]), 1e-3))
+        calm = usual & (abs(scores) < 2 * _PEAK)
+        local = self._widely(np.minimum(scores * scores, _EDGE**2) * calm, _NEIGHBOURHOOD)
+        return (scores / np.sqrt(np.maximum(local / (self._widely(calm, _NEIGHBOURHOOD) + 1e-3), 1)))[0]
+
+    def _blurred(self, stack: np.ndarray, share: float) -> Singles:
+        return blurred(stack, self._grid, share * self._size_mm)
+
+    def _widely(self, stack: np.ndarray, share: float) -> Singles:
+        return widely_blurred(stack, self._grid, share * self._size_mm)
 
 
-def _searched(alignment: Alignment, compared: Compared) -> Marks:
-    """The body's surface is left out: skin moves, and masks differ."""
-    grid = alignment.halfway.grid
-    return blurred(alignment.body & compared.seen, grid, _RIM * grid.extent_mm[long_axes(grid)].max()) > 0.93
-
-
-def _standardised(values: Singles, searched: Marks, grid: Grid) -> Singles:
-    """Over their spread, which is taken to be larger where the whole neighbourhood is restless."""
-    scores = values * searched / np.float32(max(spread(values[searched][::5]), 1e-3))
-    sigma_mm = _NEIGHBOURHOOD * grid.extent_mm[long_axes(grid)].max()
-    calm = searched & (abs(scores) < 2 * _PEAK)
-    local = widely_blurred(np.minimum(scores * scores, _EDGE**2) * calm, grid, sigma_mm)
-    return scores / np.sqrt(np.maximum(local / (widely_blurred(calm, grid, sigma_mm) + 1e-3), 1))
-
-
-def _clusters(marks: Marks, seeds: Marks) -> list[tuple[Box, Marks]]:
+def _clusters(marks: Marks, seeds: Marks) -> Iterator[tuple[Box, Marks]]:
     """The connected marks that hold a seed, each in a box with a margin."""
     if not (seeds := seeds & marks).any():
-        return []
+        return
     numbers = scipy.ndimage.label(marks)[0]
-    boxes, found = scipy.ndimage.find_objects(numbers), []
+    boxes = scipy.ndimage.find_objects(numbers)
     for number in np.unique(numbers[seeds]):
         box = tuple(slice(max(part.start - 3, 0), part.stop + 3) for part in boxes[number - 1])
-        found.append((box, numbers[box] == number))
-    return found
+        yield box, numbers[box] == number

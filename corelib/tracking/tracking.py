@@ -13,18 +13,17 @@ from corelib.progress import Progress, portion, silent
 from corelib.registration.methods import Solution
 from corelib.registration.pair import check_grids
 from corelib.settings.tracking import TrackSettings
-from corelib.tracking.aligning import Alignment, refined, registered_both_ways
+from corelib.tracking.aligning import Alignment, registered_both_ways
 from corelib.tracking.changes import Change, Measured, Tracked
+from corelib.tracking.comparing import settled
 from corelib.tracking.doubts import verdict_on
 from corelib.tracking.findings import findings_map
 from corelib.tracking.growth import growth_map, overall_change
 from corelib.tracking.halfway import FIRST, LATER, OnFirst
-from corelib.tracking.lesions import Lesion, lesions_in, spared_by
-from corelib.tracking.spots import intensity_spots, volume_spots
-from corelib.tracking.stacks import Singles, blurred
+from corelib.tracking.lesions import Lesion
+from corelib.tracking.spots import Search
+from corelib.tracking.stacks import Singles
 from corelib.tracking.structures import measured, size_of
-
-_STEPS = 3
 
 
 def tracked(
@@ -52,27 +51,17 @@ def _change(
     alignment: Alignment, solution: Solution, structures: Sequence[Structure], number: int, progress: Progress
 ) -> Change:
     first, grid = solution.pair.fixed, solution.pair.fixed.grid
-    progress(0, "Outlining lesions")
-    lesions = lesions_in(alignment, alignment.compared(rounds=3))
-    outlined = spared_by(lesions, alignment)
-    alignment.spare(outlined)
-    compared = refined(alignment, 1, portion(progress, 0.3, 0.4))
-    alignment.spare(
-        blurred(
-            intensity_spots(alignment, compared)[0][None] > 0,
-            alignment.halfway.grid,
-            alignment.halfway.nodes.spacing_mm,
-        )
-        > 0.1
-    )
-    compared = refined(alignment, _STEPS, portion(progress, 0.4, 0.65))
+    found = settled(alignment, portion(progress, 0, 0.65))
     progress(0.65, "Finding what has changed")
-    spots = [find(alignment, compared) for find in (volume_spots, intensity_spots)]
-    for labels, _ in spots:
-        labels[outlined[0]] = 0
-    on_first = OnFirst(alignment.halfway, grid)
-    field, growth = on_first.field(), growth_map(alignment, on_first, lesions)
-    findings, strength = findings_map(alignment, on_first, lesions, spots)
+    halfway, compared, lesions = alignment.halfway, found.compared, found.lesions
+    search, log_growth, on_first = (
+        Search(alignment, compared, found.outlined),
+        halfway.log_growth(),
+        OnFirst(halfway, grid),
+    )
+    spots = [*search.swellings(log_growth), *search.faint_spots(), *search.clear_spots()]
+    field, growth = on_first.field(), growth_map(log_growth, on_first, lesions)
+    findings, strength = findings_map(halfway, on_first, lesions, spots)
     later = _evened_later(alignment, on_first, field, solution.pair.moving)
     seen = np.isfinite(later + alignment.visits[FIRST].image.array)
     before = first.array.reshape(seen.shape).astype(np.float32)
@@ -85,7 +74,7 @@ def _change(
         findings=adopt_volume(findings, grid),
         strength=adopt_volume(strength, grid),
         structures=_sizes(structures, solution, growth, seen, lesions),
-        overall=overall_change(alignment, compared),
+        overall=overall_change(alignment, compared, log_growth),
         verdict=verdict_on(solution, number),
     )
 

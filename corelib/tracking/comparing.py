@@ -1,0 +1,49 @@
+"""Two visits, aligned as well as can be without warping their lesions away."""
+
+from dataclasses import dataclass
+
+from corelib.geometry import Volume
+from corelib.progress import Progress, portion, silent
+from corelib.tracking.aligning import Alignment, registered_both_ways
+from corelib.tracking.evening import Compared
+from corelib.tracking.findings import painted
+from corelib.tracking.lesions import Lesion, lesions_in, spared_by
+from corelib.tracking.spots import Search
+from corelib.tracking.stacks import Marks, blurred
+
+_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Settled:
+    """`outlined` marks those `lesions` that have grown or shrunk, on the halfway grid."""
+
+    alignment: Alignment
+    compared: Compared
+    lesions: list[Lesion]
+    outlined: Marks
+
+
+def aligned(first: Volume, later: Volume, device: str = "auto", progress: Progress = silent) -> Settled:
+    """For callers who want no findings. `alignment.halfway` has the log growth, and `OnFirst` of it the field."""
+    return settled(registered_both_ways(first, later, device, portion(progress, 0, 0.5))[0], portion(progress, 0.5, 1))
+
+
+def settled(alignment: Alignment, progress: Progress = silent) -> Settled:
+    progress(0, "Outlining lesions")
+    compared, grid = alignment.compared(rounds=3), alignment.halfway.grid
+    lesions = lesions_in(alignment, compared)
+    outlined = spared_by([lesion for lesion in lesions if lesion.kind in ("grown", "shrunk")], alignment)
+    changed = outlined | spared_by([lesion for lesion in lesions if not all(lesion.outlines)], alignment)
+    for step in range(_STEPS):
+        progress((step + 2) / (_STEPS + 2), "Refining halfway between the visits")
+        if step == 0 and changed.any():
+            alignment.spare(changed)
+            compared = alignment.compared()
+        if step == 1 and (spots := list(Search(alignment, compared, outlined).clear_spots())):
+            alignment.spare(blurred(painted(spots, grid)[0] > 0, grid, alignment.halfway.nodes.spacing_mm) > 0.1)
+            compared = alignment.compared()
+        alignment.refine(compared)
+        compared = alignment.compared()
+    alignment.halfway = alignment.halfway.unfolded()
+    return Settled(alignment, compared, lesions, outlined)
