@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 
 import corelib
 from corelib.geometry.grid import box_round, voxel_centres_mm
+from corelib.geometry.structures import Structure
 from Testing.breaths import _waves, breath
 from Testing.scenes import data_folder
 
@@ -18,6 +19,7 @@ HEADS = {
     "FLAIR 3": "longitudinal/ms-flair/patient03/study2_FLAIR.nii.gz",
 }
 LOSSES = "whole", "surface", "ventricles"
+SITES = "lung", "vessel", "pleura"
 _VENTRICLES = 4, 11, 49, 50, 51, 52
 
 
@@ -66,7 +68,7 @@ def atrophied(name, loss, kind, seed, *, order=3):
         outward = -np.stack(slopes[::-1], axis=-1) @ grid.direction.T
         vectors += 70 * outward / np.linalg.norm(outward, axis=-1).max()
     size = loss / 3
-    for _ in range(3):
+    for _ in range(3 if loss else 1):
         field = corelib.DisplacementField(size * vectors, grid)
         size *= loss / max(1 - field.jacobian().array[brain].mean(), 1e-9)
     turn = Rotation.from_rotvec(random.uniform(-4, 4, 3), degrees=True).as_matrix()
@@ -111,7 +113,7 @@ def with_nodules(seed, count=14, *, new=0, peak_mm=15, shrink=2, noise_hu=20):
     nodules, taken = [], []
     for number in range(count + new):
         radius, ratio = 4 * (30 / 8) ** random.random(), 1 + 3 * random.random() ** 1.5 * (random.random() > 0.12)
-        scale, site = ratio ** (1 / 3) if number < count else 1, ("lung", "vessel", "pleura")[number % 3]
+        scale, site = ratio ** (1 / 3) if number < count else 1, SITES[number % 3]
         reach = radius * scale
         fits = abs(depth - 0.9 * radius) < 1 if site == "pleura" else depth > reach + 3
         places = grid.to_world(np.argwhere(fits & ((first > -400) == (site == "vessel")))[:, ::-1])
@@ -132,6 +134,13 @@ def with_nodules(seed, count=14, *, new=0, peak_mm=15, shrink=2, noise_hu=20):
         nodules.append(Nodule(2 * radius, ratio if number < count else None, pushes, site, box, coverage))
     visits = [corelib.Volume(random.normal(scan, noise_hu).round().astype(np.int16), grid) for scan in (first, later)]
     return visits, nodules
+
+
+def structure(mask, box, grid):
+    """From a mask of a box of the grid."""
+    origin = grid.to_world([part.start for part in box][::-1])
+    part = corelib.Grid(shape=mask.shape, spacing_mm=grid.spacing_mm, origin_mm=origin, direction=grid.direction)
+    return Structure(name="nodule", number=1, colour=(1, 0, 0), coverage=corelib.Volume(np.float32(mask), part))
 
 
 def _shape(random):

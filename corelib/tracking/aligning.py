@@ -6,7 +6,7 @@ import numpy as np
 
 from corelib.flow.chebyshev import chebyshev_steps
 from corelib.geometry import Volume
-from corelib.geometry.regridding import bands_between, long_axes, resolution_along
+from corelib.geometry.regridding import bands_between, long_axes
 from corelib.kernels import cpu_kernels
 from corelib.kernels.bands import pooling_band
 from corelib.progress import Progress, portion
@@ -31,8 +31,7 @@ class Alignment:
 
     def __init__(self, visits: tuple[Visit, Visit], halfway: Halfway) -> None:
         self.visits, self.halfway, grid = visits, halfway, halfway.grid
-        axes = [halfway.frames[side][:3, :3].T @ visits[side].image.grid.direction for side in SIDES]
-        self._smoothed = [visits[side].smoothed(resolution_along(grid, axes[side])) for side in SIDES]
+        self._smoothed = [visits[side].smoothed(grid, halfway.frames[side]) for side in SIDES]
         dense = halfway.dense()
         self.body: Marks = np.minimum(*(halfway.sampled(visits[s].body, s, dense, 0.0) for s in SIDES)) > 0.5
         self.spared: Marks = np.zeros_like(self.body)

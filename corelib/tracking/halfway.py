@@ -11,7 +11,7 @@ from corelib.geometry import DisplacementField, Grid, Volume
 from corelib.geometry.arrays import Doubles, affine, affine_in, apply_affine
 from corelib.geometry.composing import compose_continued, matrix_field, then_matrix
 from corelib.geometry.field import adopt_field, components_of, displaced, field_in_3d, inverted
-from corelib.geometry.grid import centred_grid, grid_in_3d, respaced
+from corelib.geometry.grid import centred_grid, corners_mm, grid_in_3d, respaced
 from corelib.geometry.regridding import bands_between, filtered, long_axes, resolution_along
 from corelib.geometry.sampling import values_at_points
 from corelib.kernels import cpu_kernels
@@ -146,8 +146,10 @@ def _lattice(visits: tuple[Visit, Visit], rigid: Doubles) -> tuple[tuple[Doubles
     axes = left @ right
     axes = axes @ _reordering(axes + turn @ axes)
     frames = [affine(axes, np.zeros(3)), rigid @ affine(axes, np.zeros(3))]
-    corners = [apply_affine(np.linalg.inv(frames[side]), visits[side].corners_mm) for side in SIDES]
-    low, high = np.max([box.min(axis=0) for box in corners], 0), np.min([box.max(axis=0) for box in corners], 0)
+    backs = [np.linalg.inv(frame) for frame in frames]
+    bodies = np.vstack([apply_affine(backs[side], visits[side].corners_mm) for side in SIDES])
+    boxes = [bodies, *(apply_affine(backs[side], corners_mm(grids[side])) for side in SIDES)]
+    low, high = np.max([box.min(axis=0) for box in boxes], 0), np.min([box.max(axis=0) for box in boxes], 0)
     is_long = abs(axes.T @ own) @ long_axes(grids[FIRST]) > 0.5
     spacing = np.minimum(*(resolution_along(grids[side], frames[side][:3, :3]) for side in SIDES))
     if ((high - low < 2 * spacing) & is_long).any():

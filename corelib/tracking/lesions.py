@@ -20,11 +20,13 @@ from corelib.tracking.halfway import FIRST, LATER, SIDES
 from corelib.tracking.outlines import Outline, outline_at
 from corelib.tracking.stacks import Box, Marks, Singles, blurred
 
-# So many of the clearest blobs are outlined, and so many of those where the visits differ most.
-_CLEAREST, _MOST_CHANGED = 60, 30
+# In 2D and 3D, so many of the clearest blobs are outlined, and so many of those where the visits differ most.
+_CLEAREST, _MOST_CHANGED = {2: 16, 3: 60}, {2: 10, 3: 30}
 # A lesion with less than this part of its volume in the other visit is new or gone.
 _LEAST_REMAINDER = 1 / 14
 _FEW_VOXELS = 2.0
+# A radius, as a part of the halfway grid's longest side.
+_LARGEST = 0.2
 # Of the logarithm of its size, by whether both visits show it. Smaller and fainter ones are left to the field.
 _MOST_ERROR = {True: 0.1, False: 0.06}
 _LEAST_CHANGE, _SURE = math.log(1.2), 4.0
@@ -98,7 +100,7 @@ def lesions_in(alignment: Alignment, compared: Compared) -> list[Lesion]:
     for side in SIDES:
         for number in sorted(set(range(len(found[side]))) - paired[side]):
             lesions.append(_unpaired(alignment, log_growth, found[side][number], side, across[side][number]))
-    return _distinct([lesion for lesion in lesions if lesion and lesion.error < _MOST_ERROR[all(lesion.outlines)]])
+    return _distinct([lesion for lesion in lesions if lesion and _is_telling(lesion, alignment)])
 
 
 def spared_by(lesions: list[Lesion], alignment: Alignment) -> Marks:
@@ -122,7 +124,9 @@ def _outlines(alignment: Alignment, side: int, surprise: Singles) -> Iterator[Ou
     tried: list[Outline] = []
     places = halfway.from_visit(blobs.centres_mm, side)
     changes = values_at_points(surprise, halfway.nodes, places, outside=0.0)[0] * np.sqrt(abs(blobs.contrast))
-    for row in np.union1d(np.flatnonzero(changes)[:_CLEAREST], np.argsort(-changes)[:_MOST_CHANGED]):
+    dimensions = int(long_axes(halfway.grid).sum())
+    clearest, most_changed = np.flatnonzero(changes), np.argsort(-changes)
+    for row in np.union1d(clearest[: _CLEAREST[dimensions]], most_changed[: _MOST_CHANGED[dimensions]]):
         centre, radius = blobs.centres_mm[row], blobs.radii_mm[row]
         if not changes[row] or any(np.linalg.norm(centre - own.centre_mm) < own.radius_mm for own in tried):
             continue
@@ -191,6 +195,10 @@ def _lesion(
     lesion = Lesion(outlines, (first, later), float(np.mean(around)))
     if abs(lesion.log_ratio) > -math.log(_LEAST_REMAINDER):
         return replace(lesion, outlines=(None, outlines[LATER]) if lesion.log_ratio > 0 else (outlines[FIRST], None))
+    if all(outlines) and lesion.error > _MOST_ERROR[False]:
+        # So rough a measure needs the field to bear it out.
+        within = values_at_points(log_growth, halfway.grid, halfway.from_visit(first[None], FIRST)).item()
+        return lesion if (within - lesion.around) * lesion.log_ratio > 0.2 * lesion.log_ratio**2 else None
     return lesion
 
 
@@ -208,6 +216,13 @@ def _levelled(alignment: Alignment, first: Outline, later: Outline) -> tuple[Out
         level = (level * (1 + gain) + 2 * offset) / (1 - gain)
     again = outline_at(image, small.centre_mm, small.radius_mm, np.sign(small.inside - small.outside), level)
     return None if not again else (first, again) if side else (again, later)
+
+
+def _is_telling(lesion: Lesion, alignment: Alignment) -> bool:
+    """A whole brain is roundish too, but the field measures its slight change far better."""
+    grid, radius_mm = alignment.halfway.grid, max(outline.radius_mm for outline in lesion.outlines if outline)
+    is_organ = radius_mm > _LARGEST * grid.extent_mm[long_axes(grid)].max() and not lesion.kind
+    return lesion.error < _MOST_ERROR[all(lesion.outlines)] and not is_organ
 
 
 def _distinct(lesions: list[Lesion]) -> list[Lesion]:

@@ -22,7 +22,8 @@ _PEAK, _EDGE, _FAINT_PEAK, _FAINT_EDGE, _SWELLING_PEAK = 6.5, 3.0, 6.0, 2.0, 8.0
 # Of the window for a CT, where it is 28 HU. Otherwise, of the tissue's intensity.
 _LEAST_CT_CONTRAST, _LEAST_CONTRAST = 0.02, 0.08
 # Of the tissue's intensity. In MR, fluid and vessels are under the first, and flow changes their signal at random.
-_DARK, _SOLID = 0.7, 0.85
+_DARK, _SOLID, _FAT = 0.7, 0.85, 1.6
+_FEWEST_VOXELS = 10
 # Of the grid's longest side: the side of a cube that is too large to be such an artefact.
 _LARGEST_ARTEFACT = 0.07
 _LEAST_SWELLING = np.log(1.3)
@@ -83,12 +84,15 @@ class Search:
         brightness = (((mean + half) / (usual + 1e-3) - 0.95) / 0.2).clip(0, 1.3)
         depth = ((self._widely(mean > 0.6 * self._tissue, _SURROUNDINGS) - 0.6) / 0.25).clip(0.3, 1)
         scores = self._standardised(difference, solid) * (brightness * depth * (mean - half > _DARK * self._tissue))[0]
-        is_large = (2 * half > _LEAST_CONTRAST * usual)[0]
+        is_large = ((2 * half > _LEAST_CONTRAST * usual) & (mean - half < _FAT * self._tissue))[0]
         for sign, label in ((1, NEW), (-1, GONE)):
             signed = sign * scores
             for box, inside in _clusters(signed > _FAINT_EDGE, (signed > _FAINT_PEAK) & is_large):
                 inside &= half[0][box] > 0.2 * middle(half[0][box][inside], 0.9)
-                yield Spot(label, box, inside, signed[box])
+                # A difference in sharpness only moves intensity to the neighbours.
+                own, near = sign * difference[0][box], scipy.ndimage.binary_dilation(inside, iterations=2)
+                if inside.sum() >= _FEWEST_VOXELS and own[near].sum() > 0.7 * own[inside].sum():
+                    yield Spot(label, box, inside, signed[box])
 
     def swellings(self, log_growth: Singles) -> Iterator[Spot]:
         """What has grown or shrunk against its surroundings."""

@@ -15,7 +15,7 @@ from corelib.tracking.stacks import Box, Singles
 
 _Z95, _LEAST_SEEN = 1.96, 0.9
 # In voxels: by how much a whole surface may be misplaced, and each patch of it. Then a patch's side.
-_SURFACE_ERROR, _PATCH_ERROR, _PATCH = 0.006, 0.06, 4.0
+_SURFACE_ERROR, _PATCH_ERROR, _PATCH = 0.003, 0.035, 4.0
 # The part of a change that the field may miss, and of the gap between the two one-way registrations.
 _MISSED, _DISCORD = 0.06, 0.5
 # A structure is a lesion if they share this part of the larger.

@@ -75,7 +75,7 @@ def _change(
         strength=adopt_volume(strength, grid),
         structures=_sizes(structures, solution, growth, seen, lesions),
         overall=overall_change(alignment, compared, log_growth),
-        verdict=verdict_on(solution, number),
+        verdict=verdict_on(solution, found, number),
     )
 
 

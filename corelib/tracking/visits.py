@@ -7,21 +7,21 @@ import numpy as np
 import scipy
 
 from corelib.geometry import Grid, Volume
-from corelib.geometry.arrays import Doubles
+from corelib.geometry.arrays import Doubles, apply_affine
 from corelib.geometry.grid import box_round, corners_mm
-from corelib.geometry.regridding import bands_between, coarsened, filtered, long_axes, regridded
+from corelib.geometry.regridding import bands_between, coarsened, filtered, long_axes, regridded, resolution_along
 from corelib.geometry.sampling import step_for, subdivided
 from corelib.geometry.volume import adopt_volume, occupied_corners_mm
 from corelib.kernels import cpu_kernels
 from corelib.kernels.bands import spline_band
 from corelib.preprocessing.cone_beam import within_field_of_view
 from corelib.preprocessing.intensities import intensity_window, prepared
-from corelib.tracking.stacks import Marks, Singles, blurred
+from corelib.tracking.stacks import Marks, blurred
 
 # Fat is below the first. No other kind of image is often so negative.
 _CT_BELOW, _CT_WINDOW = -30.0, (-1000.0, 400.0)
 # Of the window. Metal must not outweigh everything else.
-_DARKEST, _BRIGHTEST, _TISSUE = -0.5, 3.0, 0.12
+_DARKEST, _BRIGHTEST, _TISSUE, _LUNG = -0.5, 3.0, 0.12, 0.06
 _OUTLINE_VOXELS, _MOST_SUBDIVIDED = 6e5, 1.2e7
 
 
@@ -43,13 +43,14 @@ class Visit:
         """Of the box round the body."""
         return corners_mm(box_round(self.body.grid, occupied_corners_mm(self.body), 0)[1])
 
-    def smoothed(self, spacing_mm: Doubles) -> Volume:
-        """For a lattice with this spacing along the image's axes.
+    def smoothed(self, lattice: Grid, frame: Doubles) -> Volume:
+        """The part round a lattice, and no finer than that. `frame` leads from the lattice's world to the image's.
 
         Linear interpolation blurs between voxels and not on them, which would pass for change. A spline blurs alike.
         """
         kernels, image = cpu_kernels(), self.image
-        box, part = box_round(image.grid, self.corners_mm, 0.05 * image.grid.extent_mm.max())
+        box, part = box_round(image.grid, apply_affine(frame, corners_mm(lattice)), 0.03 * lattice.extent_mm.max())
+        spacing_mm = resolution_along(lattice, frame[:3, :3].T @ part.direction)
         coarse, parts = coarsened(part, spacing_mm), np.ones(3, int)
         values = regridded(kernels, np.ascontiguousarray(image.array[None, *box]), part, coarse)
         for axis in np.argsort(-coarse.spacing_mm, kind="stable"):
@@ -75,13 +76,15 @@ def visits_of(first: Volume, later: Volume) -> tuple[Visit, Visit]:
         if scan.known is not None:
             values[scan.known < 0.5] = np.nan
         image = adopt_volume(values, scan.grid)
-        visits.append(Visit(image, _body(values, scan.grid), low, high - low, is_calibrated))
+        visits.append(
+            Visit(image, _body(values > (_LUNG if are_ct else _TISSUE), scan.grid), low, high - low, is_calibrated)
+        )
     return visits[0], visits[1]
 
 
-def _body(values: Singles, grid: Grid) -> Volume:
+def _body(tissue: Marks, grid: Grid) -> Volume:
     coarse = coarsened(grid, step_for(grid, _OUTLINE_VOXELS))
-    solid: Marks = blurred(values > _TISSUE, grid, coarse.spacing_mm / 2, coarse)[0] > 0.5
+    solid: Marks = blurred(tissue, grid, coarse.spacing_mm / 2, coarse)[0] > 0.5
     # Lungs and sinuses open to the air, or to the image's faces, but are enclosed in some plane.
     body = solid.copy()
     for axis in range(3):
