@@ -126,10 +126,10 @@ def with_nodules(seed, count=14, *, new=0, peak_mm=15, shrink=2, noise_hu=20):
         moved, shape, pushes = made.motion.to_moving([centre])[0], _shape(random), bool(random.integers(2))
         if pushes:
             _push(later, grid, moved, radius, scale)
-        level, (box, coverage) = random.uniform(-20, 60), _coverage(grid, centre, radius, shape)
+        level, (box, coverage) = random.uniform(-20, 60), coverage_of(grid, centre, radius, shape)
         if number < count:
             first[box] += coverage * np.maximum(level - first[box], 0)
-        grown_box, grown = _coverage(grid, moved, reach, shape)
+        grown_box, grown = coverage_of(grid, moved, reach, shape)
         later[grown_box] += grown * np.maximum(level - later[grown_box], 0)
         nodules.append(Nodule(2 * radius, ratio if number < count else None, pushes, site, box, coverage))
     visits = [corelib.Volume(random.normal(scan, noise_hu).round().astype(np.int16), grid) for scan in (first, later)]
@@ -149,7 +149,7 @@ def _shape(random):
     return lambda directions: 1 + height * np.cos(directions @ waves.T + phases).sum(axis=-1)
 
 
-def _coverage(grid, centre, radius, shape):
+def coverage_of(grid, centre, radius, shape):
     """A slice averages over its thickness, and the scanner blurs within it."""
     box, part = box_round(grid, centre[None], 1.4 * radius + 3)
     offsets, total = voxel_centres_mm(part) - centre, 0

@@ -58,11 +58,11 @@ class Alignment:
         system = kernels.assemble(tensor, still, np.ones_like(still[:1]), coupling, _DAMPING / voxel_mm**2)
         self.halfway = halfway.holding(halfway.vectors + kernels.relax(system, still, chebyshev_steps(_SWEEPS)) / 2)
 
-    def spare(self, lesions: Marks) -> None:
-        """What they did to the field is undone: it is spanned across them from their surroundings."""
+    def spare(self, lesions: Marks, disturbed: Marks) -> None:
+        """What they did to the field is undone: it is spanned across the `disturbed` places from their surroundings."""
         self.spared |= lesions
         kernels, halfway, nodes = cpu_kernels(), self.halfway, self.halfway.nodes
-        is_free = blurred(lesions, halfway.grid, nodes.spacing_mm / 2, nodes) > 0.2
+        is_free = blurred(disturbed, halfway.grid, nodes.spacing_mm / 2, nodes) > 0.2
         if not is_free.any():
             return
         held, coupling = np.zeros((9, *nodes.shape), np.float32), nodes.spacing_mm**-2

@@ -12,6 +12,8 @@ from corelib.tracking.spots import Search
 from corelib.tracking.stacks import Marks, blurred
 
 _STEPS = 3
+# A flow squeezes a new lesion, and draws the tissue round it along: so far in its radii, or in nodes.
+_DISTURBED_RADII, _DISTURBED_NODES = 1.3, 4.0
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,15 @@ def settled(alignment: Alignment, progress: Progress = silent) -> Settled:
     compared, grid = alignment.compared(rounds=3), alignment.halfway.grid
     lesions = lesions_in(alignment, compared)
     outlined = spared_by([lesion for lesion in lesions if lesion.kind in ("grown", "shrunk")], alignment)
-    changed = outlined | spared_by([lesion for lesion in lesions if not all(lesion.outlines)], alignment)
+    unpaired = [lesion for lesion in lesions if not all(lesion.outlines)]
     for step in range(_STEPS):
         progress((step + 2) / (_STEPS + 2), "Refining halfway between the visits")
-        if step == 0 and changed.any():
-            alignment.spare(changed)
+        if step == 0 and any(lesion.kind for lesion in lesions):
+            alignment.spare(*(outlined | spared_by(unpaired, alignment, reach) for reach in (0.2, _DISTURBED_RADII)))
             compared = alignment.compared()
         if step == 1 and (spots := list(Search(alignment, compared, outlined).clear_spots())):
-            alignment.spare(blurred(painted(spots, grid)[0] > 0, grid, alignment.halfway.nodes.spacing_mm) > 0.1)
+            marks, node_mm = painted(spots, grid)[0] > 0, alignment.halfway.nodes.spacing_mm
+            alignment.spare(*(blurred(marks, grid, width * node_mm) > 0.1 / width for width in (1, _DISTURBED_NODES)))
             compared = alignment.compared()
         alignment.refine(compared)
         compared = alignment.compared()

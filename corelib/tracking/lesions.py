@@ -103,8 +103,8 @@ def lesions_in(alignment: Alignment, compared: Compared) -> list[Lesion]:
     return _distinct([lesion for lesion in lesions if lesion and _is_telling(lesion, alignment)])
 
 
-def spared_by(lesions: list[Lesion], alignment: Alignment) -> Marks:
-    """The lesions on the halfway grid, with a margin."""
+def spared_by(lesions: list[Lesion], alignment: Alignment, reach: float = 0.2) -> Marks:
+    """The lesions on the halfway grid, with a margin that grows by `reach` of their radius."""
     halfway, marks = alignment.halfway, np.zeros_like(alignment.body)
     turns, voxel_mm = (
         [frame[:3, :3] for frame in halfway.frames],
@@ -112,7 +112,7 @@ def spared_by(lesions: list[Lesion], alignment: Alignment) -> Marks:
     )
     for lesion in lesions:
         centre = np.mean([apply_affine(np.linalg.inv(halfway.frames[s]), lesion.centres_mm[s]) for s in SIDES], axis=0)
-        margin_mm = 1.5 * voxel_mm + 0.2 * max(outline.radius_mm for outline in lesion.outlines if outline)
+        margin_mm = 1.5 * voxel_mm + reach * max(outline.radius_mm for outline in lesion.outlines if outline)
         for box, inside in lesion.extents(halfway.grid, margin_mm, centre, turns):
             marks[0][box] |= inside
     return marks

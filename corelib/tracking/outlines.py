@@ -22,6 +22,8 @@ _LEAST_OPEN, _MOST_ROUGHNESS, _LEAST_CONTRAST_TO_NOISE = 0.5, 0.25, 4.0
 _LOBES, _RIPPLES, _LOBE_WIDTH = 0.1, 0.04, 0.55
 # Of a voxel: by how much an edge may be misplaced all round, and how that grows with the noise.
 _EDGE_ERROR = 0.02
+# Of what a Gaussian blur with the same edge would do. Slices are slabs; this was fitted to drawn balls.
+_DRAWN_IN = 0.72
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ def outline_at(
     if not grid.contains(centre_mm + rays * (radii + voxel_mm / 2)[:, None]).all():
         return None
     # A blur draws a curved edge inwards.
-    radii = radii + (dimensions - 1) * min(blur_mm2 / radius_mm, 0.2 * radius_mm) / 2
+    radii = radii + (dimensions - 1) * min(_DRAWN_IN * blur_mm2 / radius_mm, 0.2 * radius_mm) / 2
     edge_mm = voxel_mm.mean() * math.hypot(_EDGE_ERROR, 0.2 * noise / (inside - outside))
     error = dimensions * math.hypot(edge_mm / radius_mm, 0.06 * (1 - is_open.mean()) ** 1.5)
     return Outline(centre_mm, rays, radii, is_open, sign * inside, sign * outside, error)

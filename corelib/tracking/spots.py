@@ -23,7 +23,8 @@ _PEAK, _EDGE, _FAINT_PEAK, _FAINT_EDGE, _SWELLING_PEAK = 6.5, 3.0, 6.0, 2.0, 8.0
 _LEAST_CT_CONTRAST, _LEAST_CONTRAST = 0.02, 0.08
 # Of the tissue's intensity. In MR, fluid and vessels are under the first, and flow changes their signal at random.
 _DARK, _SOLID, _FAT = 0.7, 0.85, 1.6
-_FEWEST_VOXELS = 10
+# Of the tissue's intensity, summed over a faint spot's voxels.
+_LEAST_TOTAL = 1.4
 # Of the grid's longest side: the side of a cube that is too large to be such an artefact.
 _LARGEST_ARTEFACT = 0.07
 _LEAST_SWELLING = np.log(1.3)
@@ -91,7 +92,7 @@ class Search:
                 inside &= half[0][box] > 0.2 * middle(half[0][box][inside], 0.9)
                 # A difference in sharpness only moves intensity to the neighbours.
                 own, near = sign * difference[0][box], scipy.ndimage.binary_dilation(inside, iterations=2)
-                if inside.sum() >= _FEWEST_VOXELS and own[near].sum() > 0.7 * own[inside].sum():
+                if (total := own[inside].sum()) > _LEAST_TOTAL * self._tissue and own[near].sum() > 0.7 * total:
                     yield Spot(label, box, inside, signed[box])
 
     def swellings(self, log_growth: Singles) -> Iterator[Spot]:
