@@ -74,7 +74,7 @@ def atrophied(name, loss, kind, seed, *, order=3):
     turn = Rotation.from_rotvec(random.uniform(-4, 4, 3), degrees=True).as_matrix()
     unmoved = (points - centre - random.uniform(-4, 4, 3)) @ turn + centre
     sources = unmoved
-    for _ in range(3):
+    for _ in range(2 if loss else 0):
         places = np.moveaxis(grid.to_index(sources), -1, 0)[::-1]
         parts = np.moveaxis(field.vectors_mm, -1, 0)
         sources = unmoved - np.stack([ndimage.map_coordinates(p, places, order=1, mode="nearest") for p in parts], -1)

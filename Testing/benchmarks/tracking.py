@@ -63,6 +63,7 @@ def nodules(cases):
         strays = set(np.unique(others)) - {number for n in made for number in np.unique(others[n.box])} - {0}
         print(f"  scan {seed}: {change.verdict['grade']}, {len(strays)} findings away from the nodules", flush=True)
         kinds += [(n, np.bincount(change.findings.array[n.box][n.coverage > 0.5]).argmax()) for n in made]
+        print(f"    so far: {_intervals([row[1] for row in rows], [row[0].ratio for row in rows])}", flush=True)
     groups = {"all": rows} | {site: [row for row in rows if row[0].site == site] for site in followups.SITES}
     groups |= {name: [row for row in rows if row[0].pushes == way] for name, way in (("pushing", 1), ("replacing", 0))}
     for name, own in groups.items():
@@ -144,7 +145,7 @@ def ageing(_):
     for number, visits in enumerate(_oasis()):
         for pair in itertools.combinations(visits, 2):
             found = aligned(*pair, "cpu")
-            overall = overall_change(found.alignment, found.compared, found.alignment.halfway.log_growth())
+            overall = overall_change(found, found.alignment.halfway.log_growth())
             rows.append((overall > 0, number % 4))
     unseen = [is_right for is_right, fold in rows if fold]
     print(f"  in order: {np.mean([row[0] for row in rows]):.1%} of {len(rows)} pairs")

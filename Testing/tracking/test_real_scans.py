@@ -33,7 +33,7 @@ def test_nodules_in_a_breathing_lung_are_measured_and_the_ct_keeps_its_values(da
     for scan, centres, radii in zip(
         scans, points, ((4.5, 7, 0), (4.5 * 3 ** (1 / 3), 7 * 1.3 ** (1 / 3), 5)), strict=True
     ):
-        box, grid = box_round(scan.grid, centres[rows], 30)
+        box, grid = box_round(scan.grid, centres[rows], 22)
         values = scan.array[box].astype(np.float32)
         for centre, radius in zip(centres[rows], radii, strict=True):
             part, coverage = followups.coverage_of(grid, centre, radius or 5, lambda directions: 1)

@@ -44,7 +44,7 @@ def settled(alignment: Alignment, progress: Progress = silent) -> Settled:
             compared = alignment.compared()
         if step == 1 and (spots := list(Search(alignment, compared, outlined).clear_spots())):
             marks, node_mm = painted(spots, grid)[0] > 0, alignment.halfway.nodes.spacing_mm
-            alignment.spare(*(blurred(marks, grid, width * node_mm) > 0.1 / width for width in (1, _DISTURBED_NODES)))
+            alignment.spare(*(blurred(marks, grid, width * node_mm) > 0.1 / width for width in (1.6, _DISTURBED_NODES)))
             compared = alignment.compared()
         alignment.refine(compared)
         compared = alignment.compared()

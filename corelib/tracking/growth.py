@@ -6,12 +6,11 @@ import scipy
 from corelib.geometry import Grid
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import long_axes
-from corelib.tracking.aligning import Alignment
-from corelib.tracking.evening import Compared
+from corelib.tracking.comparing import Settled
 from corelib.tracking.halfway import FIRST, OnFirst
 from corelib.tracking.lesions import Lesion
 from corelib.tracking.outlines import Outline
-from corelib.tracking.stacks import Box, Marks, Singles, bend, blurred, middle
+from corelib.tracking.stacks import Box, Marks, Singles, bend, blurred, middle, widely_blurred
 
 # Of a squared voxel: half the variance of the blur that differencing and resampling add.
 _SHARPENING = 0.25
@@ -19,11 +18,16 @@ _SHARPENING = 0.25
 _AGREES_WITHIN = 1.0
 # Of the grid's longest side: how far below the body's surface `overall` begins.
 _DEPTH = 0.02
+_SURROUNDINGS = 0.05
 
 
-def growth_map(log_growth: Singles, on_first: OnFirst, lesions: list[Lesion]) -> Singles:
+def growth_map(settled: Settled, log_growth: Singles, on_first: OnFirst) -> Singles:
     """Later over first, and 1 beyond what the visits share. Within a lesion, it is the ratio of its two outlines."""
-    grid = grid_in_3d(on_first.grid)
+    grid, lattice, lesions = grid_in_3d(on_first.grid), settled.alignment.halfway.grid, settled.lesions
+    if (is_new_or_gone := settled.alignment.spared & ~settled.outlined).any():
+        # There is nothing in the other visit that these could have grown from.
+        around = widely_blurred(log_growth, lattice, _SURROUNDINGS * lattice.extent_mm[long_axes(lattice)].max())
+        log_growth = np.where(is_new_or_gone, around, log_growth)
     bends = bend(log_growth, 0) + bend(log_growth, 1) + bend(log_growth, 2)
     growth = np.exp(on_first.values(log_growth - np.clip(_SHARPENING * bends, -0.05, 0.05), 0.0))
     painted = [
@@ -43,9 +47,9 @@ def growth_map(log_growth: Singles, on_first: OnFirst, lesions: list[Lesion]) ->
     return growth
 
 
-def overall_change(alignment: Alignment, compared: Compared, log_growth: Singles) -> float:
+def overall_change(settled: Settled, log_growth: Singles) -> float:
     """The mean log growth of the body's dark part, less that of its bright part, away from its surface."""
-    grid = alignment.halfway.grid
+    alignment, compared, grid = settled.alignment, settled.compared, settled.alignment.halfway.grid
     deep = blurred(alignment.body & compared.seen, grid, _DEPTH * grid.extent_mm[long_axes(grid)].max()) > 0.95
     values, log_growth = compared.mean[deep], log_growth[deep]
     if not len(values):

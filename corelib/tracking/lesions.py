@@ -24,12 +24,16 @@ from corelib.tracking.stacks import Box, Marks, Singles, blurred
 _CLEAREST, _MOST_CHANGED = {2: 16, 3: 60}, {2: 10, 3: 30}
 # A lesion with less than this part of its volume in the other visit is new or gone.
 _LEAST_REMAINDER = 1 / 14
-_FEW_VOXELS = 2.0
+# A vessel's fork has an outline too: under this radius, with branches. A lesion may arise on one.
+_FORK_MM, _FORK_OPEN, _FORK_REMAINDER = 3.5, 0.9, 1 / 2.5
+_FEW_VOXELS, _ROUGH = 2.0, 0.06
 # A radius, as a part of the halfway grid's longest side.
 _LARGEST = 0.2
 # Of the logarithm of its size, by whether both visits show it. Smaller and fainter ones are left to the field.
-_MOST_ERROR = {True: 0.1, False: 0.06}
-_LEAST_CHANGE, _SURE = math.log(1.2), 4.0
+_MOST_ERROR = {True: 0.12, False: 0.055}
+_LEAST_CHANGE, _SURE = math.log(1.2), 5.0
+# Of the log ratio: an edge that is misplaced alike in both visits weighs more in the smaller.
+_MISSED = 0.022
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,8 @@ class Lesion:
 
     @property
     def error(self) -> float:
-        return math.hypot(*(outline.error for outline in self.outlines if outline))
+        errors = [outline.error for outline in self.outlines if outline]
+        return math.hypot(*errors, _MISSED * self.log_ratio if all(self.outlines) else 0)
 
     @property
     def certainty(self) -> float:
@@ -106,10 +111,8 @@ def lesions_in(alignment: Alignment, compared: Compared) -> list[Lesion]:
 def spared_by(lesions: list[Lesion], alignment: Alignment, reach: float = 0.2) -> Marks:
     """The lesions on the halfway grid, with a margin that grows by `reach` of their radius."""
     halfway, marks = alignment.halfway, np.zeros_like(alignment.body)
-    turns, voxel_mm = (
-        [frame[:3, :3] for frame in halfway.frames],
-        halfway.grid.spacing_mm[long_axes(halfway.grid)].max(),
-    )
+    turns = [frame[:3, :3] for frame in halfway.frames]
+    voxel_mm = halfway.grid.spacing_mm[long_axes(halfway.grid)].max()
     for lesion in lesions:
         centre = np.mean([apply_affine(np.linalg.inv(halfway.frames[s]), lesion.centres_mm[s]) for s in SIDES], axis=0)
         margin_mm = 1.5 * voxel_mm + reach * max(outline.radius_mm for outline in lesion.outlines if outline)
@@ -193,9 +196,11 @@ def _lesion(
             around.append(np.median(values_at_points(log_growth, halfway.grid, halfway.from_visit(points, side))))
     first, later = (outline.centre_mm if outline else np.asarray(there) for outline in outlines)
     lesion = Lesion(outlines, (first, later), float(np.mean(around)))
-    if abs(lesion.log_ratio) > -math.log(_LEAST_REMAINDER):
+    smaller = outlines[FIRST if lesion.log_ratio > 0 else LATER]
+    may_be_vessel = smaller and smaller.radius_mm < _FORK_MM and smaller.open.mean() < _FORK_OPEN
+    if abs(lesion.log_ratio) > -math.log(_FORK_REMAINDER if may_be_vessel else _LEAST_REMAINDER):
         return replace(lesion, outlines=(None, outlines[LATER]) if lesion.log_ratio > 0 else (outlines[FIRST], None))
-    if all(outlines) and lesion.error > _MOST_ERROR[False]:
+    if all(outlines) and lesion.error > _ROUGH:
         # So rough a measure needs the field to bear it out.
         within = values_at_points(log_growth, halfway.grid, halfway.from_visit(first[None], FIRST)).item()
         return lesion if (within - lesion.around) * lesion.log_ratio > 0.2 * lesion.log_ratio**2 else None

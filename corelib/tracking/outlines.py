@@ -21,7 +21,9 @@ _LEAST_OPEN, _MOST_ROUGHNESS, _LEAST_CONTRAST_TO_NOISE = 0.5, 0.25, 4.0
 # Of the radius: the usual height of a lobe, and of what is finer. Then a lobe's width, in radians.
 _LOBES, _RIPPLES, _LOBE_WIDTH = 0.1, 0.04, 0.55
 # Of a voxel: by how much an edge may be misplaced all round, and how that grows with the noise.
-_EDGE_ERROR = 0.02
+_EDGE_ERROR = 0.008
+# The error of a ball whose radius is one slice: much depends on where the slices cut it.
+_FEW_SLICES = 0.06
 # Of what a Gaussian blur with the same edge would do. Slices are slabs; this was fitted to drawn balls.
 _DRAWN_IN = 0.72
 
@@ -99,8 +101,10 @@ def outline_at(
         return None
     # A blur draws a curved edge inwards.
     radii = radii + (dimensions - 1) * min(_DRAWN_IN * blur_mm2 / radius_mm, 0.2 * radius_mm) / 2
-    edge_mm = voxel_mm.mean() * math.hypot(_EDGE_ERROR, 0.2 * noise / (inside - outside))
-    error = dimensions * math.hypot(edge_mm / radius_mm, 0.06 * (1 - is_open.mean()) ** 1.5)
+    closed = 1 - is_open.mean()
+    edge_mm = voxel_mm.mean() * math.hypot(_EDGE_ERROR, 0.15 * noise / (inside - outside), 0.05 * closed)
+    error = dimensions * math.hypot(edge_mm / radius_mm, 0.035 * closed**1.5)
+    error = math.hypot(error, _FEW_SLICES * (voxel_mm.max() / radius_mm) ** 2)
     return Outline(centre_mm, rays, radii, is_open, sign * inside, sign * outside, error)
 
 
@@ -124,7 +128,10 @@ def _edges(
         is_open = (first > 0) & (past < _SAMPLES) & (beyond < outside + 0.3 * (inside - outside))
         if is_open.sum() < 0.2 * len(rows):
             return None
-        half, outside = (inside + outside) / 2, middle(beyond[is_open])
+        outside = middle(beyond[is_open])
+    # Each ray falls to what lies beyond it: in brighter surroundings, a common level would be crossed too late.
+    half = (inside + np.where(is_open, beyond, outside)) / 2
+    first = np.where(is_open, (profiles < half[:, None]).argmax(axis=1), first)
     above, below = profiles[rows, first - 1], profiles[rows, first]
     fall = np.maximum(above - below, 1e-9)
     distances = steps[first] - step * (half - below) / fall

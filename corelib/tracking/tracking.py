@@ -53,14 +53,10 @@ def _change(
     first, grid = solution.pair.fixed, solution.pair.fixed.grid
     found = settled(alignment, portion(progress, 0, 0.65))
     progress(0.65, "Finding what has changed")
-    halfway, compared, lesions = alignment.halfway, found.compared, found.lesions
-    search, log_growth, on_first = (
-        Search(alignment, compared, found.outlined),
-        halfway.log_growth(),
-        OnFirst(halfway, grid),
-    )
+    halfway, lesions, search = alignment.halfway, found.lesions, Search(alignment, found.compared, found.outlined)
+    log_growth, on_first = halfway.log_growth(), OnFirst(halfway, grid)
     spots = [*search.swellings(log_growth), *search.faint_spots(), *search.clear_spots()]
-    field, growth = on_first.field(), growth_map(log_growth, on_first, lesions)
+    field, growth = on_first.field(), growth_map(found, log_growth, on_first)
     findings, strength = findings_map(halfway, on_first, lesions, spots)
     later = _evened_later(alignment, on_first, field, solution.pair.moving)
     seen = np.isfinite(later + alignment.visits[FIRST].image.array)
@@ -74,7 +70,7 @@ def _change(
         findings=adopt_volume(findings, grid),
         strength=adopt_volume(strength, grid),
         structures=_sizes(structures, solution, growth, seen, lesions),
-        overall=overall_change(alignment, compared, log_growth),
+        overall=overall_change(found, log_growth),
         verdict=verdict_on(solution, found, number),
     )
 
