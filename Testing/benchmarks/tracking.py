@@ -147,6 +147,8 @@ def ageing(_):
             found = aligned(*pair, "cpu")
             overall = overall_change(found, found.alignment.halfway.log_growth())
             rows.append((overall > 0, number % 4))
+        if number % 20 == 19:
+            print(f"  so far: {sum(row[0] for row in rows)} of {len(rows)}", flush=True)
     unseen = [is_right for is_right, fold in rows if fold]
     print(f"  in order: {np.mean([row[0] for row in rows]):.1%} of {len(rows)} pairs")
     print(f"  without every fourth subject, who served in development: {np.mean(unseen):.1%} of {len(unseen)}")

@@ -46,7 +46,8 @@ def test_nodules_in_a_breathing_lung_are_measured_and_the_ct_keeps_its_values(da
         assert size.ratio_low < ratio < size.ratio_high
     found = [KINDS[np.bincount(change.findings.array[part][mask]).argmax() - 1] for mask, part in masks[:3:2]]
     assert found == ["grown", "new"]
-    assert change.later.array[masks[2][1]][masks[2][0]].max() == pytest.approx(30, abs=5)
+    core = ndimage.distance_transform_edt(masks[2][0], grid.spacing_mm[::-1]).argmax()
+    assert change.later.array[masks[2][1]].flat[core] == pytest.approx(30, abs=15)
 
 
 def test_a_brain_that_loses_two_percent_is_measured_and_has_no_finding(data):

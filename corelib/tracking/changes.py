@@ -24,7 +24,8 @@ class Change:
     """From the first visit to a later one. Every volume lies on the first image's grid.
 
     `growth` is local volume, later over first. `later` is that visit, evened and aligned, with its new lesions whole.
-    `difference` is that less the evened first one, in the first image's units. `strength` is how far each voxel of a
+    `field` leaves changed lesions at their size, so only outside them is `growth` its Jacobian.
+    `difference` is `later` less the first visit, in its units. `strength` is how far each voxel of a
     finding stands out from noise. `structures` has None for one that this visit does not show. `overall` is one number
     for the whole change: the log growth of dark fluid less that of tissue. Swapping the visits changes its sign.
     """
@@ -42,7 +43,7 @@ class Change:
 
 @dataclass(frozen=True, kw_only=True)
 class Tracked:
-    """`first` is the first visit, evened. `structures` are their sizes there."""
+    """`first` is the first visit, to which the others are evened. `structures` are their sizes there."""
 
     first: Volume
     structures: list[Measured]
