@@ -1,4 +1,4 @@
-"""ChronoReg's headless core: align medical images, and accumulate dose.
+"""ChronoReg's headless core: align medical images, accumulate dose, and measure change.
 
     import corelib
 
@@ -7,6 +7,7 @@
 
     study = corelib.phases("4dct", "study", structures="rtss.dcm")
     course = corelib.course("planning_ct", "fractions.csv", "course", structures="rtss.dcm")
+    change = corelib.track(["2023.nii.gz", "2024.nii.gz"], "change")
 
 An image is a `Volume`, a path, or a SimpleITK or nibabel image. `as_volume` makes one of an array and its spacing.
 """
@@ -37,8 +38,18 @@ if TYPE_CHECKING:
     from corelib.api.propagating import export, propagate
     from corelib.api.radiotherapy import accumulate, course, phases
     from corelib.api.registering import register
-    from corelib.api.results import Accumulation, Course, Result, Study, read_result
+    from corelib.api.results import (
+        Accumulation,
+        CohortTracking,
+        Course,
+        Result,
+        Study,
+        Tracking,
+        VisitChange,
+        read_result,
+    )
     from corelib.api.structures import read_structures, write_structures
+    from corelib.api.tracking import track
     from corelib.api.tuning import tune
     from corelib.geometry import DisplacementField, Grid, Landmarks, Volume
     from corelib.geometry.structure_set import Structures
@@ -54,6 +65,7 @@ __all__ = [
     "Assessment",
     "ChronoRegError",
     "CohortRow",
+    "CohortTracking",
     "Course",
     "DisplacementField",
     "Grid",
@@ -63,9 +75,11 @@ __all__ = [
     "RigidParameters",
     "Structures",
     "Study",
+    "Tracking",
     "TunedError",
     "Tuning",
     "TuningTrial",
+    "VisitChange",
     "Volume",
     "__version__",
     "accumulate",
@@ -88,6 +102,7 @@ __all__ = [
     "read_volume",
     "register",
     "rigid_parameters",
+    "track",
     "tune",
     "write_dose",
     "write_field",
@@ -111,8 +126,9 @@ __getattr__ = lazy_names(
         "api.propagating": "export propagate",
         "api.radiotherapy": "accumulate course phases",
         "api.registering": "register",
-        "api.results": "Accumulation Course Result Study read_result",
+        "api.results": "Accumulation CohortTracking Course Result Study Tracking VisitChange read_result",
         "api.structures": "read_structures write_structures",
+        "api.tracking": "track",
         "api.tuning": "tune",
         "geometry": "DisplacementField Grid Landmarks Volume",
         "geometry.structure_set": "Structures",

@@ -13,7 +13,9 @@ from corelib.settings.quality import QualitySettings
 from corelib.settings.radiotherapy import PHASE_INIT, AccumulationSettings, ApplySettings, PhaseSettings
 from corelib.settings.registration import GUIDING_OPTIONS, INITS, LINEAR_OPTIONS, SLIDING_OPTIONS, RegistrationSettings
 from corelib.settings.task import Task
+from corelib.settings.tracking import TrackSettings
 from corelib.settings.tuning import TuningSettings
+from corelib.settings.visits import CohortLayout, VisitFiles, VisitOptions
 
 _FOLDER = {
     "out": path("The folder for the result.", "DIR", REQUIRED),
@@ -190,6 +192,23 @@ _TASKS = (
         "train_registration:train_files",
         records.NetworkRecord,
         {**_MODEL_FOLDER, "settings": NetworkTraining, "inputs": CohortInputs},
+    ),
+    Task(
+        "track",
+        "Measure a patient's change, with no training.\n\n"
+        "It finds what is new, gone, grown or shrunk since the first image, and measures the structures at each visit. "
+        "For a cohort, the same command does only what is missing, and the exit code is 1 if a subject failed.",
+        "track:track_files",
+        records.TrackRecord,
+        {
+            "files": VisitFiles,
+            **_FOLDER,
+            "options": VisitOptions,
+            "settings": TrackSettings,
+            "layout": CohortLayout,
+            "scheduler": text(None, "Run a cohort on this Dask cluster.", "ADDRESS", in_panel=False),
+        },
+        hastened=True,
     ),
     Task(
         "train-comparison",

@@ -1,4 +1,4 @@
-"""Training PaIRNet and comparing nodes with it, without the panel."""
+"""Tracking a patient, training PaIRNet and comparing nodes with it, without the panel."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,14 +11,16 @@ from corelib.slicer_host.installing import ensure_packages
 from corelib.slicer_host.job import Job
 from corelib.slicer_host.logic import TrainingLogic, given_path
 from corelib.slicer_host.results import ComparisonResult, TrainingResult
+from corelib.slicer_host.track_logic import TrackLogic
 
 
-class LongitudinalCompareLogic(TrainingLogic):
+class LongitudinalCompareLogic(TrackLogic, TrainingLogic):
     """Each job runs in a child process and adds new nodes.
 
     from LongitudinalCompare import LongitudinalCompareLogic
 
     logic = LongitudinalCompareLogic()
+    change = logic.track([baselineNode, followUpNode], structures=segmentationNode)
     training = logic.train("visits.csv", "model")
     result = logic.compare([baselineNode, followUpNode], model=training.modelFolder)
     """

@@ -7,6 +7,7 @@ import slicer
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleTest
 
 from LongitudinalCompareLib.Logic import LongitudinalCompareLogic
+from LongitudinalCompareLib.Samples import addLungFollowUp
 
 
 class LongitudinalCompareTest(ScriptedLoadableModuleTest):
@@ -15,7 +16,16 @@ class LongitudinalCompareTest(ScriptedLoadableModuleTest):
 
     def runTest(self) -> None:
         self.setUp()
+        self.test_trackingFindsANewNodule()
+        self.setUp()
         self.test_aTrainedNetworkFindsAnUnseenTumour()
+
+    def test_trackingFindsANewNodule(self) -> None:
+        self.delayDisplay("Tracking a generated patient")
+        first, _, last = addLungFollowUp((5, 5, 5))["images"]
+        result = LongitudinalCompareLogic().track([first, last])
+        self.assertEqual(result.findings[0].GetSegmentation().GetNthSegment(0).GetName(), "New")
+        self.delayDisplay("Passed")
 
     def test_aTrainedNetworkFindsAnUnseenTumour(self) -> None:
         from corelib.geometry.volume import volume_in_3d

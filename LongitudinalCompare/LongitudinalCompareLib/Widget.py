@@ -6,28 +6,37 @@ import ctk
 import slicer
 
 from corelib.slicer_host.job import Job
-from corelib.slicer_host.results import ComparisonResult, JobResult, TrainingResult
+from corelib.slicer_host.results import ComparisonResult, JobResult, TrackResult, TrainingResult
 from corelib.slicer_host.training_panel import TrainingPanel
 from LongitudinalCompareLib.Logic import LongitudinalCompareLogic
+from LongitudinalCompareLib.TrackSection import TrackSection
 
 
 class LongitudinalCompareWidget(TrainingPanel):
     LOGIC = LongitudinalCompareLogic
-    TASKS = ("compare", "train-comparison")
+    TASKS = ("track", "compare", "train-comparison")
+    UNBOUND = ("shownVisit",)
 
     def prepare(self) -> None:
         super().prepare()
         self.ui.cohort.filters = ctk.ctkPathLineEdit.Files
         self.ui.compareButton.connect("clicked()", lambda: self.start(self._compare))
+        self._tracking = TrackSection(self)
+
+    def flow_device(self) -> str:
+        return self.value("device")
 
     def refresh(self, obstacle: str) -> None:
+        self._tracking.refresh(obstacle)
         obstacle = self.refresh_training(obstacle) or self._images_obstacle()
         self.ui.first.enabled = self.ui.second.enabled = not self.state.GetNodeReference("sequence")
         self.offer(self.ui.compareButton, "Score the images with the model, and map the change.", obstacle)
         self.refresh_use(obstacle, ComparisonResult.stored(self.state), "Compare first.")
 
     def show_result(self, result: JobResult) -> None:
-        if isinstance(result, TrainingResult):
+        if isinstance(result, TrackResult):
+            self._tracking.show(result)
+        elif isinstance(result, TrainingResult):
             self.show_chart(result.validation)
         elif isinstance(result, ComparisonResult):
             slicer.util.setSliceViewerLayers(background=result.image, foreground=result.change, foregroundOpacity=0.6)

@@ -1,56 +1,28 @@
 """Generated patients in the Sample Data module."""
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import slicer
 
-if TYPE_CHECKING:
-    from corelib.geometry import Volume
-    from corelib.geometry.structures import Structure
-
-_SPACING_MM = 2.0, 2.0, 2.5
-_CHEST_WINDOW = -1000, 400
+from corelib.slicer_host.sample_data import SPACING_MM, SamplePatient, register_sample
 
 
 def registerSample() -> None:
-    try:
-        import SampleData
-    except ImportError:
-        # That module is not loaded yet; this is called again when Slicer has started.
-        return
     for name, first, add in (
         ("BreathingChest", "Exhale", addBreathingChest),
         ("Lung4DCT", "4DCT", addLung4DCT),
         ("LungCourse", "Planning CT", addLungCourse),
     ):
-        SampleData.SampleDataLogic.registerCustomSampleDataSource(
-            category="ChronoReg",
-            sampleName=name,
-            uris="",
-            fileNames="",
-            nodeNames=first,
-            customDownloader=partial(_load, add),
-            thumbnailFileName=str(Path(__file__).parents[1] / f"Resources/Icons/ChronoReg{name}.png"),
-        )
+        register_sample(name, first, add, Path(__file__).parents[1])
 
 
-def _load(add: Callable[[], dict[str, Any]], source: Any) -> None:
-    from corelib.slicer_host.sequences import frames_of
-
-    first = next(iter(add().values()))
-    shown = frames_of(first).proxy if first.IsA("vtkMRMLSequenceNode") else first
-    slicer.util.setSliceViewerLayers(background=shown, fit=True)
-
-
-def addLung4DCT(spacingMm: tuple[float, float, float] = _SPACING_MM, phases: int = 10) -> dict[str, Any]:
+def addLung4DCT(spacingMm: tuple[float, float, float] = SPACING_MM, phases: int = 10) -> dict[str, Any]:
     """The sequence `volumes`; `structures`, drawn on its index value `reference`; and a whole treatment's `dose`."""
     from corelib.samples.breathing_study import breathing_study
     from corelib.slicer_host.volumes import fill_volume_node
 
-    study, patient = breathing_study(phases, spacing_mm=spacingMm), _Patient("4DCT")
+    study, patient = breathing_study(phases, spacing_mm=spacingMm), SamplePatient("4DCT")
     sequence, proxy = (
         patient.add("vtkMRMLSequenceNode", "4DCT"),
         patient.scan("4DCT phase", study.phases[study.reference]),
@@ -75,11 +47,11 @@ def addLung4DCT(spacingMm: tuple[float, float, float] = _SPACING_MM, phases: int
     }
 
 
-def addLungCourse(spacingMm: tuple[float, float, float] = _SPACING_MM, fractions: int = 5) -> dict[str, Any]:
+def addLungCourse(spacingMm: tuple[float, float, float] = SPACING_MM, fractions: int = 5) -> dict[str, Any]:
     """The arguments of the logic's `accumulateCourse`."""
     from corelib.samples.course import treatment_course
 
-    course, patient = treatment_course(fractions, spacing_mm=spacingMm), _Patient("course")
+    course, patient = treatment_course(fractions, spacing_mm=spacingMm), SamplePatient("course")
     return {
         "planning": (planning := patient.scan("Planning CT", course.planning)),
         "structures": patient.structures("Structures", course.structures, planning),
@@ -92,55 +64,7 @@ def addLungCourse(spacingMm: tuple[float, float, float] = _SPACING_MM, fractions
     }
 
 
-class _Patient:
-    """Its nodes go under a study of their own, as if they had been loaded from DICOM."""
-
-    def __init__(self, study: str) -> None:
-        hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
-        patient = hierarchy.CreateSubjectItem(hierarchy.GetSceneItemID(), f"ChronoReg {study} phantom")
-        self._study = hierarchy.CreateStudyItem(patient, f"Generated {study}")
-
-    def add(self, kind: str, name: str) -> Any:
-        from corelib.slicer_host.hierarchy import place_under
-
-        place_under(
-            self._study, [node := slicer.mrmlScene.AddNewNodeByClass(kind, slicer.mrmlScene.GenerateUniqueName(name))]
-        )
-        return node
-
-    def scan(self, name: str, volume: "Volume") -> Any:
-        from corelib.slicer_host.volumes import fill_volume_node
-
-        fill_volume_node(node := self.add("vtkMRMLScalarVolumeNode", name), volume)
-        node.GetDisplayNode().AutoWindowLevelOff()
-        node.GetDisplayNode().SetWindowLevelMinMax(*_CHEST_WINDOW)
-        return node
-
-    def dose(self, name: str, volume: "Volume") -> Any:
-        from corelib.slicer_host.doses import mark_dose, tags_saying
-
-        mark_dose(node := self.scan(name, volume), tags_saying(DoseUnits="GY"), float(volume.array.max()), self._study)
-        return node
-
-    def structures(self, name: str, structures: list["Structure"], scan: Any) -> Any:
-        """Sample Data must work before any package is installed, so they are not resampled."""
-        from corelib.geometry import Volume
-        from corelib.slicer_host.volumes import fill_volume_node
-
-        node = self.add("vtkMRMLSegmentationNode", name)
-        node.CreateDefaultDisplayNodes()
-        node.SetReferenceImageGeometryParameterFromVolumeNode(scan)
-        for structure in structures:
-            assert structure.coverage
-            mask = Volume((structure.coverage.array > 0.5).astype("uint8"), structure.coverage.grid)
-            fill_volume_node(labels := slicer.vtkMRMLLabelMapVolumeNode(), mask)
-            image = slicer.vtkSlicerSegmentationsModuleLogic.CreateOrientedImageDataFromVolumeNode(labels)
-            image.UnRegister(None)
-            node.AddSegmentFromBinaryLabelmapRepresentation(image, structure.name, structure.colour)
-        return node
-
-
-def addBreathingChest(spacingMm: tuple[float, float, float] = _SPACING_MM) -> dict[str, Any]:
+def addBreathingChest(spacingMm: tuple[float, float, float] = SPACING_MM) -> dict[str, Any]:
     """The new nodes, under the names that the logic takes them by."""
     from corelib.samples import breathing_pair
     from corelib.slicer_host.additions import Additions

@@ -62,7 +62,7 @@ def test_a_batch_sees_new_data_behind_an_old_header(header, data):
     Path("pairs.csv").write_text(f"fixed,moving\nfixed.nrrd,{header}\n")
     command = "batch", "pairs.csv", "--preset", "fast", *UNCHECKED, "--out", "run"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("corelib.jobs.batch.on_this_machine", lambda jobs: ((job, job()) for job in jobs))
+        patch.setattr("corelib.execution.batches.on_this_machine", lambda jobs: ((job, job()) for job in jobs))
         chronoreg(*command)
         assert "still to do" not in chronoreg(*command)
         os.utime(data, (0, Path(data).stat().st_mtime + 5))

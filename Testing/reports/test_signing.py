@@ -85,7 +85,7 @@ def test_old_records_and_plain_files_are_named(clinic):
 
 
 def test_a_batch_names_each_patient_only_while_it_is_asked_to(clinic, tmp_path, monkeypatch):
-    monkeypatch.setattr("corelib.jobs.batch.on_this_machine", lambda jobs: ((job, job()) for job in jobs))
+    monkeypatch.setattr("corelib.execution.batches.on_this_machine", lambda jobs: ((job, job()) for job in jobs))
     save_series(textured(GRID), tmp_path / "other", PatientName="Roe^Richard", PatientID="77-1234")
     rows = f"Jane_4711,{clinic}/plan,{clinic}/plan\nsecond,other,other\n"
     (table := tmp_path / "pairs.csv").write_text(f"name,fixed,moving\n{rows}")

@@ -70,6 +70,8 @@ def _converted(name: str, value: Any, option: Option, copies: Copies) -> Any:
         return None
     if option.kind is Path:
         return value if name == "params" and isinstance(value, Mapping) else copies.file(value, name)
+    if option.kind == list[Path]:
+        return tuple(value)
     if get_origin(option.kind) is list:
         if isinstance(value, Mapping):
             return tuple(f"{key}={item}" for key, item in value.items())

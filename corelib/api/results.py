@@ -14,21 +14,30 @@ from corelib.api.origins import ImageRecord, remember, stamp_of
 from corelib.api.structures import own_grid
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath, checked_path, reading
-from corelib.geometry import Grid, Volume
+from corelib.geometry import DisplacementField, Grid, Volume
 from corelib.geometry.grid import grid_record
 from corelib.geometry.structure_set import Structures, adopt_structures
-from corelib.io import read_volume
+from corelib.io import read_field, read_volume
 from corelib.io.course.listing import Scan, folder_name
 from corelib.io.dicom import objects
 from corelib.io.stored_registration import finished_record
 from corelib.io.structures import SEGMENTATION_SUFFIX, read_structures
 from corelib.io.tables.delimited import unescaped
 from corelib.results import names
-from corelib.results.records import CourseRecord, DoseRecord, PhasesRecord, Record, RegistrationRecord
+from corelib.results.records import (
+    CohortRecord,
+    CourseRecord,
+    DoseRecord,
+    PhasesRecord,
+    Record,
+    RegistrationRecord,
+    TrackRecord,
+    tracks,
+)
 from corelib.settings.checking import checked
 
 Content = TypeVar("Content")
-_OF_TEXT = {"name", "phase", "fraction", "label", "subject", "structure", "worst_structure", "date"}
+_OF_TEXT = {"name", "phase", "fraction", "label", "subject", "structure", "worst_structure", "date", "folder"}
 
 _log = logging.getLogger(__name__)
 
@@ -214,6 +223,93 @@ class Course(Accumulation):
         return super()._dose_facts(path, volume) | {"unknown": unknown}
 
 
+class VisitChange:
+    """From the first visit to a later one. Its maps lie on the first image's grid, and are read when asked for."""
+
+    def __init__(self, tracking: Tracking, row: Mapping[str, Any]) -> None:
+        self._tracking, self.visit, self.days, self.overall = tracking, row["visit"], row["days"], row["overall"]
+
+    def __repr__(self) -> str:
+        return f"VisitChange(visit={self.visit})"
+
+    @property
+    def growth(self) -> Volume:
+        """Local volume, later over first."""
+        return self._map(names.GROWTH)
+
+    @property
+    def aligned(self) -> Volume:
+        return self._map(names.ALIGNED)
+
+    @property
+    def difference(self) -> Volume:
+        return self._map(names.DIFFERENCE)
+
+    @property
+    def findings(self) -> Volume:
+        """1 is new, 2 gone, 3 grown and 4 shrunk."""
+        return self._map(names.FINDINGS)
+
+    @property
+    def field(self) -> DisplacementField:
+        """The first image is its fixed one."""
+        return read_field(self._tracking._current(self._tracking.folder / names.visit_file(names.FIELD, self.visit)))
+
+    def _map(self, kind: str) -> Volume:
+        return self._tracking._volume(self._tracking.folder / names.visit_file(kind, self.visit))
+
+
+class Tracking(Result):
+    """What `corelib.track` found in one patient: the `changes`, the `findings`, and each structure's `figures`."""
+
+    _record: TrackRecord
+
+    @property
+    def changes(self) -> dict[int, VisitChange]:
+        """By the later visit's number, from 2."""
+        return {row["visit"]: VisitChange(self, row) for row in self._record.visits[1:]}
+
+    @property
+    def findings(self) -> list[dict[str, Any]]:
+        """The rows of findings.csv."""
+        table = self.tables[Path(names.FINDINGS_FILE).stem]
+        rows = [dict(zip(table, cells, strict=True)) for cells in zip(*table.values(), strict=True)]
+        return [row | {name: int(row[name]) for name in ("visit", "finding")} for row in rows]
+
+    @property
+    def figures(self) -> dict[str, list[dict[str, Any]]]:
+        """By each structure's name, a row for each visit."""
+        return self._record.courses
+
+    def _paths(self, ending: str) -> dict[str, Path]:
+        return {name: path for name, path in super()._paths(ending).items() if not name.startswith(names.FIELD)}
+
+    def _scan(self, path: Path) -> ImageRecord:
+        return self._record.inputs["images"][0]
+
+
+class CohortTracking(Result):
+    """What `corelib.track` found in a cohort: its one `table`, the finished `subjects`, and those that `failed`."""
+
+    _record: CohortRecord
+
+    @property
+    def table(self) -> dict[str, list[Any]]:
+        """A dictionary of columns, as `pandas.DataFrame` takes it."""
+        return self.tables[Path(names.SUMMARY_FILE).stem]
+
+    @cached_property
+    def subjects(self) -> Mapping[str, Result]:
+        return self._inner(
+            {row["subject"]: self.folder / row["folder"] for row in self._record.subjects if row["folder"]}
+        )
+
+    @property
+    def failed(self) -> dict[str, str]:
+        """Why, by subject."""
+        return {row["subject"]: row["error"] for row in self._record.subjects if row["status"] == tracks.FAILED}
+
+
 @checked
 def read_result(folder: AnyPath) -> Result:
     """Open any finished result folder, from Python, the command line or Slicer.
@@ -230,6 +326,7 @@ def read_result(folder: AnyPath) -> Result:
 def result_in(folder: Path) -> Result:
     record = finished_record(folder, "result")
     kinds: dict[type[Record], type[Result]] = {PhasesRecord: Study, DoseRecord: Accumulation, CourseRecord: Course}
+    kinds |= {TrackRecord: Tracking, CohortRecord: CohortTracking}
     return kinds.get(type(record), Result)(folder, record)
 
 

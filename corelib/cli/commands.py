@@ -8,7 +8,7 @@ import typer
 
 from corelib.cli.terminal import running
 from corelib.results.names import REPORT_FILE
-from corelib.results.records import BatchRecord, CourseRecord, Record
+from corelib.results.records import BatchRecord, CohortRecord, CourseRecord, Record
 from corelib.settings.declaring import REQUIRED, Option
 from corelib.settings.task import Task
 from corelib.startup import hasten_process
@@ -19,7 +19,8 @@ _SOME_FAILED = 1
 def command_of(task: Task) -> Callable[..., None]:
     def command(**values: Any) -> None:
         if task.hastened:
-            hasten_process(*(values[name] for name, option in task.options.items() if option.positional))
+            given = [values[name] for name, option in task.options.items() if option.positional]
+            hasten_process(*(path for own in given for path in (own if isinstance(own, list) else [own])))
         with running(getattr(task.result, "AFTER_INTERRUPT", Record.AFTER_INTERRUPT)) as progress:
             arguments = task.bind(**{name: _converted(name, option, values) for name, option in task.options.items()})
             result = task.load()(**arguments, progress=progress)
@@ -27,7 +28,7 @@ def command_of(task: Task) -> Callable[..., None]:
             typer.echo(task.result.format(result))
         elif result:
             typer.echo("\n".join([*result.summary(), f"Report: {values['out'] / REPORT_FILE}"]))
-        if isinstance(result, BatchRecord | CourseRecord) and result.failed:
+        if isinstance(result, BatchRecord | CohortRecord | CourseRecord) and result.failed:
             raise typer.Exit(_SOME_FAILED)
 
     vars(command)["__signature__"] = Signature([_parameter(*item) for item in task.options.items()])

@@ -34,21 +34,22 @@ def run_demo(
     spacing = (asked.spacing_mm,) * 3 if asked.spacing_mm else _SPACING_MM
     settings, inputs, rest = RegistrationSettings(device=device), out / "inputs", portion(progress, 0.3, 1)
     if kind != "pair":
-        return _treatment(kind, spacing, out, device=device, overwrite=overwrite, progress=progress)
+        return _from_dicom(kind, spacing, out, device=device, overwrite=overwrite, progress=progress)
     with ResultFolder(out, RegistrationRecord, overwrite=overwrite).claimed(()):
         progress(0, "Generating a breathing chest")
         return register_files(_write_pair(inputs, spacing), settings, out, overwrite=overwrite, progress=rest)
 
 
-def _treatment(
+def _from_dicom(
     kind: str, spacing_mm: tuple[float, float, float], out: Path, *, device: str, overwrite: bool, progress: Progress
 ) -> Record:
     # These import pydicom, which the pair does without.
-    from corelib.outputs.sample_files import write_sample_course, write_sample_study
+    from corelib.outputs.sample_files import write_sample_course, write_sample_study, write_sample_visits
     from corelib.samples.breathing_study import breathing_study
     from corelib.samples.course import treatment_course
+    from corelib.samples.follow_up import follow_up
 
-    task, inputs = TASKS["course" if kind == "course" else "phases"], out / "inputs"
+    task, inputs = TASKS[{"course": "course", "visits": "track"}.get(kind, "phases")], out / "inputs"
     given: dict[str, Any] = {"structures": inputs / "structures.dcm", "device": device, "overwrite": overwrite}
     with ResultFolder(out, task.result, overwrite=overwrite).claimed(()), staging(out) as draft:
         if inputs.exists() and not overwrite:
@@ -58,6 +59,9 @@ def _treatment(
             write_sample_course(course := treatment_course(_FRACTIONS, spacing_mm=spacing_mm), draft / "new")
             given |= {"planning": inputs / "planning", "fractions": inputs / "fractions.csv"}
             given |= {"planned_dose": inputs / "dose.dcm", "planned_fractions": course.planned_fractions}
+        elif kind == "visits":
+            folders = write_sample_visits(follow_up(spacing_mm=spacing_mm), draft / "new")
+            given["images"] = [inputs / name for name in folders]
         else:
             write_sample_study(breathing_study(spacing_mm=spacing_mm), draft / "new")
             given["study"] = inputs / "4dct"

@@ -19,6 +19,7 @@ from corelib.io.structures import StoredStructures, write_structures
 from corelib.io.tables.delimited import write_table
 from corelib.samples.breathing_study import BreathingStudy
 from corelib.samples.course import SampleCourse
+from corelib.samples.follow_up import FollowUp
 
 _PATIENT = {"PatientName": "Phantom^Chest", "PatientID": "GENERATED", "PatientPosition": "HFS"}
 _PLANNING_DAY = datetime.date(2020, 1, 6)
@@ -47,6 +48,17 @@ def write_sample_study(study: BreathingStudy, folder: Path) -> None:
         series = _series(volume, folder / "4dct" / name, f"Thorax {name}%", 0, uids | {"SeriesNumber": number})
         if name == study.reference:
             _write_plan(study.structures, study.dose, series, folder)
+
+
+def write_sample_visits(patient: FollowUp, folder: Path) -> list[str]:
+    """A series for each visit, whose folders' names are returned, and the first one's structures.dcm."""
+    names = [f"visit{number}" for number in range(1, len(patient.images) + 1)]
+    first, *_ = (
+        _series(image, folder / name, f"Chest, day {day}", day, new_study())
+        for name, image, day in zip(names, patient.images, patient.days, strict=True)
+    )
+    write_structures(StoredStructures(patient.structures), patient.images[0].grid, first, folder / "structures.dcm")
+    return names
 
 
 def _of_one_session() -> Dataset:

@@ -47,6 +47,16 @@ FRACTION_FILE = "fraction.json"
 COUCH_FILE = "couch.tfm"
 SUMMARY_FILE = "summary.csv"
 BATCH_FILE = "batch.json"
+FINDINGS_FILE = "findings.csv"
+VISITS_FILE = "visits.csv"
+SUBJECTS_FILE = "subjects.json"
+VISIT_MAPS = FIELD, GROWTH, ALIGNED, DIFFERENCE, FINDINGS = (
+    "displacement",
+    "growth",
+    "aligned",
+    "difference",
+    "findings",
+)
 HISTORY_FILE = "history.csv"
 TEST_FILE = "test_results.csv"
 MODEL_FILE = "model.json"
@@ -56,3 +66,8 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 
 def change_file(number: int) -> str:
     return f"change_{number}.nrrd"
+
+
+def visit_file(kind: str, visit: int | str) -> str:
+    """`kind` is one of `VISIT_MAPS`."""
+    return f"{kind}_{visit}.nrrd"

@@ -7,5 +7,7 @@ from corelib.settings.declaring import Settings, choice, optional_number
 
 @dataclass(frozen=True, kw_only=True)
 class DemoSettings(Settings):
-    kind: str = choice("pair", ["pair", "4dct", "course"], "Two scans, a 4DCT, or a course of five fractions.")
+    kind: str = choice(
+        "pair", ["pair", "4dct", "course", "visits"], "Two scans, a 4DCT, a course of five fractions, or three visits."
+    )
     spacing_mm: float | None = optional_number(1.0, 8, "The size of the voxels. By default 2 x 2 x 2.5 mm.")

@@ -108,6 +108,20 @@ class FolderLoader:
         legend.SetTitleText("Radius, mm")
         return node
 
+    def _points(self, role: str, points: Landmarks, descriptions: Sequence[str]) -> Any:
+        # A new list becomes the one that clicks add to, while the user may be placing guides.
+        selection = slicer.mrmlScene.GetNodeByID("vtkMRMLSelectionNodeSingleton")
+        active = selection.GetActivePlaceNodeClassName(), selection.GetActivePlaceNodeID()
+        node = self._add("vtkMRMLMarkupsFiducialNode", role)
+        node.CreateDefaultDisplayNodes()
+        selection.SetActivePlaceNodeClassName(active[0])
+        selection.SetActivePlaceNodeID(active[1])
+        fill_markups_node(node, points)
+        for number, description in enumerate(descriptions):
+            node.SetNthControlPointDescription(number, description)
+        node.SetLocked(True)
+        return node
+
     def _segmentation(self, file: str, role: str, image: Any = None) -> Any:
         """`image` is the scan that it lies on."""
         if not (self._folder / file).exists():
@@ -240,19 +254,9 @@ class PairLoader(FolderLoader):
         return replace(result, **filled)
 
     def _places(self, places: Sequence[Place]) -> Any:
-        # A new list becomes the one that clicks add to, while the user may be placing guides.
-        selection = slicer.mrmlScene.GetNodeByID("vtkMRMLSelectionNodeSingleton")
-        active = selection.GetActivePlaceNodeClassName(), selection.GetActivePlaceNodeID()
-        node = self._add("vtkMRMLMarkupsFiducialNode", "places to check")
-        node.CreateDefaultDisplayNodes()
-        selection.SetActivePlaceNodeClassName(active[0])
-        selection.SetActivePlaceNodeID(active[1])
         labels = [f"Check {number + 1}" for number in range(len(places))]
-        fill_markups_node(node, Landmarks([place["fixed_mm"] for place in places], labels=labels))
-        for number, place in enumerate(places):
-            node.SetNthControlPointDescription(number, place_in_words(place))
-        node.SetLocked(True)
-        return node
+        points = Landmarks([place["fixed_mm"] for place in places], labels=labels)
+        return self._points("places to check", points, list(map(place_in_words, places)))
 
 
 class TrainingLoader(FolderLoader):

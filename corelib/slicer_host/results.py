@@ -219,6 +219,27 @@ class ComparisonResult(JobResult):
     trajectory: Any
 
 
+@dataclass(frozen=True, kw_only=True)
+class TrackResult(JobResult):
+    """Each list has a node for each later visit: `findings` are segmentations, and `places` point lists or None.
+
+    `first` is the user's own volume, or sequence. `findingsTable` and `volumes` are tables.
+    """
+
+    _PREFIX = "tracking"
+    _LISTS = ("aligned", "difference", "growth", "transforms", "findings", "places")
+
+    first: Any
+    aligned: list[Any]
+    difference: list[Any]
+    growth: list[Any]
+    transforms: list[Any]
+    findings: list[Any]
+    places: list[Any]
+    findingsTable: Any
+    volumes: Any
+
+
 def require_kind(result: object, kind: Any, maker: str) -> None:
     if not isinstance(result, kind):
         raise ChronoRegError(f"Give the result of {maker}, not {type(result).__name__}.")

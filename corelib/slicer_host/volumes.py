@@ -100,6 +100,13 @@ def fill_volume_node(node: Any, volume: Volume) -> None:
         node.CreateDefaultDisplayNodes()
 
 
+def add_segment(node: Any, inside: np.ndarray, grid: Grid, name: str, colour: tuple[float, ...]) -> None:
+    fill_volume_node(labels := slicer.vtkMRMLLabelMapVolumeNode(), Volume(inside, grid))
+    image = slicer.vtkSlicerSegmentationsModuleLogic.CreateOrientedImageDataFromVolumeNode(labels)
+    image.UnRegister(None)
+    node.AddSegmentFromBinaryLabelmapRepresentation(image, name, colour)
+
+
 def landmarks_from_node(node: Any) -> Landmarks:
     check_type(node, ("vtkMRMLMarkupsNode",), "point list")
     rows = range(node.GetNumberOfControlPoints())

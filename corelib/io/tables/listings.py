@@ -1,15 +1,22 @@
 """What all tables that list files share: named columns, and paths that start from the table."""
 
+import hashlib
 import logging
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from corelib.errors import ChronoRegError
 from corelib.io.tables import workbooks
 from corelib.io.tables.delimited import MAX_ROWS, Row, column_key, rows_under_header, sheet_under_header
 from corelib.io.tables.text import read_table_text
+
+UNKNOWN = {"", "-", ".", "?", "na", "n/a", "#n/a", "#nv", "nan", "none", "null"}
+"""What people write for a missing value, in lower case."""
+PLAIN_NAME = re.compile(r"(?!(?i:con|prn|aux|nul|com\d|lpt\d)$)\w[\w-]{0,59}", re.ASCII)
+"""It can name a folder on any system."""
+_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 _log = logging.getLogger(__name__)
 
@@ -62,6 +69,20 @@ def listed_path(cell: str, folder: Path) -> Path:
     if re.search(r"\\x[89a-f][0-9a-f]", cell) and not path.exists():
         raise ChronoRegError(f"The letters of '{cell}' are not UTF-8.", "Save the table as CSV UTF-8.")
     return path
+
+
+def filling(pattern: str, header: Row) -> Callable[[Row], str]:
+    """It puts a row's cells in place of the columns' names in braces."""
+    columns = {name: find_column(header, name, required=True) or 0 for name in _PLACEHOLDER.findall(pattern)}
+    if not columns:
+        raise ChronoRegError(f"The pattern {pattern!r} names no column.", "Put one in braces, as in scans/{ID}.png.")
+    return lambda row: _PLACEHOLDER.sub(lambda match: row.cell(columns[match[1]]), pattern)
+
+
+def coded_name(name: str, content: object, fallback: str) -> str:
+    """A folder's name, where `name` is not plain or not unique. Of the `content`, only a digest shows."""
+    digest = hashlib.sha256(repr([name, content]).encode()).hexdigest()[:10]
+    return f"{re.sub(r'[^A-Za-z0-9]+', '_', name).strip('_')[:40] or fallback}-{digest}"
 
 
 def _without_comments(rows: list[Row]) -> list[Row]:

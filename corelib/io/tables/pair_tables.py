@@ -1,6 +1,5 @@
 """Tables that list pairs of images."""
 
-import hashlib
 import logging
 import math
 import re
@@ -13,7 +12,7 @@ from typing import Any
 from corelib.errors import ChronoRegError
 from corelib.files import reading
 from corelib.io.tables.delimited import Row
-from corelib.io.tables.listings import find_column, listed_path, read_listing, require_width
+from corelib.io.tables.listings import PLAIN_NAME, coded_name, find_column, listed_path, read_listing, require_width
 from corelib.settings.inputs import ImageFiles, PairInputs
 from corelib.settings.registration import INITS, RegistrationSettings
 
@@ -28,7 +27,6 @@ _OPTIONAL = (
     "sliding_region",
     *_PLACES,
 )
-_PLAIN_NAME = re.compile(r"(?!(?i:con|prn|aux|nul|com\d|lpt\d)$)\w[\w-]{0,59}", re.ASCII)
 
 _log = logging.getLogger(__name__)
 
@@ -60,7 +58,9 @@ def read_pairs(path: Path, landmark_coordinates: str | None) -> list[ListedPair]
     counts, pairs, taken = Counter(map(str.casefold, names)), [], dict[str, int]()
     for row, name in zip(rows, names, strict=True):
         cells = {key: row.cell(column) for key, column in columns.items() if column is not None and row.cell(column)}
-        folder = name if _PLAIN_NAME.fullmatch(name) and counts[name.casefold()] == 1 else _coded(name, cells)
+        is_plain = PLAIN_NAME.fullmatch(name) and counts[name.casefold()] == 1
+        # Paths may hold a patient's name.
+        folder = name if is_plain else coded_name(name, sorted(cells.items()), "pair")
         try:
             if (first := taken.setdefault(folder, row.line)) != row.line:
                 raise ChronoRegError(f"It repeats line {first}.", "Remove it, or give it another name.")
@@ -94,12 +94,6 @@ def _numbers(name: str, cell: str) -> tuple[float, ...]:
             if len(numbers) == _PLACES[name] and all(map(math.isfinite, numbers)):
                 return numbers
     raise ChronoRegError(f"Its {name}, {cell!r}, is not {_PLACES[name]} numbers.", "Put spaces between them.")
-
-
-def _coded(name: str, cells: dict[str, str]) -> str:
-    """Paths may hold a patient's name, so only their digest shows."""
-    digest = hashlib.sha256(repr([name, sorted(cells.items())]).encode()).hexdigest()[:10]
-    return f"{re.sub(r'[^A-Za-z0-9]+', '_', name).strip('_')[:40] or 'pair'}-{digest}"
 
 
 def _inputs(row: Row, header: Row, cells: dict[str, str], folder: Path) -> PairInputs:

@@ -11,12 +11,14 @@ from corelib.results.records.registrations import (
     TuningRecord,
 )
 from corelib.results.records.studies import DoseRecord, PhasesRecord
+from corelib.results.records.tracks import CohortRecord, TrackRecord
 from corelib.results.records.trainings import ComparisonRecord, NetworkRecord, PairnetRecord, TrainingRecord
 
 __all__ = [
     "FORMAT_VERSION",
     "BatchRecord",
     "Block",
+    "CohortRecord",
     "ComparisonRecord",
     "CompositionRecord",
     "CourseRecord",
@@ -28,6 +30,7 @@ __all__ = [
     "PhasesRecord",
     "Record",
     "RegistrationRecord",
+    "TrackRecord",
     "TrainingRecord",
     "TuningRecord",
     "read_result",

@@ -1,0 +1,1 @@
+"""What `track` writes for one patient, and for a cohort."""
