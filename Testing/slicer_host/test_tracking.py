@@ -39,6 +39,8 @@ def slice_centre():
 def test_the_sample_is_tracked_reviewed_saved_and_reopened(app, panel, tmp_path):
     ui, truth = panel.ui, follow_up(spacing_mm=SPACING_MM)
     assert ("LungFollowUp" in app.samples, ui.trackButton.enabled) == (True, False)
+    for kind in ("Slice", "SliceComposite"):
+        slicer.mrmlScene.AddNewNodeByClass(f"vtkMRML{kind}Node").SetLayoutName("Red")
     sample = sys.modules["LongitudinalCompareLib.Samples"].addLungFollowUp(SPACING_MM)
     first, middle, last = sample["images"]
     ui.trackFirst.setCurrentNode(first)
@@ -70,7 +72,6 @@ def test_the_sample_is_tracked_reviewed_saved_and_reopened(app, panel, tmp_path)
     assert result.findingsTable.GetNumberOfRows() == len(result.record["findings"])
     assert "Before and after" in panel.logic.writeReport(result).read_text(encoding="utf-8")
 
-    slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSliceNode").SetLayoutName("Red")
     ui.findingsList.currentRow = new["finding"] - 1
     assert slice_centre() * (-1, -1, 1) == pytest.approx(place, abs=0.01)
     ui.growthButton.click()

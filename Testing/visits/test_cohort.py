@@ -122,7 +122,7 @@ def test_bids_sessions_come_in_their_natural_order_with_one_scan_each(tmp_path, 
         assert words in caplog.text
     assert chosen(tmp_path, suffix="run-1_T1w")["sub-2"] == ["ses-1_T1w", "ses-2_run-1_T1w", "ses-10_T1w"]
     assert chosen(tmp_path, suffix="acq-b_T1w")["sub-3"] == ["ses-1_acq-b_T1w", "ses-2_acq-b_T1w"]
-    with pytest.raises(corelib.ChronoRegError, match="no T2w scans. Give --suffix one of FLAIR, T1w"):
+    with pytest.raises(corelib.ChronoRegError, match=r"no T2w scans\. Give --suffix one of FLAIR, T1w"):
         chosen(tmp_path, suffix="T2w")
 
 

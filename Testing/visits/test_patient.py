@@ -159,7 +159,7 @@ def test_dicom_gives_the_dates_and_doubts_the_order_and_the_patient(told, awkwar
         (["0", "1,5"], {"time_unit": "years"}, 547.875),
         (["0;1,5"], {"time_unit": "weeks"}, 10.5),
         (["Week 2, week 4"], {}, 14),
-        (["01/02/2024,03/02/2024"], {"date_order": "mdy"}, 30),
+        (["01/02/2024,03/02/2024"], {"date_order": "mdy"}, 60),
         (["March 3, 2021", "March 5, 2021"], {}, 2),
         (["20231231,20240102"], {}, 2),
         (["00:00,36:00"], {}, 1.5),

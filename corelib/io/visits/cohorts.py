@@ -119,7 +119,7 @@ def carried_cells(columns: Mapping[str, int], rows: Sequence[Row]) -> list[dict[
         texts, numbers = [row.cell(column) for row in known], dict[int, float]()
         commas = [text for text in texts if "," in text]
         # Alone, 1,234 does not tell what its comma is.
-        if not all(map(_GROUPED.fullmatch, commas)) if commas else any(text[0] in "+-" for text in texts):
+        if not all(map(_GROUPED.fullmatch, commas)) if commas else any(text[0] in "+-\N{MINUS SIGN}" for text in texts):
             with suppress(ChronoRegError):
                 numbers = dict(zip((row.line for row in known), parse_column(known, column), strict=True))
         if known or not name.startswith("column_"):
