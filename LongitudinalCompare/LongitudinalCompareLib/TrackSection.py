@@ -9,10 +9,12 @@ from corelib.slicer_host.job import Job
 from corelib.slicer_host.panel import JobPanel
 from corelib.slicer_host.results import TrackResult
 from corelib.slicer_host.rows import NodeRows
+from corelib.slicer_host.track_logic import node_for
 
-_MAPS = {
+_VIEWS = {
     "before": "Show the first visit.",
-    "aligned": "Show the later visit, aligned with the first.",
+    "after": "Show the later visit as it was scanned, at the chosen finding.",
+    "aligned": "Show the later visit warped onto the first. That hides growth, but not what is new or gone.",
     "difference": "Show the later visit less the first. Grey is no change.",
     "growth": "Show the local change of volume over the first visit. Red has grown, and blue has shrunk.",
 }
@@ -22,13 +24,13 @@ class TrackSection:
     def __init__(self, panel: JobPanel) -> None:
         self._panel, self._ui, self._logic = panel, panel.ui, panel.logic
         self._rows = NodeRows(panel, "visits", {"Later visits": "trackLater"})
-        self._map: str | None = "aligned"
+        self._view = "before"
         self._listed: tuple[object, int] | None = None
         self._filling = False
         self._ui.trackButton.connect("clicked()", lambda: panel.start(self._track))
         panel.connect_report("trackReport", self._logic.lastTracking)
-        for name in _MAPS:
-            getattr(self._ui, f"{name}Button").connect("clicked()", partial(self._chooseMap, name))
+        for name in _VIEWS:
+            getattr(self._ui, f"{name}Button").connect("clicked()", partial(self._chooseView, name))
         self._ui.shownVisit.connect("currentTextChanged(QString)", lambda: self._showVisit())
         # The keyboard changes the row, and a second click on a row does not.
         for signal in ("itemSelectionChanged()", "clicked(QModelIndex)"):
@@ -45,17 +47,17 @@ class TrackSection:
         panel.offer_report("trackReport", result, "Track first.")
         self._list(result)
         ui.shownVisit.visible = bool(result)
-        for name, purpose in _MAPS.items():
+        for name, purpose in _VIEWS.items():
             button = getattr(ui, f"{name}Button")
-            node = result and (result.first if name == "before" else getattr(result, name)[self._visit - 2])
+            node = result and node_for(result, self._visit, name)
             panel.offer(button, purpose, "" if node else "Its node was deleted.")
             button.visible = bool(result)
 
     def show(self, result: TrackResult) -> None:
-        self._map = "aligned"
-        self._logic.showChange(result, self._visit)
+        self._view = "before"
+        self._showVisit()
         if result.places[self._visit - 2]:
-            self._logic.jumpToFinding(result, 1, self._visit)
+            self._ui.findingsList.currentRow = 0
 
     @property
     def _visit(self) -> int:
@@ -94,18 +96,22 @@ class TrackSection:
             ui.findingsList.visible = bool(rows)
         self._listed, self._filling = (record, self._visit), False
 
-    def _chooseMap(self, name: str) -> None:
-        self._map = None if name == "before" else name
+    def _chooseView(self, view: str) -> None:
+        moves, self._view = (view == "after") != (self._view == "after"), view
         self._showVisit()
+        if moves:
+            self._jump()
 
     def _showVisit(self) -> None:
         if not self._filling and (result := self._logic.lastTracking()):
-            kept = self._map if self._map and getattr(result, self._map)[self._visit - 2] else None
-            self._panel.attempt(lambda: self._logic.showChange(result, self._visit, kept))
+            if view := next((own for own in (self._view, *_VIEWS) if node_for(result, self._visit, own)), None):
+                self._view = view
+                self._logic.showChange(result, self._visit, view)
+            self._panel.show_state()
 
     def _jump(self) -> None:
         if not self._filling and (row := self._ui.findingsList.currentRow) >= 0:
-            self._logic.jumpToFinding(self._logic.lastTracking(), row + 1, self._visit)
+            self._logic.jumpToFinding(self._logic.lastTracking(), row + 1, self._visit, after=self._view == "after")
 
     def _track(self) -> Job[TrackResult]:
         if self._panel.value("device") == "auto":

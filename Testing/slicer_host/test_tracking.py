@@ -13,7 +13,7 @@ from corelib.slicer_host import installing
 from corelib.slicer_host.volumes import structures_from_node, volume_from_node
 from Testing.slicer_host.conftest import save_and_reopen, scene_content, volume_node, world_points
 from Testing.slicer_host.test_panel import finish
-from Testing.visits.conftest import NEW_MM, slice_of
+from Testing.visits.conftest import NEW_MM, disc, slice_of
 
 SPACING_MM = 5, 5, 5
 
@@ -28,8 +28,12 @@ def panel(app, monkeypatch):
     opened.cleanup()
 
 
+def layers():
+    return slicer.util.getNodesByClass("vtkMRMLSliceCompositeNode")[0]
+
+
 def foreground():
-    return slicer.util.getNodesByClass("vtkMRMLSliceCompositeNode")[0].GetForegroundVolumeID()
+    return layers().GetForegroundVolumeID()
 
 
 def slice_centre():
@@ -55,12 +59,12 @@ def test_the_sample_is_tracked_reviewed_saved_and_reopened(app, panel, tmp_path)
     finish(app, ui)
     summary = ui.trackLabel.text
     assert ("Growing nodule" in summary, "doubles in" in summary, app.errors, app.installs) == (True, True, [], [])
-    assert foreground() == panel.logic.lastTracking().aligned[1].GetID()
+    assert layers().GetBackgroundVolumeID() == first.GetID()
 
     save_and_reopen(tmp_path / "scene.mrb")
     result = panel.logic.lastTracking()
     assert (ui.trackLabel.text, ui.times.text, ui.shownVisit.currentText) == (summary, "0, 182, 365", "Visit 3")
-    assert (ui.trackButton.enabled, result.volumes.GetNumberOfRows(), result.first.GetName()) == (True, 6, "Day 0")
+    assert (ui.trackButton.enabled, result.volumes.GetNumberOfRows(), result.images[0].GetName()) == (True, 6, "Day 0")
     rows = [row for row in result.record["findings"] if row["visit"] == 3]
     new = next(row for row in rows if row["kind"] == "new")
     place, (then, _, now) = world_points(result.places[1])[new["finding"] - 1], truth.centres_mm["New nodule"]
@@ -74,7 +78,14 @@ def test_the_sample_is_tracked_reviewed_saved_and_reopened(app, panel, tmp_path)
 
     ui.findingsList.currentRow = new["finding"] - 1
     assert slice_centre() * (-1, -1, 1) == pytest.approx(place, abs=0.01)
+    ui.afterButton.click()
+    assert slice_centre() * (-1, -1, 1) == pytest.approx(now, abs=4)
+    assert (layers().GetBackgroundVolumeID(), result.findings[1].GetDisplayVisibility()) == (
+        result.images[2].GetID(),
+        0,
+    )
     ui.growthButton.click()
+    assert slice_centre() * (-1, -1, 1) == pytest.approx(place, abs=0.01)
     ui.shownVisit.currentIndex = 0
     assert foreground() == result.growth[0].GetID()
     assert [node.GetDisplayVisibility() for node in result.findings] == [1, 0]
@@ -89,7 +100,8 @@ def test_a_sequence_gives_its_times_and_mistakes_leave_the_scene(panel):
     sequence.SetIndexUnit("week")
     for node, week in zip(nodes, ("1", "3"), strict=True):
         sequence.SetDataNodeAtValue(node, week)
-    result = logic.track(sequence)
+    result = logic.track(sequence, structures=volume_node(volume_in_3d(disc()), kind="vtkMRMLLabelMapVolumeNode"))
+    assert result.record["structures"][0]["area_cm2"] == pytest.approx(np.pi * 0.8**2, rel=0.02)
     assert (result.record["visits"][1]["days"], volume_from_node(result.difference[0]).grid) == (14, images[0].grid)
     assert world_points(result.places[0])[0] == pytest.approx([*NEW_MM, 0], abs=1.5)
     before = scene_content()

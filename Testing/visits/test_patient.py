@@ -13,7 +13,6 @@ from scipy.spatial.distance import pdist
 
 import corelib
 from corelib.geometry.grid import voxel_centres_mm
-from corelib.geometry.volume import volume_in_3d
 from corelib.io.visits.times import typed_times
 from corelib.results.verdict import GOOD, Verdict
 from corelib.settings.visits import VisitOptions
@@ -77,6 +76,11 @@ def told(monkeypatch):
     return tell
 
 
+def slab(volume):
+    """As one slice of 10 mm, where a ml is a cm2."""
+    return corelib.Volume(volume.array[None], corelib.Grid(shape=(1, *GRID.shape), spacing_mm=(1, 1.2, 10)))
+
+
 def other(volume):
     return corelib.Volume(volume.array + 1, volume.grid)
 
@@ -119,8 +123,8 @@ def test_hundreds_of_findings_are_measured_as_simpleitk_does_and_the_report_is_b
 )
 def test_rates_follow_from_the_ratio_and_the_times(told, tmp_path, ratios, times, yearly, doubling, words):
     told(ratios=ratios)
-    image, name = volume_in_3d(slice_of()), "=<b>liver"
-    structures = corelib.Structures({name: volume_in_3d(disc())})
+    image, name = slab(slice_of()), "=<b>liver"
+    structures = corelib.Structures({name: slab(disc())})
     result = corelib.track([image, other(image)], tmp_path, structures=structures, times=times)
     row = result.figures[name][1]
     assert row["percent_per_year"] == pytest.approx(yearly)

@@ -54,7 +54,7 @@ def write_sample_visits(patient: FollowUp, folder: Path) -> list[str]:
     """A series for each visit, whose folders' names are returned, and the first one's structures.dcm."""
     names = [f"visit{number}" for number in range(1, len(patient.images) + 1)]
     first, *_ = (
-        _series(image, folder / name, f"Chest, day {day}", day, new_study())
+        _series(image, folder / name, f"Thorax, day {day}", day, new_study())
         for name, image, day in zip(names, patient.images, patient.days, strict=True)
     )
     write_structures(StoredStructures(patient.structures), patient.images[0].grid, first, folder / "structures.dcm")

@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image
 
 from corelib.geometry import Volume
-from corelib.geometry.arrays import Doubles
+from corelib.geometry.arrays import Doubles, affine, affine_in_3d
+from corelib.geometry.field import displaced, field_in_3d
 from corelib.geometry.grid import centred_grid
 from corelib.geometry.regridding import long_axes
 from corelib.geometry.volume import volume_in_3d
@@ -26,25 +27,27 @@ _LEAST_PERCENT, _MOST_PERCENT = 2, 100
 _ON_PICTURE: dict[str, Any] = {"fill": "white", "stroke_width": 2, "stroke_fill": "black"}
 
 
-def place_of(finding: Block) -> Doubles:
-    return np.array([finding.get(f"{axis}_mm", 0.0) for axis in "xyz"])
+def place_of(finding: Block, when: str = "") -> Doubles:
+    return np.array([finding.get(f"{when}{axis}_mm", 0.0) for axis in "xyz"])
 
 
-def finding_picture(finding: Block, first: Volume, change: Change) -> str:
-    """Before, after and their difference with the outline, in two planes. Before and after share their greys."""
+def finding_picture(finding: Block, first: Volume, later: Volume, change: Change) -> str:
+    """Before, after and the difference with the outline, in two planes. `later` is 3D, and as it was scanned."""
     whole, point_mm = upright(first.grid, viewing_axes(first.grid)), place_of(finding)
     side_mm = max(_CLOSE_UP * finding["length_mm"], _FEWEST_VOXELS * whole.spacing_mm[long_axes(whole)].min())
     side_mm = min(side_mm, whole.extent_mm.max())
     # With three voxels a side, the middle one lies on the point.
     extent_mm = np.where(long_axes(whole), side_mm, side_mm / 3)
     near = centred_grid(point_mm, extent_mm, np.full(3, side_mm / 3), whole.direction)
-    planes, later = planes_through(near, point_mm, _TILE)[:2], volume_in_3d(change.later)
-    pairs = np.array([[_values(volume, plane) for volume in (first, later)] for plane in planes])
+    planes = planes_through(near, point_mm, _TILE)[:2]
+    # Warped, a lesion that has grown would have its old size again.
+    rigid, (gain, offset) = _rigid_at(finding, change), _evening(planes, later, change)
+    pairs = np.array([(_values(first, own), gain * _values(later, own, rigid) + offset) for own in planes])
     low, high = _percentiles(pairs, 0.2, 99.8)
     sheet = Image.new("RGB", (2 * (3 * _TILE + 2 * _GAP) + _BETWEEN_PLANES, _TILE), "white")
     for number, (plane, (before, after)) in enumerate(zip(planes, pairs, strict=True)):
         greys = [*((own - low) / (high - low or 1) for own in (before, after))]
-        greys.append(0.5 + (after - before) / (2 * (high - low) or 1))
+        greys.append(0.5 + _values(volume_in_3d(change.difference), plane) / (2 * (high - low) or 1))
         tiles = [np.repeat(np.nan_to_num(own)[..., None], 3, axis=-1) for own in greys]
         inside = sample(change.findings.array, first.grid, plane.points_mm, order=0) == KINDS.index(finding["kind"]) + 1
         inside &= np.isfinite(before)
@@ -59,6 +62,29 @@ def finding_picture(finding: Block, first: Volume, change: Change) -> str:
         for place, picture in enumerate(pictures):
             sheet.paste(picture, ((3 * number + place) * (_TILE + _GAP) + number * (_BETWEEN_PLANES - _GAP), 0))
     return jpeg_uri(sheet)
+
+
+def _rigid_at(finding: Block, change: Change) -> Doubles:
+    """From the first scan to the later one: the patient's turn, and the finding's own shift."""
+    left, _, right = np.linalg.svd(affine_in_3d(change.field.initial_matrix)[:3, :3])
+    return affine(turn := left @ right, place_of(finding, "later_") - turn @ place_of(finding))
+
+
+def _evening(planes: Sequence[Plane], later: Volume, change: Change) -> tuple[float, float]:
+    """The gain and offset that gave the later scan the first one's greys round there."""
+    field = field_in_3d(change.field)
+    points = np.concatenate([plane.points_mm[::11, ::11].reshape(-1, 3) for plane in planes])
+    points = field.grid.to_world(field.grid.to_index(points[field.grid.contains(points)]).round())
+    sources = displaced(field, points)
+    pairs = np.array(
+        [sample(later.array, later.grid, sources), sample(change.later.array, field.grid, points, order=0)]
+    )
+    is_known = later.grid.contains(sources) & np.isfinite(pairs).all(axis=0)
+    # Where the later scan is only padding, the aligned one holds the first, and they do not differ.
+    scanned, evened = pairs[:, is_known & (sample(change.difference.array, field.grid, points, order=0) != 0)]
+    (low, high), (evened_low, evened_high) = _percentiles(scanned, 10, 98), _percentiles(evened, 10, 98)
+    gain = (evened_high - evened_low) / (high - low) if high > low else 1.0
+    return gain, evened_high - gain * high
 
 
 def growth_picture(first: Volume, change: Change, point_mm: Doubles) -> str:
@@ -90,9 +116,9 @@ def size_chart(rows: Sequence[Block], size: str) -> Block:
     }
 
 
-def _values(volume: Volume, plane: Plane) -> np.ndarray:
+def _values(volume: Volume, plane: Plane, matrix: Doubles | None = None) -> np.ndarray:
     height, width = plane.points_mm.shape[:2]
-    return values_on(volume, plane_lattice(plane, (width, height)), np.nan)[0]
+    return values_on(volume, plane_lattice(plane, (width, height)), np.nan, matrix)[0]
 
 
 def _percentiles(values: np.ndarray, low: float, high: float) -> list[float]:

@@ -223,13 +223,14 @@ class ComparisonResult(JobResult):
 class TrackResult(JobResult):
     """Each list has a node for each later visit: `findings` are segmentations, and `places` point lists or None.
 
-    `first` is the user's own volume, or sequence. `findingsTable` and `volumes` are tables.
+    `images` or `sequence` are the user's own nodes, of every visit. `findingsTable` and `volumes` are tables.
     """
 
     _PREFIX = "tracking"
-    _LISTS = ("aligned", "difference", "growth", "transforms", "findings", "places")
+    _LISTS = ("images", "aligned", "difference", "growth", "transforms", "findings", "places")
 
-    first: Any
+    images: list[Any]
+    sequence: Any
     aligned: list[Any]
     difference: list[Any]
     growth: list[Any]

@@ -27,8 +27,8 @@ class TrackLoader(FolderLoader):
     """It takes what it needs from the volumes at once, because they may be changed or deleted meanwhile."""
 
     def __init__(self, frames: Frames, folder: Path, state: Callable[[], Any]) -> None:
-        self._first, self._scan = frames.sequence or frames.nodes[0], frames.nodes[0]
-        super().__init__(self._first.GetName(), folder, state, *frames.anchors)
+        self._frames, self._scan = frames, frames.nodes[0]
+        super().__init__((frames.sequence or self._scan).GetName(), folder, state, *frames.anchors)
         self._window, self._to_world = window_of(frames.proxy or self._scan), list(map(to_world, frames.nodes))
 
     def load(self, record: dict[str, Any]) -> TrackResult:
@@ -37,7 +37,8 @@ class TrackLoader(FolderLoader):
         return self._finished(
             TrackResult(
                 record=record,
-                first=present(self._first),
+                images=[] if self._frames.sequence else list(map(present, self._frames.nodes)),
+                sequence=present(self._frames.sequence),
                 **{name: [nodes[name] for nodes in visits] for name in visits[0]},
                 findingsTable=self._table(names.FINDINGS_FILE, "findings table", ("structure",)),
                 volumes=self._table(names.VOLUMES_FILE, "structure volumes", ("structure",)),

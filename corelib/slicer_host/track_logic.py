@@ -19,7 +19,7 @@ from corelib.tasks import TASKS
 
 VISIT_ATTRIBUTE = "ChronoReg.FindingsOfVisit"
 """It marks the findings, so that those of one visit are shown at a time."""
-_OPACITIES = {"aligned": 1.0, "difference": 1.0, "growth": 0.5}
+_OPACITIES = {"before": 0.0, "after": 0.0, "aligned": 1.0, "difference": 1.0, "growth": 0.5}
 
 
 class TrackLogic(JobLogic):
@@ -68,34 +68,49 @@ class TrackLogic(JobLogic):
         """The scene's latest, also after it was saved and opened again."""
         return TrackResult.stored(self.getParameterNode())
 
-    def showChange(self, result: TrackResult, visit: int | None = None, map: str | None = "aligned") -> None:
-        """A later visit's findings in the slice views; by default the last one's. Visits count from 1.
+    def showChange(self, result: TrackResult, visit: int | None = None, view: str = "before") -> None:
+        """A later visit's findings on the first visit; by default the last one's. Visits count from 1.
 
-        `map` lies over the first visit: aligned, difference, growth or None.
+        The `view` aligned, difference or growth lays that map over it. With after, the later scan is shown as it is.
         """
         index = _index_of(result, visit)
-        if map not in (None, *_OPACITIES):
-            raise ChronoRegError(f"map must be one of {', '.join(_OPACITIES)} or None, not {map!r}.")
-        if not (node := map and getattr(result, map)[index]) and map:
-            raise ChronoRegError("That map's node was deleted.", "Track again.")
-        first = result.first
-        first = frames_of(first).browsed_to(0) if isinstance(first, slicer.vtkMRMLSequenceNode) else first
-        slicer.util.setSliceViewerLayers(
-            background=first or "keep-current", foreground=node, foregroundOpacity=_OPACITIES.get(map or "", 0)
+        if view not in _OPACITIES:
+            raise ChronoRegError(f"view must be one of {', '.join(_OPACITIES)}, not {view!r}.")
+        if not (node := node_for(result, index + 2, view)):
+            raise ChronoRegError("That volume was deleted.", "Track again.")
+        number = index + 1 if view == "after" else 0
+        scan = (
+            frames_of(result.sequence).browsed_to(number)
+            if result.sequence
+            else result.images and result.images[number]
         )
-        shown = result.findings[index], result.places[index]
+        slicer.util.setSliceViewerLayers(
+            background=scan or "keep-current",
+            foreground=node if _OPACITIES[view] else None,
+            foregroundOpacity=_OPACITIES[view],
+        )
+        # They lie on the first visit.
+        shown = () if view == "after" else (result.findings[index], result.places[index])
         for own in slicer.util.getNodesByClass("vtkMRMLDisplayableNode"):
             if own.GetAttribute(VISIT_ATTRIBUTE):
                 own.SetDisplayVisibility(own in shown)
 
-    def jumpToFinding(self, result: TrackResult, finding: int, visit: int | None = None) -> None:
-        """Centre the slice views on it. Findings count from 1, as in the table; `visit` is by default the last."""
-        visit = _index_of(result, visit) + 2
-        if not (
-            rows := [row for row in result.record["findings"] if (row["visit"], row["finding"]) == (visit, finding)]
-        ):
-            raise ChronoRegError(f"Visit {visit} has no finding {finding!r} to jump to. They count from 1.")
-        slicer.modules.markups.logic().JumpSlicesToLocation(-rows[0]["x_mm"], -rows[0]["y_mm"], rows[0]["z_mm"], True)
+    def jumpToFinding(
+        self, result: TrackResult, finding: int, visit: int | None = None, *, after: bool = False
+    ) -> None:
+        """Centre the slice views on it: in the first scan or, with `after`, in the later one. Findings count from 1."""
+        key = _index_of(result, visit) + 2, finding
+        if not (row := next((row for row in result.record["findings"] if (row["visit"], row["finding"]) == key), None)):
+            raise ChronoRegError(f"Visit {key[0]} has no finding {finding!r} to jump to. They count from 1.")
+        left, posterior, superior = (row[f"{'later_' * after}{axis}_mm"] for axis in "xyz")
+        slicer.modules.markups.logic().JumpSlicesToLocation(-left, -posterior, superior, True)
+
+
+def node_for(result: TrackResult, visit: int, view: str) -> Any:
+    """What that view of a later visit shows. None where it was deleted."""
+    if _OPACITIES[view]:
+        return getattr(result, view)[visit - 2]
+    return result.images[visit - 1 if view == "after" else 0] if result.images else result.sequence
 
 
 def _index_of(result: TrackResult, visit: int | None) -> int:

@@ -69,6 +69,11 @@ def rounded(value: Any, digits: int = 6) -> float | None:
     return float(f"{value:.{digits}g}") if value is not None and np.isfinite(value) else None
 
 
+def slab_to_area(grid: Grid) -> float:
+    """One slice of a 3D grid is measured in ml. Times this, that is its area; for any other grid it is 1."""
+    return float(_voxel_size(grid) / abs(np.linalg.det(grid.index_to_world)) * 1000) if grid.ndim == 3 else 1.0
+
+
 def _voxel_size(grid: Grid) -> float:
     axes = grid.index_to_world[:3, :3][:, long_axes(grid)]
     return float(np.sqrt(np.linalg.det(axes.T @ axes))) / (1000 if unit_of(grid) == "ml" else 100)

@@ -96,4 +96,5 @@ def _report(record: TrackRecord, result: Tracked, visits: Visits, options: Visit
     from corelib.reports.tracking import tracking_report
 
     scans = {f"Visit {number}": image for number, image in enumerate(visits.records, 1)}
-    return tracking_report(record, result, visits.structures, sign_off(scans, show_patient=options.show_patient))
+    signed = sign_off(scans, show_patient=options.show_patient)
+    return tracking_report(record, result, visits.volumes, visits.structures, signed)

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from corelib.geometry.structures import Structure
 from corelib.io.visits.times import Times
-from corelib.outputs.visits.findings import rounded
+from corelib.outputs.visits.findings import rounded, slab_to_area
 from corelib.results.records import Block
 from corelib.results.records.tracks import SIZE_COLUMNS
 from corelib.results.verdict import Verdict
@@ -35,9 +36,11 @@ def visit_rows(
 def structure_rows(tracked: Tracked, structures: Sequence[Structure], times: Times | None, unit: str) -> list[Block]:
     """Each structure's visits follow each other."""
     by_visit: list[Sequence[Measured | None]] = [tracked.structures, *(own.structures for own in tracked.changes)]
+    scale = slab_to_area(tracked.first.grid)
+    by_visit = [[own and replace(own, size=scale * own.size) for own in measured] for measured in by_visit]
     return [
         {"structure": structure.name, **(when := _when(times, visit))}
-        | _figures(measured[number], tracked.structures[number].size, when["days"], SIZE_COLUMNS[unit])
+        | _figures(measured[number], scale * tracked.structures[number].size, when["days"], SIZE_COLUMNS[unit])
         for number, structure in enumerate(structures)
         for visit, measured in enumerate(by_visit, 1)
     ]
