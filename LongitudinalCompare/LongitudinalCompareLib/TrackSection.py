@@ -14,7 +14,7 @@ from corelib.slicer_host.track_logic import node_for
 _VIEWS = {
     "before": "Show the first visit.",
     "after": "Show the later visit as it was scanned, at the chosen finding.",
-    "aligned": "Show the later visit warped onto the first. That hides growth, but not what is new or gone.",
+    "aligned": "Show the later visit warped onto the first. That can hide growth, but not what is new or gone.",
     "difference": "Show the later visit less the first. Grey is no change.",
     "growth": "Show the local change of volume over the first visit. Red has grown, and blue has shrunk.",
 }

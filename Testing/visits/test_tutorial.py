@@ -13,14 +13,14 @@ def test_the_tutorial_finds_the_three_nodules_and_measures_a_cohort(follow, in_t
     follow("tracking.md")
     truth, patient = follow_up(spacing_mm=(8, 8, 8)), corelib.read_result("patient")
     assert (patient.verdict, patient.warnings, patient.changes[3].days) == ("good", [], 365)
-    assert truth.volumes_ml["Growing nodule"] == pytest.approx([3.05, 4.85, 7.24], abs=0.005)
+    assert truth.volumes_ml["Growing nodule"] == pytest.approx([7.24, 10.31, 14.14], abs=0.005)
     for name in ("Growing nodule", "Shrinking nodule"):
         assert [row["volume_ml"] for row in patient.figures[name]] == pytest.approx(truth.volumes_ml[name], rel=0.1)
     for kind, name in (("grown", "Growing nodule"), ("shrunk", "Shrinking nodule"), ("new", "New nodule")):
         row = next(row for row in patient.findings if (row["visit"], row["kind"]) == (3, kind))
         assert [row[f"later_{axis}_mm"] for axis in "xyz"] == pytest.approx(truth.centres_mm[name][2], abs=4)
         assert row["structure"] == (None if kind == "new" else name)
-    assert corelib.read_result("year").figures["Growing nodule"][1]["doubling_days"] == pytest.approx(293, rel=0.12)
+    assert corelib.read_result("year").figures["Growing nodule"][1]["doubling_days"] == pytest.approx(378, rel=0.12)
 
     rows = table(Path("growth/summary.csv"))
     first = {row["subject"]: float(row["radius_mm"]) for row in reversed(rows)}

@@ -10,15 +10,15 @@ from corelib.geometry import Grid, Volume
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.grid import box_round, centred_grid, voxel_centres_mm
 from corelib.geometry.structures import Structure, usual_colour
-from corelib.samples.breathing_lung import EXTENT_MM
 from corelib.samples.chest import draw_chest
 
+_EXTENT_MM = np.array([320.0, 230.0, 170.0])
 _DAYS = 0, 182, 365
 # Its place at the first visit, and its diameter at each.
 _NODULES = {
-    "Growing nodule": ((-72.0, 20, 15), (18.0, 21.0, 24.0)),
-    "Shrinking nodule": ((75.0, 22, 20), (26.0, 23.0, 20.0)),
-    "New nodule": ((-70.0, 22, -35), (0.0, 0.0, 16.0)),
+    "Growing nodule": ((-72.0, 20, 20), (24.0, 27.0, 30.0)),
+    "Shrinking nodule": ((75.0, 22, 20), (32.0, 28.0, 24.0)),
+    "New nodule": ((-70.0, 22, -35), (0.0, 0.0, 18.0)),
 }
 # Of each visit: the patient's turn in degrees and shift, and how much deeper the breath is.
 _POSES = ((0, 0, 0), (0, 0, 0), 0), ((1, -1, 2), (4, -3, 5), 4), ((-1.5, 1, -1), (-3, 2, -6), -3)
@@ -38,7 +38,7 @@ class FollowUp:
 
 def follow_up(*, spacing_mm: tuple[float, float, float] = (2.0, 2.0, 2.5), seed: int = 0) -> FollowUp:
     """The nodules take the place of lung, and push nothing aside."""
-    random, grid = np.random.default_rng(seed), centred_grid(np.zeros(3), EXTENT_MM, np.array(spacing_mm), np.eye(3))
+    random, grid = np.random.default_rng(seed), centred_grid(np.zeros(3), _EXTENT_MM, np.array(spacing_mm), np.eye(3))
     points = voxel_centres_mm(grid)
     # A cubic spline, so that the sample owes nothing to the interpolation of the solver that it tests.
     spline = ndimage.spline_filter(draw_chest(grid, points, random).hounsfield, output=np.float32, mode="nearest")

@@ -28,7 +28,7 @@ def unit_of(grid: Grid) -> str:
 def finding_columns(grid: Grid) -> list[str]:
     size, axes = SIZE_COLUMNS[unit_of(grid)], "xyz"[: grid.ndim]
     places = [f"{when}{axis}_mm" for when in ("", "later_") for axis in axes]
-    figures = size, f"later_{size}", "length_mm", "difference", "strength"
+    figures = size, "length_mm", "growth", "difference", "strength"
     return ["visit", "finding", "kind", *places, *figures, "structure"]
 
 
@@ -55,8 +55,9 @@ def finding_rows(change: Change, visit: int, structures: Sequence[Structure]) ->
         cells = (
             *(visit, len(rows) + 1, KINDS[kinds[voxels][0] - 1]),
             *np.round([*places[number], *later[number]], 2).tolist(),
-            *(rounded(voxel * len(voxels[0])), rounded(voxel * growth[voxels].sum(dtype=float))),
+            rounded(voxel * len(voxels[0])),
             round(_length_mm(np.transpose(voxels[::-1]), findings.grid), 1),
+            rounded(np.median(growth[voxels]), 4),
             *(rounded(difference[voxels].mean(dtype=float), 4), rounded(strength[voxels].max(), 3)),
             within.get(number + 1, ""),
         )
