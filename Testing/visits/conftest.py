@@ -4,6 +4,8 @@ from scipy import ndimage
 
 import corelib
 from corelib.geometry.grid import voxel_centres_mm
+from corelib.results.verdict import GOOD, Verdict
+from corelib.tracking.changes import Change, Measured, Tracked
 
 GRID = corelib.Grid(shape=(80, 96), spacing_mm=(1.0, 1.2), origin_mm=(-40, 15))
 SHIFT_MM, OLD_MM, NEW_MM = np.array([3.0, -2.0]), np.array([-10.0, 50]), np.array([28.0, 75])
@@ -38,3 +40,31 @@ def scans(tmp_path, monkeypatch):
 @pytest.fixture
 def in_this_process(monkeypatch):
     monkeypatch.setattr("corelib.execution.batches.on_this_machine", lambda jobs: ((job, job()) for job in jobs))
+
+
+@pytest.fixture
+def told(monkeypatch):
+    """Stands in for the measuring, with the findings and ratios that it is told."""
+
+    def tell(labels=None, ratios=(1.0, 1.0, 1.0)):
+        def tracked(images, structures, settings, progress):
+            grid = images[0].grid
+            ones, found = corelib.Volume(np.ones(grid.shape), grid), np.zeros(grid.shape) if labels is None else labels
+            measured = ratios and Measured(
+                size=2 * ratios[0], ratio=ratios[0], ratio_low=ratios[1], ratio_high=ratios[2]
+            )
+            change = Change(
+                field=corelib.DisplacementField(np.zeros((*grid.shape, grid.ndim)) + (1, 2, 3)[: grid.ndim], grid),
+                **dict.fromkeys(("growth", "difference", "strength"), ones),
+                later=images[0],
+                findings=corelib.Volume(found.astype(np.uint8), grid),
+                structures=[measured] * len(structures),
+                overall=0.0,
+                verdict=Verdict(grade=GOOD, reasons=[], notes=[]),
+            )
+            sizes = [Measured(size=2.0)] * len(structures)
+            return Tracked(first=images[0], structures=sizes, changes=[change] * (len(images) - 1), device="cpu")
+
+        monkeypatch.setattr("corelib.outputs.visits.patient.tracked", tracked)
+
+    return tell

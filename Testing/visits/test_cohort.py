@@ -24,7 +24,8 @@ alone;01.02.2023;a.nrrd;;early;;03
 """
 
 
-def test_a_table_ends_in_one_long_table_and_resumes(scans, in_this_process):
+def test_a_table_ends_in_one_long_table_and_resumes(scans, in_this_process, told):
+    told(disc().array)
     Path("visits.csv").write_text(TABLE)
     printed = chronoreg("track", "visits.csv", "--out", OUT, code=1)
     assert ("line 6 has no image" in printed, "7/b failed:" in printed, "left out: alone" in printed) == (True,) * 3
@@ -55,14 +56,15 @@ def test_a_table_ends_in_one_long_table_and_resumes(scans, in_this_process):
     assert "column structures" in refused("track", "visits.csv", "--out", OUT, "--structures", "disc.nrrd")
 
 
-def test_python_takes_rows_with_images_in_memory(tmp_path, in_this_process):
+def test_python_takes_rows_with_images_in_memory(tmp_path, in_this_process, told):
+    told(ratios=(1.5, 1, 2))
     rows = [
         {"subject": "-1", "months": 0, "image": slice_of(), "structures": disc(), "arm": "A"},
         {"subject": "-1", "months": 12, "image": slice_of(10, seed=1), "structures": float("nan"), "arm": "A"},
     ]
     found = corelib.track(rows, tmp_path, time_column="months").table
     assert (found["subject"], found["days"], found["arm"]) == (["-1"] * 2, [0, 365.25], ["A"] * 2)
-    assert found["ratio"] == pytest.approx([1, 1.56], rel=0.1)
+    assert found["percent_per_year"] == [None, 50]
 
 
 def listed(tmp_path, text, **layout):

@@ -1,19 +1,20 @@
 """The pictures of a patient's change: each finding before and after, the growth, and a structure's size."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
 from PIL import Image
 
 from corelib.geometry import Volume
-from corelib.geometry.arrays import Doubles, affine, affine_in_3d
+from corelib.geometry.arrays import Doubles, affine, affine_in_3d, apply_affine
 from corelib.geometry.field import displaced, field_in_3d
 from corelib.geometry.grid import centred_grid
 from corelib.geometry.regridding import long_axes
+from corelib.geometry.sampling import values_at_points
 from corelib.geometry.volume import volume_in_3d
 from corelib.reports.canvas import colours_of, jpeg_uri, linear_scale, picture_of, plane_row, washed, widened, write
-from corelib.reports.lattices import plane_lattice, upright, values_on, viewing_axes
+from corelib.reports.lattices import upright, viewing_axes
 from corelib.reports.planes import Plane, planes_through, sample
 from corelib.results.records import Block
 from corelib.results.records.tracks import FINDING_COLOURS, figure
@@ -24,7 +25,6 @@ _TILE, _GAP, _BETWEEN_PLANES = 176, 3, 20
 _CLOSE_UP, _FEWEST_VOXELS = 2.2, 36
 _BLUE_TO_RED = colours_of("2166ac 67a9cf f7f7f7 ef8a62 b2182b")
 _LEAST_PERCENT, _MOST_PERCENT = 2, 100
-_ON_PICTURE: dict[str, Any] = {"fill": "white", "stroke_width": 2, "stroke_fill": "black"}
 
 
 def place_of(finding: Block, when: str = "") -> Doubles:
@@ -54,11 +54,11 @@ def finding_picture(finding: Block, first: Volume, later: Volume, change: Change
         tiles[2][widened(inside) & widened(~inside)] = FINDING_COLOURS[finding["kind"]]
         pictures = list(map(picture_of, tiles))
         for picture, caption in zip(pictures, ("Visit 1", f"Visit {finding['visit']}", "Difference"), strict=True):
-            write(picture, (4, 3), caption, "la", **_ON_PICTURE)
-        write(pictures[0], (4, _TILE - 3), plane.title.partition(",")[0], "ld", **_ON_PICTURE)
-        write(pictures[1], (4, _TILE - 3), f"{side_mm:.0f} mm wide", "ld", **_ON_PICTURE)
+            _caption(picture, (4, 3), caption, "la")
+        _caption(pictures[0], (4, _TILE - 3), plane.title.partition(",")[0], "ld")
+        _caption(pictures[1], (4, _TILE - 3), f"{side_mm:.0f} mm wide", "ld")
         for x, letter in zip((9, _TILE - 9), plane.side_letters, strict=True):
-            write(pictures[0], (x, _TILE / 2), letter, **_ON_PICTURE | {"fill": "orange"})
+            _caption(pictures[0], (x, _TILE // 2), letter, "mm", "orange")
         for place, picture in enumerate(pictures):
             sheet.paste(picture, ((3 * number + place) * (_TILE + _GAP) + number * (_BETWEEN_PLANES - _GAP), 0))
     return jpeg_uri(sheet)
@@ -117,8 +117,21 @@ def size_chart(rows: Sequence[Block], size: str) -> Block:
 
 
 def _values(volume: Volume, plane: Plane, matrix: Doubles | None = None) -> np.ndarray:
-    height, width = plane.points_mm.shape[:2]
-    return values_on(volume, plane_lattice(plane, (width, height)), np.nan, matrix)[0]
+    points_mm = plane.points_mm if matrix is None else apply_affine(matrix, plane.points_mm)
+    return values_at_points(volume.array[None], volume.grid, points_mm, outside=np.nan)[0]
+
+
+def _caption(picture: Image.Image, at: tuple[int, int], text: str, anchor: str, colour: str = "white") -> None:
+    picture.paste(sheet := _lettering(at, text, anchor, colour), mask=sheet)
+
+
+@lru_cache(32)
+def _lettering(at: tuple[int, int], text: str, anchor: str, colour: str) -> Image.Image:
+    """Drawing it for each finding would take a third of their time."""
+    write(
+        sheet := Image.new("RGBA", (_TILE, _TILE)), at, text, anchor, fill=colour, stroke_width=2, stroke_fill="black"
+    )
+    return sheet
 
 
 def _percentiles(values: np.ndarray, low: float, high: float) -> list[float]:

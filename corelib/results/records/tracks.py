@@ -38,6 +38,10 @@ class TrackRecord(Record):
         return SIZE_COLUMNS[self.unit]
 
     @property
+    def shown_unit(self) -> str:
+        return self.unit.replace("2", "²")
+
+    @property
     def lacks_time_unit(self) -> bool:
         return self.visits[-1]["time"] is not None and self.visits[-1]["days"] is None
 
@@ -47,8 +51,8 @@ class TrackRecord(Record):
         return {name: list(rows) for name, rows in groupby(self.structures, itemgetter("structure"))}
 
     def finding_in_words(self, row: Block) -> str:
-        within = f", at {row['structure']}" if row["structure"] else ""
-        size = f"{figure(row[self.size_column])} {self.unit}"
+        within = f", at {named(row['structure'])}" if row["structure"] else ""
+        size = f"{figure(row[self.size_column])} {self.shown_unit}"
         return f"{row['kind'].title()}, {size}, {row['length_mm']:.0f} mm long{within}"
 
     def _lines(self) -> Iterator[str]:
@@ -56,7 +60,7 @@ class TrackRecord(Record):
         count, courses = len(self.visits), list(self.courses.values())
         for first, *later in courses[:_MOST_LINES]:
             sizes = ", ".join(figure(row[self.size_column]) for row in (first, *later))
-            yield f"{first['structure']}: {sizes} {self.unit}. At visit {count}, {_change_in_words(later[-1])}."
+            yield f"{named(first['structure'])}: {sizes} {self.shown_unit}. At visit {count}, {_change_in_words(later[-1])}."
         if more := len(courses[_MOST_LINES:]):
             yield f"The table has {more} more structures."
         if courses and self.lacks_time_unit:
@@ -83,6 +87,11 @@ class CohortRecord(Record):
 def figure(value: float | None) -> str:
     """Three digits, or all that are whole."""
     return "unknown" if value is None else f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def named(structure: str) -> str:
+    """Those of a label map have only their numbers."""
+    return f"Label {structure}" if structure.isdigit() else structure
 
 
 def percent(ratio: float) -> str:
