@@ -14,6 +14,7 @@ from scipy.spatial.distance import pdist
 
 import corelib
 from corelib.geometry.grid import voxel_centres_mm
+from corelib.geometry.volume import volume_in_3d
 from corelib.io.visits.times import typed_times
 from corelib.reports.tracking_pictures import finding_picture
 from corelib.settings.visits import VisitOptions
@@ -192,7 +193,9 @@ def test_photographs_are_tracked_in_pixels(scans, told):
         Image.fromarray((image.array / 4).clip(0, 255).astype(np.uint8)).convert("RGB").save(name)
     assert "1 mm is assumed" in chronoreg("track", "1.png", "2.png", "--out", OUT)
     row = table(OUT / "findings.csv")[0]
-    assert [float(row["x_mm"]), float(row["y_mm"])] == pytest.approx(GRID.to_index(OLD_MM), abs=0.1)
+    assert [float(row["x_mm"]), float(row["y_mm"])] == pytest.approx(
+        np.argwhere(disc().array).mean(axis=0)[::-1], abs=0.01
+    )
 
 
 def test_a_close_up_shows_the_later_scan_at_its_true_size_and_in_the_first_ones_greys():

@@ -60,7 +60,8 @@ class TrackRecord(Record):
         count, courses = len(self.visits), list(self.courses.values())
         for first, *later in courses[:_MOST_LINES]:
             sizes = ", ".join(figure(row[self.size_column]) for row in (first, *later))
-            yield f"{named(first['structure'])}: {sizes} {self.shown_unit}. At visit {count}, {_change_in_words(later[-1])}."
+            change = f"At visit {count}, {_change_in_words(later[-1])}"
+            yield f"{named(first['structure'])}: {sizes} {self.shown_unit}. {change}."
         if more := len(courses[_MOST_LINES:]):
             yield f"The table has {more} more structures."
         if courses and self.lacks_time_unit:
