@@ -36,7 +36,7 @@ SPACE = {"x": tuning.Range(0, 1)}
 RETURNED = {
     *("Accumulation", "Assessment", "Comparison", "Course", "DVH", "Model", "PairScore", "Prediction", "Registration"),
     *("Result", "RigidParameters", "Search", "Study", "Training", "Trial", "TunedError", "Tuning", "TuningTrial"),
-    "ChronoRegError",
+    *("ChronoRegError", "CohortTracking", "Tracking", "VisitChange"),
 }
 INSTANCES = {
     corelib.Grid: GRID,

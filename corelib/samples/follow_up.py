@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage, special
-from scipy.spatial.transform import Rotation
 
 from corelib.geometry import Grid, Volume
 from corelib.geometry.arrays import Doubles
@@ -20,8 +19,8 @@ _NODULES = {
     "Shrinking nodule": ((75.0, 22, 20), (32.0, 28.0, 24.0)),
     "New nodule": ((-70.0, 22, -35), (0.0, 0.0, 18.0)),
 }
-# Of each visit: the patient's turn in degrees and shift, and how much deeper the breath is.
-_POSES = ((0, 0, 0), (0, 0, 0), 0), ((1, -1, 2), (4, -3, 5), 4), ((-1.5, 1, -1), (-3, 2, -6), -3)
+# Of each visit: the patient's roll in degrees and shift, and how much deeper the breath is.
+_POSES = (0, (0, 0, 0), 0), (2, (4, -3, 5), 4), (-1.5, (-3, 2, -6), -3)
 _NODULE_HU, _NOISE_HU, _PARTS = 40, 20, 5
 
 
@@ -59,8 +58,9 @@ def follow_up(*, spacing_mm: tuple[float, float, float] = (2.0, 2.0, 2.5), seed:
 
 
 def _at_first(points_mm: Doubles, visit: int) -> Doubles:
-    turn, shift_mm, breath_mm = _POSES[visit]
-    points = (points_mm - shift_mm) @ Rotation.from_rotvec(turn, degrees=True).as_matrix()
+    roll, shift_mm, breath_mm = _POSES[visit]
+    cos, sin = np.cos(np.radians(roll)), np.sin(np.radians(roll))
+    points = (points_mm - shift_mm) @ np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
     x, y, z = np.moveaxis(points, -1, 0)
     points[..., 2] += breath_mm * special.expit((1 - np.hypot(x / 128, y / 82)) / 0.08) * special.expit(-z / 35)
     return points
