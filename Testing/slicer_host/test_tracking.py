@@ -11,7 +11,7 @@ from corelib.geometry.volume import volume_in_3d
 from corelib.samples.follow_up import follow_up
 from corelib.slicer_host import installing
 from corelib.slicer_host.volumes import structures_from_node, volume_from_node
-from Testing.slicer_host.conftest import save_and_reopen, scene_content, volume_node, world_points
+from Testing.slicer_host.conftest import ROOT, save_and_reopen, scene_content, volume_node, world_points
 from Testing.slicer_host.test_panel import finish
 from Testing.visits.conftest import NEW_MM, disc, slice_of
 
@@ -115,3 +115,13 @@ def test_a_sequence_gives_its_times_and_mistakes_leave_the_scene(panel):
             action()
     logic.startTrack(nodes).cancel()
     assert scene_content() == before
+
+
+def test_a_scene_of_format_1_opens_whole(panel):
+    assert slicer.mrmlScene.ReadFromMRB(str(ROOT / "Testing/stored/scene-tracking-1.mrb"), True)
+    ui, result = panel.ui, panel.logic.lastTracking()
+    assert (ui.trackLater.currentNode(), ui.times.text) == (result.images[1], "2023-01-31, 2024-01-31")
+    assert all([*result.aligned, *result.difference, *result.growth, *result.transforms, result.report, result.volumes])
+    assert len(world_points(result.places[0])) == result.findingsTable.GetNumberOfRows() > 0
+    assert {own.name for own in structures_from_node(result.findings[0])} >= {"New", "Grown"}
+    assert "doubles in" in ui.trackLabel.text
