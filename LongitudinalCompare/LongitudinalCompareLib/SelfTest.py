@@ -16,15 +16,16 @@ class LongitudinalCompareTest(ScriptedLoadableModuleTest):
 
     def runTest(self) -> None:
         self.setUp()
-        self.test_trackingFindsANewNodule()
+        self.test_trackingMeasuresAShrinkingNodule()
         self.setUp()
         self.test_aTrainedNetworkFindsAnUnseenTumour()
 
-    def test_trackingFindsANewNodule(self) -> None:
+    def test_trackingMeasuresAShrinkingNodule(self) -> None:
         self.delayDisplay("Tracking a generated patient")
-        first, _, last = addLungFollowUp((5, 5, 5))["images"]
-        result = LongitudinalCompareLogic().track([first, last])
-        self.assertEqual(result.findings[0].GetSegmentation().GetNthSegment(0).GetName(), "New")
+        sample = addLungFollowUp((6, 6, 6))
+        result = LongitudinalCompareLogic().track(sample["images"][::2], structures=sample["structures"])
+        self.assertAlmostEqual(result.record["structures"][-1]["ratio"], (24 / 32) ** 3, delta=0.08)
+        self.assertTrue(result.findings[0].GetSegmentation().GetSegmentIdBySegmentName("Shrunk"))
         self.delayDisplay("Passed")
 
     def test_aTrainedNetworkFindsAnUnseenTumour(self) -> None:

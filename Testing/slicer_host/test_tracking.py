@@ -15,7 +15,7 @@ from Testing.slicer_host.conftest import ROOT, save_and_reopen, scene_content, v
 from Testing.slicer_host.test_panel import finish
 from Testing.visits.conftest import NEW_MM, disc, slice_of
 
-SPACING_MM = 5, 5, 5
+SPACING_MM = 6, 6, 6
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def test_the_sample_is_tracked_reviewed_saved_and_reopened(app, panel, tmp_path)
     ui.trackButton.click()
     finish(app, ui)
     summary = ui.trackLabel.text
-    assert ("Growing nodule" in summary, "doubles in" in summary, app.errors, app.installs) == (True, True, [], [])
+    assert ("Shrinking nodule" in summary, "halves in" in summary, app.errors, app.installs) == (True, True, [], [])
     assert layers().GetBackgroundVolumeID() == first.GetID()
 
     save_and_reopen(tmp_path / "scene.mrb")
@@ -66,8 +66,8 @@ def test_the_sample_is_tracked_reviewed_saved_and_reopened(app, panel, tmp_path)
     assert (ui.trackLabel.text, ui.times.text, ui.shownVisit.currentText) == (summary, "0, 182, 365", "Visit 3")
     assert (ui.trackButton.enabled, result.volumes.GetNumberOfRows(), result.images[0].GetName()) == (True, 6, "Day 0")
     rows = [row for row in result.record["findings"] if row["visit"] == 3]
-    new = next(row for row in rows if row["kind"] == "new")
-    place, (then, _, now) = world_points(result.places[1])[new["finding"] - 1], truth.centres_mm["New nodule"]
+    shrunk = next(row for row in rows if row["kind"] == "shrunk")
+    place, (then, _, now) = world_points(result.places[1])[shrunk["finding"] - 1], truth.centres_mm["Shrinking nodule"]
     assert place == pytest.approx(then, abs=4)
     carried = result.transforms[1].GetTransformFromParent().TransformPoint(place * (-1, -1, 1))
     assert np.multiply(carried, (-1, -1, 1)) == pytest.approx(now, abs=4)
@@ -76,7 +76,7 @@ def test_the_sample_is_tracked_reviewed_saved_and_reopened(app, panel, tmp_path)
     assert result.findingsTable.GetNumberOfRows() == len(result.record["findings"])
     assert "Before and after" in panel.logic.writeReport(result).read_text(encoding="utf-8")
 
-    ui.findingsList.currentRow = new["finding"] - 1
+    ui.findingsList.currentRow = shrunk["finding"] - 1
     assert slice_centre() * (-1, -1, 1) == pytest.approx(place, abs=0.01)
     ui.afterButton.click()
     assert slice_centre() * (-1, -1, 1) == pytest.approx(now, abs=4)

@@ -67,11 +67,11 @@ def test_hundreds_of_findings_are_measured_as_simpleitk_does_and_the_report_is_b
         labels[*(slice(5 * at, 5 * at + random.integers(1, 5)) for at in corner)] = random.integers(1, 5)
     told(labels)
     result = corelib.track([awkward, other(awkward)], tmp_path)
-    image, expected = sitk.ReadImage(tmp_path / "findings_2.nrrd"), []
+    image, centres, expected = sitk.ReadImage(tmp_path / "findings_2.nrrd"), voxel_centres_mm(awkward.grid), []
     for label, kind in enumerate(KINDS, 1):
         (shapes := sitk.LabelShapeStatisticsImageFilter()).Execute(parts := sitk.ConnectedComponent(image == label))
         for part in shapes.GetLabels():
-            points = voxel_centres_mm(awkward.grid)[sitk.GetArrayViewFromImage(parts) == part]
+            points = centres[sitk.GetArrayViewFromImage(parts) == part]
             length = pdist(points).max(initial=0) + awkward.grid.spacing_mm.min()
             expected.append((kind, np.array(shapes.GetCentroid(part)), shapes.GetPhysicalSize(part) / 1000, length))
     assert len(result.findings) == len(expected) > 200

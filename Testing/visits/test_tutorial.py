@@ -14,6 +14,6 @@ def test_the_tutorial_finds_the_three_nodules(follow):  # noqa: F811
         assert [row["volume_ml"] for row in patient.figures[name]] == pytest.approx(truth.volumes_ml[name], rel=0.1)
     for kind, name in (("grown", "Growing nodule"), ("shrunk", "Shrinking nodule"), ("new", "New nodule")):
         row = next(row for row in patient.findings if (row["visit"], row["kind"]) == (3, kind))
-        assert [row[f"later_{axis}_mm"] for axis in "xyz"] == pytest.approx(truth.centres_mm[name][2], abs=5)
+        assert [row[f"later_{axis}_mm"] for axis in "xyz"] == pytest.approx(truth.centres_mm[name][2], abs=4)
         assert row["structure"] == (None if kind == "new" else name)
     assert corelib.read_result("year").figures["Growing nodule"][1]["doubling_days"] == pytest.approx(378, rel=0.12)

@@ -240,6 +240,12 @@ class TrackResult(JobResult):
     findingsTable: Any
     volumes: Any
 
+    @property
+    def summary(self) -> str:
+        """Most warnings are reasons of the verdict too."""
+        text = "\n".join(record_of(self.record).summary())
+        return "\n".join([text, *(f"Warning: {own}" for own in self.record["warnings"] if own not in text)])
+
 
 def require_kind(result: object, kind: Any, maker: str) -> None:
     if not isinstance(result, kind):
