@@ -23,6 +23,8 @@ import corelib.cli
 INTERFACE = json.loads((Path(__file__).parent / "stored/interface-1.json").read_text(encoding="utf-8"))
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+# Changed on purpose. The old value is still a choice, and means what it did.
+NEW_DEFAULTS = {"intensities": "auto"}
 
 
 def parameters_of(signature):
@@ -130,7 +132,11 @@ def training_comparison(folder, **options):
         for k, split in enumerate(("train", "train", "val", "test"))
         for time in (0, 1)
     ]
-    return corelib.longitudinal.train(rows, folder, **options | {"epochs": 1}).model.description["settings"]
+    settings = corelib.longitudinal.train(rows, folder, **options | {"epochs": 1}).model.description["settings"]
+    assert {name: settings.pop(name) for name in NEW_DEFAULTS} == {
+        name: options.get(name, default) for name, default in NEW_DEFAULTS.items()
+    }
+    return settings
 
 
 CALLS = {
@@ -216,5 +222,6 @@ def test_each_command_keeps_its_options(words):
         on, *off = name.split("/")
         assert on in now
         assert set(off) <= set(now[on].secondary_opts)
-        assert_is_as_before(described(now[on], command), facts, name)
+        changed = {"default": NEW_DEFAULTS[on[2:]]} if on[2:] in NEW_DEFAULTS else {}
+        assert_is_as_before(described(now[on], command), facts | changed, name)
     assert [one.opts for one in options if one.required and not set(one.opts) & set(then)] == []

@@ -44,7 +44,9 @@ class LongitudinalCompareTest(ScriptedLoadableModuleTest):
         with tempfile.TemporaryDirectory(dir=slicer.app.temporaryPath) as folder:
             # With jobs in another Python, Slicer's own may have no NIfTI writer.
             table = write_tumour_cohort(Path(folder), TumourCohort(subjects=30, nuisance=False), suffix=".nrrd")
-            training = logic.train(table, Path(folder) / "model", epochs=50, side=32, batch_size=12)
+            training = logic.train(
+                table, Path(folder) / "model", epochs=50, side=32, batch_size=12, intensities="image"
+            )
             result = logic.compare(nodes, model=training.modelFolder)
         self.assertGreater(training.record["test"]["accuracy"]["value"], 0.75)
         self.assertGreater(result.record["scores"][1], 0)

@@ -115,7 +115,9 @@ def test_the_papers_map_is_its_formula(model):
     own, other = network.backbone(views).numpy()
     weights = abs(network.head.weight[0].numpy() * (own - other).mean(axis=(1, 2)))
     plain = ndimage.zoom(np.einsum("c,cyx->yx", weights, own), 4, order=1, mode="nearest", grid_mode=True)
-    assert maps.paper_map([network], *views) == pytest.approx((plain - plain.min()) / np.ptp(plain), abs=1e-3)
+    assert maps.paper_map([network], views[:1], views[1:]) == pytest.approx(
+        (plain - plain.min()) / np.ptp(plain), abs=1e-3
+    )
 
 
 def test_it_warns_of_what_may_pass_for_change(model, visits, caplog):

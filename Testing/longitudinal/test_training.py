@@ -11,7 +11,8 @@ from corelib.longitudinal import compare, load, train
 from corelib.longitudinal.augmentation import disturbed
 from corelib.settings.comparison import SEARCHED_RATES, ComparisonTraining
 
-QUICK = {"side": 16, "batch_size": 9, "device": "cpu", "folds": 1, "epochs": 20}
+NETWORK_ALONE = {"intensities": "image", "deformation": "off"}
+QUICK = {"side": 16, "batch_size": 9, "device": "cpu", "folds": 1, "epochs": 20, **NETWORK_ALONE}
 
 
 def discs(count=16, dimensions=2, colour=False):

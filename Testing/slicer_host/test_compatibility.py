@@ -11,7 +11,14 @@ import slicer
 import corelib
 from corelib.tuning import Range
 from Testing.slicer_host.conftest import ROOT, markups_node, volume_node
-from Testing.test_compatibility import INTERFACE, assert_takes_the_same_calls, blob, defaults_of, parameters_of
+from Testing.test_compatibility import (
+    INTERFACE,
+    NEW_DEFAULTS,
+    assert_takes_the_same_calls,
+    blob,
+    defaults_of,
+    parameters_of,
+)
 
 METHODS, MEMBERS = INTERFACE["slicer methods"], INTERFACE["slicer members"]
 STARTS = [path for path in METHODS if ".start" in path]
@@ -88,7 +95,8 @@ def test_a_job_starts_with_every_keyword_and_keeps_its_defaults(app, values, pat
     assert (job.running, job.result) == (False, None)
 
     plain = settings_given(app, start(**required))
-    assert set() < plain <= settings_given(app, start(**required, **defaults_of(METHODS[path])))
+    defaults = {name: NEW_DEFAULTS.get(name, value) for name, value in defaults_of(METHODS[path]).items()}
+    assert set() < plain <= settings_given(app, start(**required, **defaults))
     # Otherwise, a keyword that it has forgotten could pass.
     with pytest.raises((TypeError, corelib.ChronoRegError), match="no_such_option"):
         start(**required, no_such_option=1)

@@ -8,8 +8,9 @@ from corelib.errors import ChronoRegError
 from corelib.geometry.grid import grid_record
 from corelib.io import read_image, write_volume
 from corelib.io.tables.delimited import write_table
-from corelib.longitudinal.comparing import compare_pictures, viewed
+from corelib.longitudinal.comparing import compare_pictures
 from corelib.longitudinal.model import load, viewport_of
+from corelib.longitudinal.scoring import viewed
 from corelib.progress import Progress, portion, silent
 from corelib.reports.comparison import comparison_report
 from corelib.results.folder import ResultFolder
@@ -40,7 +41,7 @@ def compare_files(
         progress(0, "Reading")
         labels = [f"Image {number} ({name})" for number, name in enumerate(names, 1)]
         seen = viewed(viewport_of(trained), [partial(read_image, path) for path in images], labels)
-        comparison = compare_pictures(trained, seen, settings, portion(progress, 0.2, 0.8))
+        comparison = compare_pictures(trained, seen, settings.covariates, settings, portion(progress, 0.2, 0.8))
         record = ComparisonRecord(
             inputs={
                 "model": str(model.absolute()),

@@ -7,6 +7,7 @@ from corelib.files import writing
 from corelib.io import read_visits
 from corelib.io.tables.delimited import write_rows, write_table
 from corelib.longitudinal import Training
+from corelib.longitudinal.model import mixes_of
 from corelib.longitudinal.trainer import train_on_visits
 from corelib.progress import Progress, portion, silent
 from corelib.reports.comparison import comparison_training_report
@@ -38,7 +39,7 @@ def train_comparison_files(
         return None
 
     progress(0.98, "Writing the report")
-    ends = {(row["fold"], row["learning_rate"]): row["seconds"] for row in training.history}
+    ends = {(row["fold"], row["intensities"], row["learning_rate"]): row["seconds"] for row in training.history}
     record = PairnetRecord(
         inputs={"cohort": str(cohort.absolute()), **vars(columns)},
         settings=dataclasses.asdict(dataset.settings),
@@ -48,7 +49,13 @@ def train_comparison_files(
         folds=[
             {split: [dataset.rows[visits[0]].subject for visits in dataset.subjects(fold, split)] for split in SPLITS}
             | network
-            for fold, network in enumerate(training.model.description["networks"])
+            | {
+                "intensities": "cohort" if mix["window"] or dataset.viewport.window else "image",
+                "parts": list(mix["weights"]),
+            }
+            for fold, (network, mix) in enumerate(
+                zip(training.model.description["networks"], mixes_of(training.model), strict=True)
+            )
         ],
         frame=dataclasses.asdict(dataset.viewport),
         test=training.evaluation,

@@ -15,7 +15,9 @@ from torch import Tensor
 
 from corelib.errors import ChronoRegError
 from corelib.geometry.arrays import Doubles
-from corelib.longitudinal.viewport import LEAST_SEEN, Viewport, measured, viewport_for
+from corelib.longitudinal.covariates import Covariate, covariates_in, terms_of
+from corelib.longitudinal.deformation import SIDES
+from corelib.longitudinal.viewport import LEAST_SEEN, Viewport, mean_brightness, viewport_for
 from corelib.memory import free_host_bytes, require_memory
 from corelib.preprocessing.cohort import CohortRow
 from corelib.preprocessing.picture import Picture, as_picture
@@ -36,6 +38,7 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class _Facts:
     extent: Doubles
+    voxels: int
     is_colour: bool
     has_scale: bool
     brightness: float
@@ -46,7 +49,8 @@ class _Facts:
 class VisitDataset:
     """Each array has one entry for each row. `truth` is the target, or without one the time.
 
-    `splits` has each row's split in each fold. `settings` are resolved.
+    `splits` has each row's split in each fold. `settings` are resolved. `terms` are those of the `covariates`.
+    Visits are registered in `fine_viewport`.
     """
 
     rows: list[CohortRow]
@@ -57,6 +61,9 @@ class VisitDataset:
     viewport: Viewport
     settings: ComparisonTraining
     digest: str
+    fine_viewport: Viewport
+    covariates: list[Covariate]
+    terms: Doubles
 
     @property
     def supervised(self) -> bool:
@@ -85,6 +92,9 @@ def read_dataset(
 
     numbers = _comparable(cohort, supervised)
     rows, facts = [cohort[number] for number in numbers], [readable[number] for number in numbers]
+    covariates = covariates_in(rows, supervised=supervised)
+    if covariates and settings.baseline:
+        raise ChronoRegError("The baseline predicts from each image alone.", "Leave the covariates out.")
     splits = _splits(rows, settings)
     sides = splits[0] if len(splits) == 1 else list(map(unit_of, rows))
     refuse_leaks([(row, visit.digest, side) for row, visit, side in zip(rows, facts, sides, strict=True)])
@@ -93,25 +103,44 @@ def read_dataset(
         dimensions=dimensions, images=splits[0].count("train"), folds=len(splits), has_scale=has_scale
     )
     seen = [number for number in range(len(rows)) if any(fold[number] == "train" for fold in splits)]
-    viewport = _frame(
-        [rows[number] for number in seen], [facts[number] for number in seen], settings, processes, progress
-    )
+    viewport = _frame([facts[number] for number in seen], settings)
+    if settings.intensities == "cohort":
+        viewport = _windowed(viewport, [rows[number] for number in seen], processes, portion(progress, 0.5, 0.5))
     truth = np.array([row.target if supervised else row.time for row in rows], float)
     subjects = np.unique([str(row.subject) for row in rows], return_inverse=True)[1]
     identity = [subjects.tolist(), truth.tolist(), supervised, splits, [visit.digest for visit in facts]]
+    terms = terms_of(covariates, [row.covariates or {} for row in rows])
+    identity += [terms.tolist()] * bool(covariates)
     images = _framed(rows, viewport, processes, portion(progress, 0.5, 1))
+    fine = _fine_frame([facts[number] for number in seen], settings)
     brightness, digest = np.array([visit.brightness for visit in facts]), hashlib.sha256(repr(identity).encode())
-    return VisitDataset(rows, images, truth, brightness, splits, viewport, settings, digest.hexdigest())
+    return VisitDataset(
+        rows, images, truth, brightness, splits, viewport, settings, digest.hexdigest(), fine, covariates, terms
+    )
+
+
+def on_one_window(dataset: VisitDataset, processes: ProcessGroup, progress: Progress) -> VisitDataset:
+    """With all images scaled alike."""
+    seen = [row for row, *splits in zip(dataset.rows, *dataset.splits, strict=True) if "train" in splits]
+    viewport = _windowed(dataset.viewport, seen, processes, progress)
+    return replace(dataset, viewport=viewport, images=_framed(dataset.rows, viewport, processes, progress, warn=False))
 
 
 def _facts_or_problem(row: CohortRow) -> _Facts | str:
     try:
         picture = as_picture(row.image)
-        brightness = float(measured(picture).mean(dtype=float))
+        brightness = mean_brightness(picture)
     except ChronoRegError as error:
         return str(error)
     digest = voxel_digest(picture.channels, picture.grid)
-    return _Facts(picture.upright_extent, len(picture.channels) > 1, picture.has_scale, brightness, digest)
+    return _Facts(
+        picture.upright_extent,
+        math.prod(picture.grid.shape),
+        len(picture.channels) > 1,
+        picture.has_scale,
+        brightness,
+        digest,
+    )
 
 
 def _value_problems(rows: Sequence[CohortRow], supervised: bool) -> Iterator[tuple[int, str]]:
@@ -160,7 +189,7 @@ def _comparable(rows: Sequence[CohortRow], supervised: bool) -> list[int]:
             "Check that the subject's column names the person, not the visit.",
         )
     if alone := [str(subject) for subject, count in counts.items() if count < 2]:
-        _log.warning("These subjects have only one visit, and are left out: %s.", _listed(alone))
+        _log.warning("These subjects have only one visit, and are left out: %s.", listed(alone))
     return sorted(
         kept, key=lambda number: (str(rows[number].subject), rows[number].time or 0, rows[number].target or 0)
     )
@@ -177,31 +206,32 @@ def _splits(rows: Sequence[CohortRow], settings: ComparisonTraining) -> list[lis
     return splits
 
 
-def _frame(
-    rows: Sequence[CohortRow],
-    facts: Sequence[_Facts],
-    settings: ComparisonTraining,
-    processes: ProcessGroup,
-    progress: Progress,
-) -> Viewport:
+def _frame(facts: Sequence[_Facts], settings: ComparisonTraining) -> Viewport:
     colour = sum(visit.is_colour for visit in facts)
     if 0 < colour < len(facts):
         _log.warning("%d of %d images are in colour. All are used as most of them are.", colour, len(facts))
     channels, extents = 3 if 2 * colour > len(facts) else 1, [visit.extent for visit in facts]
-    viewport = viewport_for(extents, settings.side or 0, channels, true_sizes=settings.scale == "mm")
-    if settings.intensities == "image":
-        return viewport
+    return viewport_for(extents, settings.side or 0, channels, true_sizes=settings.scale == "mm")
+
+
+def _fine_frame(facts: Sequence[_Facts], settings: ComparisonTraining) -> Viewport:
+    """No finer than the images."""
+    dimensions, voxels = len(facts[0].extent), statistics.median(visit.voxels for visit in facts)
+    side = min(max(SIDES[dimensions], settings.side or 0), round(voxels ** (1 / dimensions)))
+    return viewport_for([visit.extent for visit in facts], side, 1, true_sizes=settings.scale == "mm")
+
+
+def _windowed(viewport: Viewport, rows: Sequence[CohortRow], processes: ProcessGroup, progress: Progress) -> Viewport:
     sample = rows[:: math.ceil(len(rows) / 100)]
     windows = processes.map(
-        lambda row: viewport.own_window(as_picture(row.image)),
-        sample,
-        portion(progress, 0.5, 0.5),
-        "Reading the images",
+        lambda row: viewport.own_window(as_picture(row.image)), sample, progress, "Reading the images"
     )
     return replace(viewport, window=tuple(np.median(windows, axis=0).tolist()))
 
 
-def _framed(rows: Sequence[CohortRow], viewport: Viewport, processes: ProcessGroup, progress: Progress) -> Tensor:
+def _framed(
+    rows: Sequence[CohortRow], viewport: Viewport, processes: ProcessGroup, progress: Progress, *, warn: bool = True
+) -> Tensor:
     needed = 8 * len(rows) * viewport.channels * math.prod(viewport.shape)
     require_memory(needed, free_host_bytes(), "Holding the cohort", remedy="Choose a smaller side.")
 
@@ -211,24 +241,25 @@ def _framed(rows: Sequence[CohortRow], viewport: Viewport, processes: ProcessGro
         return viewport.view(picture), replace(picture, channels=np.empty(0))
 
     views, pictures = zip(*processes.map(read, rows, progress, "Reading the images"), strict=True)
-    _report_geometry(list(zip(rows, pictures, strict=True)), viewport)
+    if warn:
+        _report_geometry(list(zip(rows, pictures, strict=True)), viewport)
     return torch.from_numpy(np.stack(views))
 
 
 def _report_geometry(images: Sequence[tuple[CohortRow, Picture]], viewport: Viewport) -> None:
     if cut := [str(row) for row, picture in images if viewport.share_seen(picture) < LEAST_SEEN]:
-        _log.warning("These images are much larger than the others, and only their middle is used: %s.", _listed(cut))
+        _log.warning("These images are much larger than the others, and only their middle is used: %s.", listed(cut))
     if thin := [str(row) for row, picture in images if viewport.lengths(picture).min() < _THINNEST]:
-        _log.warning("These images are flat in the network's view. Save them with their voxel size: %s.", _listed(thin))
+        _log.warning("These images are flat in the network's view. Save them with their voxel size: %s.", listed(thin))
     firsts = {row.subject: picture for row, picture in reversed(images)}
     if unlike := {str(row.subject) for row, picture in images if viewport.differences(picture, firsts[row.subject])}:
         _log.warning(
             "The visits of these subjects differ in coverage or resolution. If that goes with time, the network may "
             "learn it in place of the change: %s.",
-            _listed(sorted(unlike)),
+            listed(sorted(unlike)),
         )
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more

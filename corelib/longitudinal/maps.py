@@ -108,10 +108,13 @@ def _spread(change: Floats, view: Floats) -> Floats:
     return ndimage.gaussian_filter(total / weights, 0.5)
 
 
-def paper_map(networks: Sequence[PaIRNet], view: Tensor, other_view: Tensor) -> Floats:
-    """The last layer's channels, weighted by |w (f - f')| and scaled from 0 to 1. For the baseline, by |w f|."""
+def paper_map(networks: Sequence[PaIRNet], views: Sequence[Tensor], other_views: Sequence[Tensor]) -> Floats:
+    """The last layer's channels, weighted by |w (f - f')| and scaled from 0 to 1. For the baseline, by |w f|.
+
+    Each network has its own view of each image.
+    """
     maps = []
-    for network in networks:
+    for network, view, other_view in zip(networks, views, other_views, strict=True):
         active, other = (network.activations(one[None])[0] for one in (view, other_view))
         features, others = active.flatten(1).mean(1), other.flatten(1).mean(1)
         weights = network.weights * (features if isinstance(network, Regressor) else features - others)

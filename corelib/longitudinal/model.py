@@ -12,15 +12,19 @@ from torch import Tensor
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath
 from corelib.geometry.arrays import finite_array
+from corelib.longitudinal.covariates import Covariate
+from corelib.longitudinal.deformation import FEATURES, stored_aligner
 from corelib.longitudinal.networks import PaIRNet, build_network
-from corelib.longitudinal.viewport import Viewport
+from corelib.longitudinal.viewport import Viewport, viewport_from
 from corelib.results.names import MODEL_FILE
 from corelib.settings.checking import checked
 from corelib.settings.comparison import ComparisonTraining
+from corelib.settings.flow import FeatureParameters, overridden
 from corelib.training.folder import read_model
 from corelib.training.tensor_files import Tensors, under
 
 KIND = "comparison"
+_FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -35,10 +39,34 @@ class Model:
 
 
 def viewport_of(model: Model) -> Viewport:
-    record = model.description["frame"]
-    return Viewport(
-        **{**record, "shape": tuple(record["shape"]), "window": record["window"] and tuple(record["window"])}
-    )
+    return viewport_from(model.description["frame"])
+
+
+def mixes_of(model: Model) -> list[Mapping[str, Any]]:
+    """For each network: the `window` that replaces the frame's, and the `weights` of each part of its fold's score."""
+    return model.description.get("mixes") or [{"window": None, "weights": {"network": [1.0]}}] * len(model.networks)
+
+
+def weights_of(model: Model, part: str) -> Any:
+    """An array with the mean over the folds, or None where none uses this part."""
+    used = [mix["weights"][part] for mix in mixes_of(model) if part in mix["weights"]]
+    return np.sum(used, 0) / len(model.networks) if used else None
+
+
+def covariates_of(model: Model) -> list[Covariate]:
+    return [Covariate(**record) for record in model.description.get("covariates", ())]
+
+
+def is_calibrated(model: Model) -> bool:
+    """Then an image's gain and offset count."""
+    return bool(viewport_of(model).window) or weights_of(model, "brightness") is not None
+
+
+def of_fold(model: Model, fold: int) -> Model:
+    """The part that was tested in this fold, counted from 0."""
+    mix, description = mixes_of(model)[fold], dict(model.description)
+    description |= {"mixes": [mix]} | ({} if "deformation" in mix["weights"] else {"deformation": None})
+    return Model(networks=[model.networks[fold]], description=description)
 
 
 def description_of(
@@ -46,6 +74,7 @@ def description_of(
 ) -> dict[str, Any]:
     """`doubts` is what its evaluation warned of, and `usual_change` the median score of a held-out pair."""
     return {
+        "format_version": _FORMAT_VERSION,
         "settings": dataclasses.asdict(settings),
         "frame": dataclasses.asdict(viewport),
         "supervised": supervised,
@@ -79,7 +108,7 @@ def load(folder: AnyPath) -> Model:
 
     comparison = corelib.longitudinal.compare(corelib.longitudinal.load("model"), [first, second])
     """
-    description, weights = read_model(folder, KIND)
+    description, weights = read_model(folder, KIND, _FORMAT_VERSION)
     try:
         model = assembled(description, weights)
         viewport = viewport_of(model)
@@ -94,8 +123,29 @@ def load(folder: AnyPath) -> Model:
             raise ChronoRegError("a number is out of range")
         if not isinstance(description["doubts"], list) or not isinstance(description["supervised"], bool):
             raise ChronoRegError("an entry has the wrong type")
-    except (ValueError, KeyError, TypeError) as error:
+        _check_parts(model)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ChronoRegError(f"{folder}: Its {MODEL_FILE} is damaged ({error}).", "Copy the folder again.") from error
     except RuntimeError as error:
         raise ChronoRegError(f"{folder}: Its weights do not fit its {MODEL_FILE}.", "Copy the folder again.") from error
     return model
+
+
+def _check_parts(model: Model) -> None:
+    """Those that came with format 2."""
+    description, covariates = model.description, covariates_of(model)
+    widths = [sum(len(one.levels) or 1 for one in covariates if one.changes == changes) for changes in (True, False)]
+    counts = {"network": 1, "brightness": 1, "deformation": FEATURES, "covariates": widths[0] * (1 + widths[1])}
+    for mix, _ in zip(mixes_of(model), model.networks, strict=True):
+        finite_array("window", mix["window"] or (0, 1), (2,))
+        for part in {"network", *mix["weights"]}:
+            finite_array(part, mix["weights"][part], (counts[part],))
+    if weights_of(model, "deformation") is not None or description.get("deformation"):
+        overridden(FeatureParameters(), stored_aligner(description["deformation"]).parameters)
+        finite_array("probe", [description["deformation"]["probe"], weights_of(model, "deformation")], (2, FEATURES))
+    if looks := description.get("looks"):
+        finite_array("looks", [looks["mean"], *looks["precision"]], (len(looks["mean"]) + 1, len(looks["mean"])))
+        finite_array("limit", [looks["limit"]], (1,))
+    if usual := description.get("differences"):
+        numbers = [usual[name] for name in ("likeness", "gain", "answer", "prominence")]
+        finite_array("differences", [*numbers, *(usual["levels"] or (0, 1))], (6,))

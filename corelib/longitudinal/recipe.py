@@ -33,9 +33,21 @@ Batch = tuple[list[int], list[int]]
 
 
 class ComparisonRecipe:
-    """Each image of a batch is scored once, and serves in all of its subject's pairs."""
+    """Each image of a batch is scored once, and serves in all of its subject's pairs.
 
-    def __init__(self, dataset: VisitDataset, fold: int, learning_rate: float, processes: ProcessGroup) -> None:
+    `start` has the backbone's first weights, or none. The network learns what each row's `offsets` leave unexplained.
+    """
+
+    def __init__(
+        self,
+        dataset: VisitDataset,
+        fold: int,
+        learning_rate: float,
+        processes: ProcessGroup,
+        start: Tensors,
+        offsets: np.ndarray,
+    ) -> None:
+        self._offsets = offsets
         self._dataset, self._settings, self._processes = dataset, dataset.settings, processes
         self._training = dataset.subjects(fold, "train")
         self._validation = dataset.subjects(fold, "val") or self._training
@@ -45,10 +57,11 @@ class ComparisonRecipe:
                 processes.device
             )
             seed = int(random.integers(2**32))
+        self.network.backbone.load_state_dict(start, strict=False)
         trained = dataset.truth[np.concatenate(self._training)]
         self._mean, self._unit = trained.mean(), 1.0
         if dataset.supervised:
-            within = math.sqrt(np.mean([2 * dataset.truth[rows].var() for rows in self._training]))
+            within = math.sqrt(np.mean([2 * (dataset.truth - offsets)[rows].var() for rows in self._training]))
             self._unit = float((trained.std() if self._settings.baseline else within) or 1)
             self.network.gain *= self._unit
         steps = math.ceil(len(trained) / self._batch_size / processes.size)
@@ -76,13 +89,14 @@ class ComparisonRecipe:
         )
         with mixed_precision(device, self._settings.mixed_precision):
             scores = network(images)
+        scores = scores + torch.from_numpy(self._offsets[rows]).to(scores)
         loss = self._loss(scores, self._dataset.truth[rows], subjects)
         return loss, {"loss": loss.item()}
 
     def validate(self) -> dict[str, Any]:
         rows = np.concatenate(self._validation)
         subjects = np.repeat(np.arange(len(self._validation)), list(map(len, self._validation)))
-        scores, truth = self.scores(rows.tolist()), self._dataset.truth[rows]
+        scores, truth = self.scores(rows.tolist()) + self._offsets[rows], self._dataset.truth[rows]
         loss = float(self._loss(torch.from_numpy(scores), truth, subjects))
         later, earlier = ordered_pairs(subjects, truth)
         changes = scores[later] - scores[earlier]

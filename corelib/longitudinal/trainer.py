@@ -1,18 +1,25 @@
 """Training PaIRNet on a cohort, and testing it on subjects that it has not seen."""
 
+import itertools
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 
-from corelib.errors import ChronoRegError
 from corelib.files import AnyPath
-from corelib.longitudinal.dataset import VisitDataset, read_dataset
-from corelib.longitudinal.model import KIND, Model, assembled, description_of
-from corelib.longitudinal.recipe import ComparisonRecipe
+from corelib.longitudinal.dataset import VisitDataset, listed, read_dataset
+from corelib.longitudinal.deformation import Aligner
+from corelib.longitudinal.differences import difference_between, usual_differences
+from corelib.longitudinal.familiarity import looks_of
+from corelib.longitudinal.folds import Fold, FoldTrainer
+from corelib.longitudinal.maps import rigid_motion
+from corelib.longitudinal.model import KIND, Model, assembled, description_of, of_fold
+from corelib.longitudinal.pretrained import starting_weights
+from corelib.longitudinal.scoring import Scorer, viewed
 from corelib.preprocessing.cohort import CohortRow
 from corelib.progress import Progress, portion, silent
 from corelib.quality.ordering import doubts, evaluate_order
@@ -21,15 +28,15 @@ from corelib.settings.comparison import ComparisonTraining
 from corelib.settings.declaring import options_of
 from corelib.training.devices import needing_memory
 from corelib.training.folder import History, ModelFolder
-from corelib.training.loop import best_row
 from corelib.training.process_group import ProcessGroup, joined
 from corelib.training.rows import require_rows
-from corelib.training.run_sequence import Outcome, RunSequence
+from corelib.training.run_sequence import RunSequence
 from corelib.training.splits import unit_of
-from corelib.training.tensor_files import Tensors, prefixed
+from corelib.training.tensor_files import prefixed
 
 # Activations and their gradients, in floats for each pixel of a batch, rounded up.
 _FLOATS_PER_PIXEL = {"small": 120, "resnet18": 300}
+_MOST_USUAL_PAIRS = 80
 
 _log = logging.getLogger(__name__)
 
@@ -80,34 +87,57 @@ def train_on_visits(
     folder = ModelFolder(out, KIND, overwrite=overwrite)
     with joined(settings.device) as processes:
         dataset = read_dataset(cohort, settings, processes, portion(progress, 0, 0.05))
-        settings, folds = dataset.settings, len(dataset.splits)
+        if settings.intensities == "auto" and folder.begun_with("intensities") == "image":
+            # It was the default once.
+            dataset = replace(dataset, settings=replace(dataset.settings, intensities="image"))
+        settings, count = dataset.settings, len(dataset.splits)
+        start = starting_weights(settings, len(dataset.viewport.shape), dataset.viewport.channels)
         checkpoint = folder.resume(settings, dataset.digest, processes.size)
-        sequence = RunSequence(folder, checkpoint, processes, alone=folds * len(settings.rates) == 1)
+        sequence = RunSequence(folder, checkpoint, processes, alone=count * len(settings.rates) == 1)
         _announce(dataset, processes)
         needed = (
             4 * _FLOATS_PER_PIXEL[settings.backbone] * (settings.batch_size or 0) * math.prod(dataset.viewport.shape)
         )
-        scores, history, members, weights = np.full(len(dataset.rows), np.nan), History(), [], Tensors()
+        trainer = FoldTrainer(dataset, start, sequence, processes)
         remedy = "Choose a smaller side or batch size."
         with needing_memory(processes.device, needed, "This training", remedy), folder.scratch(processes):
-            for fold in range(folds):
-                share = portion(progress, 0.05 + 0.93 * fold / folds, 0.05 + 0.93 * (fold + 1) / folds)
-                recipe, outcome = _best_run(dataset, fold, sequence, processes, share, history)
-                tested = [row for rows in dataset.subjects(fold, "test") for row in rows]
-                scores[tested] = recipe.scores(tested)
-                members += recipe.description(best_row(outcome.history))["networks"]
-                weights |= prefixed(str(fold), outcome.weights)
+            ends = np.linspace(0.05, 0.9, count + 1).tolist()
+            folds = [trainer.trained(fold, portion(progress, *ends[fold : fold + 2])) for fold in range(count)]
+            untrained = np.full(len(dataset.rows), np.nan)
+            if settings.deformation != "off":
+                untrained = trainer.deformations.untrained(portion(progress, 0.9, 0.98))
             progress(0.98, "Testing")
-            evaluation = _evaluation(dataset, scores)
-            description = description_of(settings, dataset.viewport, members, supervised=dataset.supervised)
-            description["doubts"] = list(doubts(evaluation))
-            description["usual_change"] = evaluation["usual_change"] if evaluation else 0.0
+            scores = np.fmax.reduce([fold.scores for fold in folds])
+            evaluation = _evaluation(dataset, scores, folds, untrained)
+            description = _description(dataset, folds, trainer.deformations.aligner, evaluation)
+            weights = {
+                name: value for k, fold in enumerate(folds) for name, value in prefixed(str(k), fold.weights).items()
+            }
+            model = assembled(description, weights)
+            description |= _what_is_usual(model, dataset)
             if processes.is_main:
                 folder.publish(weights, description)
         for doubt in description["doubts"]:
             _log.warning("%s", doubt)
-    model, predictions = assembled(description, weights), _predictions(dataset, scores)
-    return Training(model=model, history=history, predictions=predictions, evaluation=evaluation), dataset, processes
+        if failed := trainer.deformations.failed:
+            _log.warning("Some visits of these subjects could not be registered to each other: %s.", listed(failed))
+    training = Training(
+        model=model, history=trainer.history, predictions=_predictions(dataset, scores), evaluation=evaluation
+    )
+    return training, dataset, processes
+
+
+def _description(
+    dataset: VisitDataset, folds: Sequence[Fold], aligner: Aligner, evaluation: dict[str, Any] | None
+) -> dict[str, Any]:
+    members = [fold.member for fold in folds]
+    return description_of(dataset.settings, dataset.viewport, members, supervised=dataset.supervised) | {
+        "doubts": list(doubts(evaluation)),
+        "usual_change": evaluation["usual_change"] if evaluation else 0.0,
+        "mixes": [fold.mix for fold in folds],
+        "covariates": list(map(asdict, dataset.covariates)),
+        "deformation": aligner.record() if any("deformation" in fold.mix["weights"] for fold in folds) else None,
+    }
 
 
 def _announce(dataset: VisitDataset, processes: ProcessGroup) -> None:
@@ -122,41 +152,43 @@ def _announce(dataset: VisitDataset, processes: ProcessGroup) -> None:
     )
 
 
-def _best_run(
-    dataset: VisitDataset,
-    fold: int,
-    sequence: RunSequence,
-    processes: ProcessGroup,
-    progress: Progress,
-    history: History,
-) -> tuple[ComparisonRecipe, Outcome]:
-    """Of one run for each learning rate. Their rows are added to `history`."""
-    rates, runs = dataset.settings.rates, []
-    for number, rate in enumerate(rates):
-        if len(rates) * len(dataset.splits) > 1:
-            _log.info("Fold %d of %d, at a learning rate of %g.", fold + 1, len(dataset.splits), rate)
-        recipe = ComparisonRecipe(dataset, fold, rate, processes)
-        share = portion(progress, number / len(rates), (number + 1) / len(rates))
-        outcome = sequence.fit(recipe, recipe.plan, share, may_diverge=len(rates) > 1)
-        history += [{"fold": fold + 1, "learning_rate": rate, **row} for row in outcome.history]
-        if outcome.weights:
-            runs.append((recipe, outcome))
-        else:
-            _log.info("The loss diverged at a learning rate of %g.", rate)
-    if not runs:
-        raise ChronoRegError("The loss diverged at every learning rate.", "Check the images and the targets.")
-    recipe, outcome = max(runs, key=lambda run: best_row(run[1].history)["val_score"])
-    recipe.network.eval().load_state_dict(outcome.weights)
-    return recipe, outcome
-
-
-def _evaluation(dataset: VisitDataset, scores: np.ndarray) -> dict[str, Any] | None:
+def _evaluation(
+    dataset: VisitDataset, scores: np.ndarray, folds: Sequence[Fold], untrained: np.ndarray
+) -> dict[str, Any] | None:
     if not len(tested := np.flatnonzero(np.isfinite(scores))):
         return None
-    rows = [dataset.rows[number] for number in tested]
-    rivals = {"brightness": dataset.brightness[tested], "measure": np.array([row.measure for row in rows], float)}
+    rivals = {
+        "brightness": dataset.brightness,
+        "measure": np.array([row.measure for row in dataset.rows], float),
+        "untrained": untrained,
+    }
+    if any(len(fold.mix["weights"]) > 1 for fold in folds):
+        rivals["network"] = np.fmax.reduce([fold.network_scores for fold in folds])
+    if dataset.covariates:
+        rivals["covariates"] = np.fmax.reduce([fold.offsets for fold in folds])
+    rows, rivals = [dataset.rows[number] for number in tested], {name: own[tested] for name, own in rivals.items()}
     subjects, units = [str(row.subject) for row in rows], list(map(unit_of, rows))
     return evaluate_order(subjects, units, dataset.truth[tested], scores[tested], rivals, dataset.settings.seed)
+
+
+def _what_is_usual(model: Model, dataset: VisitDataset) -> dict[str, Any]:
+    """For the warnings of a comparison. The differences are those of validation pairs, each in its own fold."""
+    seen = [number for number, splits in enumerate(zip(*dataset.splits, strict=True)) if set(splits) != {"test"}]
+    looks = looks_of([dataset.images[row].numpy() for row in seen], [str(dataset.rows[row].subject) for row in seen])
+    pairs = [
+        (fold, pair)
+        for fold in range(len(dataset.splits))
+        for rows in dataset.subjects(fold, "val") or dataset.subjects(fold, "train")
+        for pair in itertools.combinations(rows, 2)
+    ]
+    # They must not take longer than a short training does.
+    count, differences = min(len(pairs), _MOST_USUAL_PAIRS, 2 + (dataset.settings.epochs or 0) * len(seen) // 300), []
+    for fold, pair in (pairs[k] for k in np.random.default_rng(0).permutation(len(pairs))[:count]):
+        rows = [dataset.rows[row] for row in pair]
+        images = viewed(dataset.viewport, [row.image for row in rows], list(map(str, rows)))
+        scorer = Scorer(of_fold(model, fold), images, torch.device("cpu"))
+        differences.append(difference_between(scorer, 1, 0, rigid_motion(images[1].view, images[0].view)))
+    return {"looks": looks, "differences": usual_differences(differences)}
 
 
 def _predictions(dataset: VisitDataset, scores: np.ndarray) -> list[Prediction]:

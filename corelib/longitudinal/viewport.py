@@ -4,7 +4,7 @@ Stored models depend on all of this, so a change needs a new format version for 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -108,6 +108,16 @@ def viewport_for(extents: Sequence[Doubles], side: int, channels: int, *, true_s
     if true_sizes:
         return Viewport(shape, channels, float(usual.max() / pixel), pixel)
     return Viewport(shape, channels, float(usual.max() * (shape / usual).min()))
+
+
+def viewport_from(record: Mapping[str, Any]) -> Viewport:
+    return Viewport(
+        **{**record, "shape": tuple(record["shape"]), "window": record["window"] and tuple(record["window"])}
+    )
+
+
+def mean_brightness(picture: Picture) -> float:
+    return float(measured(picture).mean(dtype=float))
 
 
 def measured(picture: Picture) -> Floats:

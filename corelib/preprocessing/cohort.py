@@ -1,7 +1,7 @@
 """One scan of a cohort."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from numpy.typing import NDArray
@@ -20,7 +20,8 @@ class CohortRow:
     """`image` and `label` are images, or paths or functions that load them, so that a cohort need not fit in memory.
 
     `split` is train, val or test. Subjects of one `group` stay in one split. `line` is the row's place in its table,
-    for messages. `time`, `target` and `measure` serve `corelib.longitudinal`, where an image may be an array too.
+    for messages. `time`, `target`, `measure` and `covariates` serve `corelib.longitudinal`, where an image may be an
+    array too.
 
         rows = [CohortRow(subject=path.stem, image=path) for path in paths]
     """
@@ -33,6 +34,7 @@ class CohortRow:
     time: float | None = None
     target: float | None = None
     measure: float | None = None
+    covariates: Mapping[str, float | str] | None = field(default=None, hash=False)
     line: int | None = None
 
     def __post_init__(self) -> None:
@@ -43,6 +45,7 @@ class CohortRow:
             # A training lists the rows with text in place of a number, all at once.
             if not isinstance(value := getattr(self, name), str):
                 check(name, value, float | None)
+        check("covariates", self.covariates, Mapping[str, float | str | None] | None)
         check("image", self.image, Source)
         check("label", self.label, Source | None)
 

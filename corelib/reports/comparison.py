@@ -2,14 +2,14 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from corelib.longitudinal import Comparison, Prediction, Training
-from corelib.longitudinal.comparing import compare_pictures, viewed
-from corelib.longitudinal.model import viewport_of
+from corelib.longitudinal.comparing import compare_pictures
+from corelib.longitudinal.model import of_fold, viewport_of
+from corelib.longitudinal.scoring import viewed
 from corelib.preprocessing.picture import Picture
 from corelib.progress import silent
 from corelib.quality.ordering import ordered_pairs, right_share
@@ -56,9 +56,11 @@ def _examples(training: Training, subjects: list[list[Prediction]], device: str)
     places = {(len(ranked) - 1) // 2: "A middling", len(ranked) - 1: "The worst", 0: "The best"} if ranked else {}
     for place in sorted(places):
         visits = [ranked[place][k] for k in _spread(len(ranked[place]), _MOST_OF_AN_EXAMPLE)]
-        model = replace(training.model, networks=[training.model.networks[visits[0].fold - 1]])
+        model = of_fold(training.model, visits[0].fold - 1)
         seen = viewed(viewport_of(model), [one.row.image for one in visits], [str(one.row) for one in visits])
-        maps = compare_pictures(model, seen, ComparisonUse(device=device), silent, warn=False).maps
+        known = [one.row.covariates or {} for one in visits]
+        covariates = {name: [values[name] for values in known] for name in known[0]}
+        maps = compare_pictures(model, seen, covariates, ComparisonUse(device=device), silent, warn=False).maps
         name = "time" if visits[0].row.target is None else "target"
         titles = [f"{name} {getattr(one.row, name):g}, score {one.score:+.3g}" for one in visits]
         figure = figures.maps_figure(list(zip(titles, (one.picture for one in seen), maps, strict=True)))

@@ -26,7 +26,8 @@ def curves_figure(history: Sequence[Mapping[str, Any]], folds: Sequence[Mapping[
     figure, panels = epoch_panels(3)
     titles = {"loss": "Training loss", "val_loss": "Validation loss", "val_accuracy": "Validation pairs in order"}
     for number, fold in enumerate(folds):
-        rows = [row for row in history if (row["fold"], row["learning_rate"]) == (number + 1, fold["learning_rate"])]
+        kept = {"fold": number + 1, "intensities": fold["intensities"], "learning_rate": fold["learning_rate"]}
+        rows = [row for row in history if kept.items() <= row.items()]
         for axes, column in zip(panels, titles, strict=True):
             curve(axes, rows, column, f"Fold {number + 1}", f"C{number}")
             axes.set_title(titles[column])

@@ -1,12 +1,17 @@
 """The settings of training PaIRNet, and of comparing images with it."""
 
 from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
 
 from corelib.errors import ChronoRegError
-from corelib.settings.declaring import Settings, choice, flag, like, number, optional_number
+from corelib.settings.checking import check
+from corelib.settings.declaring import Settings, choice, declared, flag, like, number, optional_number, text
 from corelib.settings.networks import NetworkTraining
 from corelib.settings.registration import RegistrationSettings
 
+IMAGENET_MODEL = "timm/resnet18.a1_in1k"
 SEARCHED_RATES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5)
 # By backbone and number of dimensions.
 _SIDES = {("small", 2): 64, ("small", 3): 40, ("resnet18", 2): 200, ("resnet18", 3): 96}
@@ -33,7 +38,9 @@ class ComparisonTraining(Settings):
     )
     patience: int = number(20, 1, 1_000_000, "Stop after this many validations without a gain.")
     learning_rate: float | None = optional_number(
-        1e-8, 1000, "Adam's highest rate. By default 0.01 for the small backbone, and 0.001 for resnet18."
+        1e-8,
+        1000,
+        "Adam's highest rate. By default 0.01 for the small backbone, 0.001 for resnet18, and 0.0003 if pretrained.",
     )
     search_learning_rate: bool = flag(False, "Train at each rate from 0.1 to 0.00001, and keep what validates best.")
     batch_size: int | None = optional_number(2, 4096, "Images in each step. By default 24 in 2D, and 12 in 3D.")
@@ -49,9 +56,19 @@ class ComparisonTraining(Settings):
         "auto is fit where pictures have no pixel size.",
     )
     intensities: str = choice(
-        "image",
-        ["image", "cohort"],
-        "Scale each image by its own intensities, or all alike, where they are calibrated.",
+        "auto",
+        ["auto", "image", "cohort"],
+        "Scale each image by its own intensities, or all alike, if they are calibrated. auto lets validation choose.",
+    )
+    deformation: str = choice(
+        "auto",
+        ["auto", "on", "off"],
+        "Also learn from registering each subject's visits to each other. auto lets validation choose. "
+        "off registers nothing, so the report lacks the untrained measure.",
+    )
+    pretrained: bool = flag(False, f"Start the 2D resnet18 from ImageNet weights. This downloads {IMAGENET_MODEL}.")
+    pretrained_file: Any = declared(
+        Path, None, "Those weights as a safetensors file, in place of the download.", "FILE"
     )
     rotation_degrees: float = number(10.0, 0, 180, "Turn each training image at random, by up to this angle.")
     shift: float = number(0.05, 0, 0.5, "Move each training image at random, by up to this part of its size.")
@@ -66,10 +83,21 @@ class ComparisonTraining(Settings):
         super().__post_init__()
         if self.search_learning_rate and self.learning_rate:
             raise ChronoRegError("Give a learning rate or search for one, not both.")
+        if self.pretrained_file is not None:
+            check("pretrained_file", self.pretrained_file, str | PathLike)
+            vars(self)["pretrained_file"] = str(Path(self.pretrained_file).expanduser().absolute())
+        if self.is_pretrained and self.backbone != "resnet18":
+            raise ChronoRegError("ImageNet weights are for the backbone resnet18.", "Choose that too.")
+        if self.baseline and self.deformation == "on":
+            raise ChronoRegError("The baseline predicts from each image alone.", "Leave the deformation out.")
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.pretrained or self.pretrained_file is not None
 
     @property
     def rates(self) -> tuple[float, ...]:
-        usual = 1e-2 if self.backbone == "small" else 1e-3
+        usual = 1e-2 if self.backbone == "small" else 3e-4 if self.is_pretrained else 1e-3
         return SEARCHED_RATES if self.search_learning_rate else (self.learning_rate or usual,)
 
     def fold_count(self, units: int, *, has_splits: bool) -> int:
@@ -107,6 +135,17 @@ class ComparisonUse(Settings):
         "evidence shows where the score changed, on one scale for all visits. paper is coarse, and always peaks at 1.",
     )
     device: str = like(RegistrationSettings, "device")
+    covariate_values: str | None = text(
+        None, 'For a model with covariates: one value of each, or one for each image, as in "age=71,73; sex=F".', "TEXT"
+    )
+
+    @property
+    def covariates(self) -> dict[str, list[str]]:
+        check("covariate_values", self.covariate_values, str | None)
+        entries = [entry.rpartition("=") for entry in (self.covariate_values or "").split(";") if entry.strip()]
+        if not all(name.strip() for name, _, _ in entries):
+            raise ChronoRegError(f'Give covariates as in "age=71,73; sex=F", not {self.covariate_values!r}.')
+        return {name: values.split(",") for name, _, values in entries}
 
 
 @dataclass(frozen=True, kw_only=True)

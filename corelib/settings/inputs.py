@@ -6,6 +6,7 @@ from typing import Any
 
 from corelib.errors import ChronoRegError
 from corelib.settings.declaring import Settings, argument, choice, declared, like, path, text
+from corelib.settings.registration import comma_separated
 
 LANDMARK_COORDINATES = {
     "lps": "LPS millimetres",
@@ -92,6 +93,13 @@ class CohortInputs:
 class VisitColumns(Settings):
     target: str | None = text(None, "A column of numbers whose change is learned. Without it, the order in time is.")
     measure: str | None = text(None, "A column of numbers that the model's scores are compared with, but not taught.")
+    covariates: Any = declared(
+        list[str],
+        (),
+        "A column, such as age or sex, that the score may use beside the images.",
+        "COLUMN",
+        parse=comma_separated,
+    )
     subject_column: str = text("subject", "The column that names the subject.")
     time_column: str | None = text(None, "The column with each visit's time, a number or a date. By default time.")
     image_column: str = like(CohortColumns, "image_column")

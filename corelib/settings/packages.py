@@ -18,6 +18,7 @@ REQUIREMENTS = (
     "simpleitk>=2.5.2",
 )
 CLUSTER = "distributed>=2025.4"
+HUB = "huggingface-hub>=0.24"
 TPE = "optuna>=4"
 CUPY = {12: "cupy-cuda12x[ctk]>=14", 13: "cupy-cuda13x[ctk]>=14"}
 """By the driver's CUDA version."""

@@ -1,8 +1,9 @@
 """A model's folder: its description, its best weights, and the last checkpoint."""
 
 import logging
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,13 @@ class ModelFolder(ResultFolder):
         with naming(self.path, "written"):
             require_idle(self.path, "training")
         self.check(())
+
+    def begun_with(self, setting: str) -> Any:
+        """Its value in an interrupted run, or None. `resume` says what is wrong with a checkpoint."""
+        if (self.path / CHECKPOINT_FILE).exists() and not (self.path / RESULT_FILE).exists() and not self.overwrite:
+            with suppress(ChronoRegError):
+                return read_tensors(self.path / CHECKPOINT_FILE)[1].get("identity", {}).get(setting)
+        return None
 
     def resume(self, settings: Any, cohort_digest: str, processes: int) -> Checkpoint | None:
         """The checkpoint of an interrupted run that was asked for alike."""
@@ -99,13 +107,12 @@ class ModelFolder(ResultFolder):
         return Checkpoint(tensors, notes["history"])
 
 
-def read_model(path: AnyPath, kind: str) -> tuple[dict[str, Any], Tensors]:
+def read_model(path: AnyPath, kind: str, newest_version: int = _FORMAT_VERSION) -> tuple[dict[str, Any], Tensors]:
     """The description and the weights."""
     with reading(path) as source:
         folder = source.parent if source.name in TrainingRecord.FILES and source.is_file() else source
         if not (folder / MODEL_FILE).is_file():
             raise ChronoRegError(f"It has no {MODEL_FILE}.", "Give the folder that a training wrote.")
-    description = read_record(folder / MODEL_FILE, _FORMAT_VERSION)
-    if description.get("kind") != kind:
+    if read_record(folder / MODEL_FILE, sys.maxsize).get("kind") != kind:
         raise ChronoRegError(f"{folder}: It is not a model for {kind}.", "Give the folder of one.")
-    return description, read_tensors(folder / WEIGHTS_FILE)[0]
+    return read_record(folder / MODEL_FILE, newest_version), read_tensors(folder / WEIGHTS_FILE)[0]

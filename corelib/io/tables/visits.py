@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,11 +11,13 @@ from typing import Any
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath, reading
 from corelib.io.images.pictures import read_image
-from corelib.io.tables.delimited import Row, parse_column
+from corelib.io.tables.delimited import Row, is_number, parse_column
 from corelib.io.tables.listings import find_column, listed_path, read_listing, report_unused, require_width
 from corelib.io.tables.times import parse_times
 from corelib.preprocessing.cohort import CohortRow, Image
+from corelib.settings.checking import check
 from corelib.settings.inputs import VisitColumns
+from corelib.settings.registration import comma_separated
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 _UNKNOWN = {"", "-", ".", "?", "na", "n/a", "#n/a", "#nv", "nan", "none", "null"}
@@ -31,11 +33,17 @@ def read_visits(path: AnyPath, **columns: Any) -> list[CohortRow]:
         visits = corelib.read_visits("visits.xlsx", time_column="Scan date", image_pattern="scans/{Scan ID}.png")
     """
     named = VisitColumns(**columns)
+    check("covariates", named.covariates, str | Sequence[str] | None)
     with reading(path) as source:
         header, rows = read_listing(source, named.subject_column)
         found = _columns(header, named)
         image_of, folder = _image_names(header, named), source.absolute().parent
-        rows = _complete(rows, found, named, image_of, folder)
+        names = comma_separated(named.covariates) if isinstance(named.covariates, str) else named.covariates or ()
+        others = {name: find_column(header, name, required=True) or 0 for name in names}
+        if found.get("target") in others.values():
+            raise ChronoRegError("The target cannot be a covariate too.")
+        rows = _complete(rows, found, others, named, image_of, folder)
+        covariates = {name: _numbers_or_words(rows, column) for name, column in others.items()}
         subjects = [row.cell(found["subject"]) for row in rows]
         try:
             times = _times(rows, subjects, found["time"], named.date_order) if "time" in found else {}
@@ -58,6 +66,7 @@ def read_visits(path: AnyPath, **columns: Any) -> list[CohortRow]:
             time=times.get(row.line),
             target=targets.get(row.line),
             measure=measures.get(row.line),
+            covariates={name: values[row.line] for name, values in covariates.items()} or None,
             line=row.line,
         )
         for row, subject in zip(rows, subjects, strict=True)
@@ -95,17 +104,23 @@ def _image_names(header: Row, named: VisitColumns) -> Callable[[Row], str]:
 
 
 def _complete(
-    rows: list[Row], found: dict[str, int], named: VisitColumns, image_of: Callable[[Row], str], folder: Path
+    rows: list[Row],
+    found: dict[str, int],
+    covariates: dict[str, int],
+    named: VisitColumns,
+    image_of: Callable[[Row], str],
+    folder: Path,
 ) -> list[Row]:
     """A missed visit leaves a row without an image. A path that was typed out and is wrong is refused later."""
-    needed = "target" if named.target else "time"
+    role = "target" if named.target else "time"
+    needed = {role: found[role], **covariates}
 
     def lack(row: Row) -> str:
         if image_of(row).casefold() in _UNKNOWN:
             return "no image"
         if named.image_pattern and not listed_path(image_of(row), folder).exists():
             return f"no file {image_of(row)}"
-        return f"no {needed}" if row.cell(found[needed]).casefold() in _UNKNOWN else ""
+        return next((f"no {name}" for name, column in needed.items() if row.cell(column).casefold() in _UNKNOWN), "")
 
     lacks = {row.line: text for row in rows if (text := lack(row))}
     lines = [f"line {line} has {text}" for line, text in lacks.items()]
@@ -124,6 +139,13 @@ def _numbers(rows: Sequence[Row], column: int) -> dict[int, float]:
     known = [row for row in rows if row.cell(column).casefold() not in _UNKNOWN]
     plain = [replace(row, cells=[row.cell(column).removesuffix("%").strip()]) for row in known]
     return dict(zip((row.line for row in known), parse_column(plain, 0), strict=True))
+
+
+def _numbers_or_words(rows: Sequence[Row], column: int) -> Mapping[int, float | str]:
+    """Among numbers, a word is a mistake."""
+    if 2 * sum(is_number(row.cell(column)) for row in rows) > len(rows):
+        return _numbers(rows, column)
+    return {row.line: row.cell(column) for row in rows}
 
 
 def _times(rows: Sequence[Row], subjects: Sequence[str], column: int, date_order: str | None) -> dict[int, float]:

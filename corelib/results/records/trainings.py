@@ -56,6 +56,8 @@ class PairnetRecord(TrainingRecord):
         yield f"Trained in {self.seconds['train'] / 60:.1f} min on {self.device}{folds}."
         if test := self.test:
             yield f"In order: {_figure(test['accuracy'], '.1%')} of {test['pairs']} pairs of held-out subjects."
+            if untrained := test["rivals"].get("untrained"):
+                yield f"With no training: {_figure(untrained['accuracy'], '.1%')} of {untrained['pairs']} of them."
             yield f"AUC {_figure(test['auc'], '.3f')}; r {_figure(test['r'], '.3f')}."
 
 
