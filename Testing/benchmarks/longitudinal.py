@@ -10,8 +10,8 @@ import torch
 
 import corelib
 from corelib.longitudinal import compare, train
-from corelib.longitudinal.model import scores_of, viewport_of
-from corelib.preprocessing.picture import as_picture
+from corelib.longitudinal.model import mixes_of, viewport_of
+from corelib.longitudinal.scoring import Scorer, viewed
 from corelib.samples.tumours import moved, relit
 from Testing.benchmarks import cohorts
 from Testing.scenes import data_folder
@@ -40,6 +40,8 @@ def trained(name, rows, **settings):
     print(
         f"| {name} | {test['pairs']} | {' | '.join(figures)} | {(time.perf_counter() - began) / 60:.1f} |", flush=True
     )
+    rivals = (f"{name} {shown(own['accuracy'])} of {own['pairs']}" for name, own in test["rivals"].items())
+    print("  Rivals:", "; ".join(rivals), "\n  Parts:", [list(mix["weights"]) for mix in mixes_of(training.model)])
     return training
 
 
@@ -52,13 +54,12 @@ def tested_pairs(rows):
 def disturbed_r(model, rows, disturb):
     """The later image of each pair is disturbed, and r is computed here, not by the product."""
 
-    def score(image):
-        view = torch.from_numpy(viewport_of(model).view(as_picture(image)))
-        return scores_of(model.networks[0], view[None], flip=True)[0]
+    def change(*images):
+        return np.diff(Scorer(model, viewed(viewport_of(model), images, "ab"), torch.device("cpu")).scores([]))[0]
 
     changes = [
         (
-            score(corelib.Volume(disturb(b.image.array.astype(float)), b.image.grid)) - score(a.image),
+            change(a.image, corelib.Volume(disturb(b.image.array.astype(float)), b.image.grid)),
             b.measure - a.measure,
         )
         for a, b in tested_pairs(rows)
@@ -94,6 +95,10 @@ def generated(_):
     trained("Generated brains, order", cohorts.generated())
 
 
+def without_nuisance(data):
+    trained("Tumours without nuisance, order", cohorts.tumours(data, 2, nuisance=False))
+
+
 def starmen(data):
     rows = cohorts.starmen(data)
     trained("Starmen, order", rows)
@@ -115,6 +120,7 @@ def main():
     parts = {
         "tumours": tumours,
         "generated": generated,
+        "no-nuisance": without_nuisance,
         "starmen": starmen,
         "tumours-3d": tumours_in_3d,
         "oasis": oasis,

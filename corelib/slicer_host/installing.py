@@ -19,7 +19,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from corelib.errors import ChronoRegError
-from corelib.settings.packages import CUPY, LEARNING, REQUIREMENTS, TPE
+from corelib.settings.packages import CUPY, HUB, LEARNING, REQUIREMENTS, TPE
 from corelib.slicer_host.workers import Interpreter, stop_idle_worker
 
 _PYTHON_SETTING = "ChronoReg/Python"
@@ -51,11 +51,12 @@ def has_packages(*, learning: bool) -> bool:
     return False
 
 
-def ensure_packages(*, gpu: bool, learning: bool = False, tpe: bool = False) -> None:
+def ensure_packages(*, gpu: bool, learning: bool = False, tpe: bool = False, hub: bool = False) -> None:
     """Add what is missing to Slicer's Python, after asking. No package that is there changes its version."""
     if external_python():
         return
     wanted = [*REQUIREMENTS, *(LEARNING.values() if learning else ()), *([TPE] if tpe else ())]
+    wanted += [HUB] if hub else []
     if gpu and not _has_cupy():
         if not (cupy := _cupy_for_driver()):
             raise ChronoRegError(

@@ -69,7 +69,9 @@ class TrainingLogic(JobLogic):
         request = TASKS[task].bind(cohort=cohort, out=out, **options)
         if self._training and self._training.running:
             raise ChronoRegError(f"{self.moduleName} is already training.", "Wait for that job, or cancel it.")
-        ensure_packages(gpu=False, learning=True)
+        ensure_packages(
+            gpu=False, learning=True, hub=bool(options.get("pretrained")) and not options.get("pretrained_file")
+        )
         from corelib.slicer_host.loaders import TrainingLoader
 
         with self._newFolder() as folder:
