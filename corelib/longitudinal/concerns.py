@@ -49,7 +49,7 @@ def _of_geometry(viewport: Viewport, image: Viewed) -> Iterator[str]:
 def _of_pair(scorer: Scorer, number: int, motion: maps.Motion) -> Iterator[str]:
     """What a network would take for change, and change that it would not."""
     description, image = scorer.model.description, scorer.images[number]
-    usual = description.get("differences") or assumed_differences(description["usual_change"])
+    usual = description.get("differences") or assumed_differences(description["usual_change"], image.view.ndim - 1)
     difference = difference_between(scorer, number, 0, motion)
     if unlike := scorer.viewport.differences(image.picture, scorer.images[0].picture):
         yield f"{image.name} differs from the first image in {' and '.join(unlike)}, which may pass for change."

@@ -22,7 +22,8 @@ _STANDS_OUT, _MOST_PERCENT, _LEAST_NOISE = 3.0, 90, 0.015
 _OVERLOOKED = 0.25
 # Kinds of change differ where their intensities do by this much.
 _OTHER_LEVEL = 0.15
-_ALIKE = 0.6
+# By the number of dimensions. In a coarse 3D view, any two heads share much.
+_ALIKE, _LESS_ALIKE = {2: 0.6, 3: 0.75}, 0.12
 _LEAST_GAIN = 0.03
 # For models that did not record it: about the amount of a usual change, as a part of the view.
 _USUAL_AMOUNT = 0.002
@@ -84,7 +85,7 @@ def difference_between(scorer: Scorer, number: int, other: int, motion: maps.Mot
     return Difference(_likeness(view.mean(0), moved), float(gain), whole, spots)
 
 
-def usual_differences(differences: Sequence[Difference]) -> dict[str, Any]:
+def usual_differences(differences: Sequence[Difference], dimensions: int) -> dict[str, Any]:
     """What model.json keeps of pairs that the networks were not trained on."""
     clear = [one for one in differences if one.spots]
     answer = np.median([abs(one.effect) / one.spots[0].amount for one in clear]) if clear else 0
@@ -95,7 +96,9 @@ def usual_differences(differences: Sequence[Difference]) -> dict[str, Any]:
         if spot.prominence > _STANDS_OUT and abs(spot.effect) >= _OVERLOOKED * answer * spot.amount
     ]
     usual = {
-        "likeness": min(_ALIKE, 0.8 * float(np.percentile([one.likeness for one in differences], 5))),
+        "likeness": min(
+            _ALIKE[dimensions], float(np.percentile([one.likeness for one in differences], 5)) - _LESS_ALIKE
+        ),
         "gain": max(_LEAST_GAIN, 2 * float(np.percentile([one.gain for one in differences], 95))),
         "answer": float(answer),
         "levels": [min(levels) - _OTHER_LEVEL, max(levels) + _OTHER_LEVEL] if len(levels) > 4 else None,
@@ -105,9 +108,9 @@ def usual_differences(differences: Sequence[Difference]) -> dict[str, Any]:
     return usual | {"prominence": max(_STANDS_OUT, float(np.percentile(missed, 90)))}
 
 
-def assumed_differences(usual_change: float) -> dict[str, Any]:
+def assumed_differences(usual_change: float, dimensions: int) -> dict[str, Any]:
     answer = usual_change / _USUAL_AMOUNT
-    return {"likeness": _ALIKE, "gain": None, "answer": answer, "levels": None, "prominence": _STANDS_OUT}
+    return {"likeness": _ALIKE[dimensions], "gain": None, "answer": answer, "levels": None, "prominence": _STANDS_OUT}
 
 
 def overlooked(usual: Mapping[str, Any], difference: Difference) -> Spot | None:

@@ -188,7 +188,7 @@ def _what_is_usual(model: Model, dataset: VisitDataset) -> dict[str, Any]:
         images = viewed(dataset.viewport, [row.image for row in rows], list(map(str, rows)))
         scorer = Scorer(of_fold(model, fold), images, torch.device("cpu"))
         differences.append(difference_between(scorer, 1, 0, rigid_motion(images[1].view, images[0].view)))
-    return {"looks": looks, "differences": usual_differences(differences)}
+    return {"looks": looks, "differences": usual_differences(differences, len(dataset.viewport.shape))}
 
 
 def _predictions(dataset: VisitDataset, scores: np.ndarray) -> list[Prediction]:
