@@ -29,11 +29,14 @@ SIDES = {2: 192, 3: 56}
 _PARAMETERS = FeatureParameters(data_term=SAME_CONTRAST, sliding_rounds=0, jacobian_blur=0)
 # Of more visits than one above this, each is registered to only so many.
 _ANCHORS = 4
-# Zones overlap, and peak at these intensities and at these parts of the body's greatest depth.
-_INTENSITIES, _DEPTHS = (0.15, 0.45, 0.75, 1.05, 1.35), (0, 0.15, 0.4, 0.8)
-FEATURES = 2 * len(_INTENSITIES) * len(_DEPTHS)
+# Zones overlap. For each blur, they peak at these blurred intensities, and at these heights above them.
+_INTENSITIES, _HEIGHTS = (0.3, 0.65, 1.0, 1.35), np.array([-1, -0.4, 0, 0.4, 1])
+_HEIGHT_FOR_BLUR = {1.5: 0.165, 6: 0.38}
+_MEASURES = 3
+FEATURES = _MEASURES * len(_HEIGHT_FOR_BLUR) * len(_INTENSITIES) * len(_HEIGHTS)
 _BACKGROUND = 0.25
 _LARGE_GROWTH = 0.15
+_LARGE_DIFFERENCE = 0.1
 _LEAST_MISMATCH = 0.02
 _LEAST_ZONE = 0.01
 _PROBE_SIDE, _PROBE_TOLERANCE = 48, 0.05
@@ -48,7 +51,7 @@ class Aligned:
     growth: Floats
 
     def features(self) -> Doubles:
-        """Each zone's mean growth, and its mean change in intensity."""
+        """Each zone's mean growth, and its mean change in intensity with and without the gain."""
         _, zones, values = self._parts()
         return (values @ zones.T).ravel().astype(float)
 
@@ -56,7 +59,7 @@ class Aligned:
         """Each pixel's part of `weights @ features()`."""
         body, zones, values = self._parts()
         shares = np.zeros(body.shape, np.float32)
-        shares[body] = (weights.reshape(2, -1) @ zones * values).sum(0)
+        shares[body] = (weights.reshape(_MEASURES, -1) @ zones * values).sum(0)
         return resized(shares[None], self.first.shape, np.full(body.ndim, 0.5))[0] / 2**body.ndim
 
     def _parts(self) -> tuple[np.ndarray, Floats, Floats]:
@@ -64,22 +67,28 @@ class Aligned:
         first, other, growth = resized(layers, [side // 2 for side in self.first.shape], np.full(dimensions, 2.0))
         body = ndimage.binary_fill_holes(np.minimum(first, other) > _BACKGROUND)
         body |= not body.any()
-        depth = ndimage.distance_transform_edt(np.pad(body, 1))[(slice(1, -1),) * dimensions][body]
         # Where the images still differ much, as at the edge of a skull strip, the registration says little.
         mismatch = ndimage.gaussian_filter((other - first) ** 2, 2)[body]
         trust = 1 / (1 + (mismatch / (2 * max(np.median(mismatch), _LEAST_MISMATCH**2))) ** 2)
-        first, other, growth, mean = first[body], other[body], growth[body], trust / trust.sum()
-        zones = _hats((first + other) / 2, _INTENSITIES)[:, None] * _hats(depth / depth.max(), _DEPTHS) * trust
-        zones = zones.reshape(-1, len(trust))
+        level, mean = (first + other) / 2, trust / trust.sum()
+        zones = np.concatenate([_zones(level, body, *scale) for scale in _HEIGHT_FOR_BLUR.items()]) * trust
+        first, other, growth, plain = first[body], other[body], growth[body], (other - first)[body]
         zones /= zones.sum(1, keepdims=True) + _LEAST_ZONE * len(trust)
-        # A scanner's scale and gain drift, so only what differs between zones counts.
+        # A scanner's scale and gain drift, so these count only by what differs between zones.
         first, other, growth = (values - mean @ values for values in (first, other, growth))
         spreads = [np.sqrt(mean @ values**2) + _LEAST_MISMATCH for values in (first, other)]
         difference = (other / spreads[1] - first / spreads[0]) * np.mean(spreads)
-        return body, zones, np.stack([np.tanh(growth / _LARGE_GROWTH), difference])
+        return body, zones, np.stack([np.tanh(growth / _LARGE_GROWTH), np.tanh(difference / _LARGE_DIFFERENCE), plain])
 
 
-def _hats(values: np.ndarray, peaks: Sequence[float]) -> Floats:
+def _zones(level: Floats, body: np.ndarray, blur: float, height: float) -> Floats:
+    """They tell a narrow dark cleft, such as a sulcus, from a wide dark space, and both from their banks."""
+    blurred = ndimage.gaussian_filter(level, blur)[body]
+    zones = _hats(level[body] - blurred, height * _HEIGHTS)[:, None] * _hats(blurred, _INTENSITIES)
+    return zones.reshape(-1, len(blurred))
+
+
+def _hats(values: np.ndarray, peaks: Sequence[float] | Doubles) -> Floats:
     return np.array([np.interp(values, peaks, heights) for heights in np.eye(len(peaks))], np.float32)
 
 

@@ -18,8 +18,10 @@ _SETTLED_ORDER, _SETTLED_LOSS = 0.98, 0.05
 # Fewer pairs may all be right by luck.
 _FEWEST_TO_SETTLE = 100
 _RIVAL_LOSS = 1.5
-# How firmly the weights are drawn to equal says, as a few dozen pairs cannot settle them.
-_FIRMNESS = 10.0
+# A few dozen pairs cannot settle the parts' says, so they are drawn to a start. For an order, the network's is low: it
+# fits its training pairs all but perfectly, and so is far surer than the cues, which are cross-validated.
+_NETWORKS_SAY = 0.2
+_FIRMNESS_OF_ORDER, _FIRMNESS_OF_TARGET = 40.0, 1.0
 
 
 @dataclass(frozen=True)
@@ -79,8 +81,9 @@ class Mixer:
             terms = np.column_stack([self.pairs.differences(network), *(cue.scores for cue in cues.values())])
             known = np.isfinite(terms.sum(1))
             held = known & self._is_held
-            prior = np.full(terms.shape[1], terms.shape[1] ** (-1 if self._dataset.supervised else -0.5))
-            firmness = _FIRMNESS / (10 if self._dataset.supervised else 1)
+            prior, firmness = np.full(1 + len(cues), 1 / (1 + len(cues))), _FIRMNESS_OF_TARGET
+            if not self._dataset.supervised:
+                prior, firmness = np.array([_NETWORKS_SAY if cues else 1, *[1] * len(cues)], float), _FIRMNESS_OF_ORDER
             says = self.pairs.only(held).fitted(terms[held], firmness, prior)
             if "brightness" in cues and not self._dataset.supervised:
                 says = self._no_worse_than(1 + list(cues).index("brightness"), says, terms, (known, held))
