@@ -8,7 +8,7 @@ from scipy import optimize, special
 from corelib.geometry.arrays import Doubles
 from corelib.quality.ordering import Numbers, right_share
 
-_PENALTIES = (100.0, 30.0, 10.0, 3.0, 1.0)
+_PENALTIES = (100.0, 10.0, 3.0, 1.0, 0.3, 0.1)
 _PARTS = 10
 
 
