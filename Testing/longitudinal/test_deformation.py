@@ -70,9 +70,9 @@ def test_the_pairs_give_back_each_visits_own_value(count, monkeypatch):
 
     calls = itertools.count()
     monkeypatch.setattr(Aligner, "aligned", lambda _, *pair: (next(calls), Known(*pair))[1])
-    values = np.random.default_rng(count).random((count, 1))
+    values = np.random.default_rng(count).random((count, 1)) / 100
     found = new_aligner(Viewport((8, 8), 1, 8)).deformations(list(values)).features
-    assert found[:, :1] == pytest.approx(values - values.mean())
+    assert found[:, :1] == pytest.approx(values - values.mean(), abs=1e-6)
     assert next(calls) == registrations(count) <= 8 * count
 
 

@@ -34,6 +34,8 @@ _INTENSITIES, _HEIGHTS = (0.3, 0.65, 1.0, 1.35), np.array([-1, -0.4, 0, 0.4, 1])
 _HEIGHT_FOR_BLUR = {1.5: 0.165, 6: 0.38}
 _MEASURES = 3
 FEATURES = _MEASURES * len(_HEIGHT_FOR_BLUR) * len(_INTENSITIES) * len(_HEIGHTS)
+# A pair's features level off beyond these, so that one bad scan does not rule the weights.
+_LARGE_FEATURES = np.repeat([0.15, 0.15, 0.02], FEATURES // _MEASURES)
 _BACKGROUND = 0.25
 _LARGE_GROWTH = 0.15
 _LARGE_DIFFERENCE = 0.1
@@ -53,13 +55,13 @@ class Aligned:
     def features(self) -> Doubles:
         """Each zone's mean growth, and its mean change in intensity with and without the gain."""
         _, zones, values = self._parts()
-        return (values @ zones.T).ravel().astype(float)
+        return (values @ zones.T).ravel() / _LARGE_FEATURES
 
     def shares(self, weights: Doubles) -> Floats:
         """Each pixel's part of `weights @ features()`."""
         body, zones, values = self._parts()
         shares = np.zeros(body.shape, np.float32)
-        shares[body] = (weights.reshape(_MEASURES, -1) @ zones * values).sum(0)
+        shares[body] = ((weights / _LARGE_FEATURES).reshape(_MEASURES, -1) @ zones * values).sum(0)
         return resized(shares[None], self.first.shape, np.full(body.ndim, 0.5))[0] / 2**body.ndim
 
     def _parts(self) -> tuple[np.ndarray, Floats, Floats]:
@@ -142,7 +144,7 @@ class Aligner:
             there, back = (self.aligned(views[firsts[x]], views[firsts[y]]) for x, y in ((a, b), (b, a)))
             if there and back:
                 links.append(np.subtract(*np.eye(len(firsts))[[b, a]]))
-                changes.append((there.features() - back.features()) / 2)
+                changes.append(np.tanh((there.features() - back.features()) / 2))
             else:
                 failed += 1
         return Deformations((np.linalg.pinv(links) @ changes)[places], failed)
