@@ -20,7 +20,7 @@ _FEWEST_TO_SETTLE = 100
 _RIVAL_LOSS = 1.5
 # A few dozen pairs cannot settle the parts' says, so they are drawn to a start. For an order, the network's is low: it
 # fits its training pairs all but perfectly, and so is far surer than the cues, which are cross-validated.
-_NETWORKS_SAY = 0.2
+_NETWORKS_SAY = 0.4
 _FIRMNESS_OF_ORDER, _FIRMNESS_OF_TARGET = 40.0, 1.0
 
 
