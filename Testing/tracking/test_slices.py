@@ -120,3 +120,24 @@ def test_unlike_visits_are_warned_of(unlike, caplog):
 def test_one_visit_is_refused():
     with pytest.raises(corelib.ChronoRegError, match="at least two visits"):
         changes(visit(0))
+
+
+def test_a_sagittal_slice_in_3d_gives_what_its_2d_image_does(visits, result):
+    def sagittal(image):
+        axes, grid = [[0, 0, 1], [1, 0, 0], [0, 1, 0]], image.grid
+        placed = corelib.Grid(
+            shape=(1, *grid.shape), spacing_mm=(*grid.spacing_mm, 3), origin_mm=(7, *grid.origin_mm), direction=axes
+        )
+        return corelib.Volume(image.array[None], placed)
+
+    (change,), flat = changes(*map(sagittal, visits)), result.changes[0]
+    assert abs(change.growth.array[0] - flat.growth.array)[disc(flat.growth.grid, (0, 0), 50)].mean() < 0.02
+    assert (change.findings.array[0] != flat.findings.array).sum() < 0.1 * np.count_nonzero(flat.findings.array)
+
+
+@pytest.mark.parametrize("shape", [(6, 7), (5, 8, 9)])
+def test_noise_alone_is_doubted_and_leaves_finite_maps(shape):
+    random, grid = np.random.default_rng(0), corelib.Grid(shape=shape, spacing_mm=[1] * len(shape))
+    (change,) = changes(*(corelib.Volume(random.normal(100, 10, shape), grid) for _ in range(2)))
+    assert change.verdict["grade"] != "good"
+    assert np.isfinite([change.growth.array, change.difference.array]).all()

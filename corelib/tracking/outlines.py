@@ -20,8 +20,10 @@ _RAYS, _MODES, _SAMPLES, _ROUNDS = {2: 48, 3: 162}, {2: 11, 3: 25}, 44, 5
 _LEAST_OPEN, _MOST_ROUGHNESS, _LEAST_CONTRAST_TO_NOISE = 0.5, 0.25, 4.0
 # Of the radius: the usual height of a lobe, and of what is finer. Then a lobe's width, in radians.
 _LOBES, _RIPPLES, _LOBE_WIDTH = 0.1, 0.04, 0.55
-# Of a voxel: by how much an edge may be misplaced all round, and how that grows with the noise.
-_EDGE_ERROR = 0.008
+# In voxels, by how much an edge may be misplaced all round: always, for noise over contrast, and for the attached part.
+_EDGE_ERROR, _PER_NOISE, _PER_ATTACHED = 0.008, 0.15, 0.05
+# Of the radius, for a lesion whose whole outline would be guessed.
+_GUESSED = 0.035
 # The error of a ball whose radius is one slice: much depends on where the slices cut it.
 _FEW_SLICES = 0.06
 # Of what a Gaussian blur with the same edge would do. Slices are slabs; this was fitted to drawn balls.
@@ -57,12 +59,10 @@ class Outline:
         nearest = (offsets_mm.astype(np.float32) @ self.rays.T.astype(np.float32)).argmax(axis=-1)
         return np.linalg.norm(offsets_mm, axis=-1) - self.radii_mm[nearest]
 
-    def on(self, grid: Grid, margin_mm: float, frame: Doubles | None = None) -> tuple[Box, Doubles]:
-        """A box of the grid round it, and how far outside it each voxel lies. `frame` leads from the grid's world."""
-        frame = np.eye(4) if frame is None else frame
-        centre = np.linalg.solve(frame, [*self.centre_mm, 1])[:3]
-        box, part = box_round(grid, centre[None], self.radii_mm.max() + margin_mm)
-        return box, self.beyond_mm((voxel_centres_mm(part) - centre) @ frame[:3, :3].T)
+    def on(self, grid: Grid, margin_mm: float) -> tuple[Box, Doubles]:
+        """A box of the grid round it, and how far outside it each voxel lies."""
+        box, part = box_round(grid, self.centre_mm[None], self.radii_mm.max() + margin_mm)
+        return box, self.beyond_mm(voxel_centres_mm(part) - self.centre_mm)
 
 
 def outline_at(
@@ -102,8 +102,8 @@ def outline_at(
     # A blur draws a curved edge inwards.
     radii = radii + (dimensions - 1) * min(_DRAWN_IN * blur_mm2 / radius_mm, 0.2 * radius_mm) / 2
     closed = 1 - is_open.mean()
-    edge_mm = voxel_mm.mean() * math.hypot(_EDGE_ERROR, 0.15 * noise / (inside - outside), 0.05 * closed)
-    error = dimensions * math.hypot(edge_mm / radius_mm, 0.035 * closed**1.5)
+    edge_mm = voxel_mm.mean() * math.hypot(_EDGE_ERROR, _PER_NOISE * noise / (inside - outside), _PER_ATTACHED * closed)
+    error = dimensions * math.hypot(edge_mm / radius_mm, _GUESSED * closed**1.5)
     error = math.hypot(error, _FEW_SLICES * (voxel_mm.max() / radius_mm) ** 2)
     return Outline(centre_mm, rays, radii, is_open, sign * inside, sign * outside, error)
 
