@@ -187,9 +187,7 @@ def _lesion(
 ) -> Lesion | None:
     halfway, around = alignment.halfway, []
     if outlines[0] and outlines[1]:
-        if not (levelled := _levelled(alignment, outlines[0], outlines[1])):
-            return None
-        outlines = levelled
+        outlines = _levelled(alignment, outlines[0], outlines[1])
     for side, outline in enumerate(outlines):
         if outline:
             points = outline.centre_mm + 2 * (_surroundings(outline) - outline.centre_mm)
@@ -207,7 +205,7 @@ def _lesion(
     return lesion
 
 
-def _levelled(alignment: Alignment, first: Outline, later: Outline) -> tuple[Outline, Outline] | None:
+def _levelled(alignment: Alignment, first: Outline, later: Outline) -> tuple[Outline, Outline]:
     """A lesion of few voxels looks fainter than it is, and so too large. It takes its level from the other visit."""
     small, large = sorted((first, later), key=lambda outline: outline.radius_mm)
     side = int(small is later)
@@ -220,7 +218,7 @@ def _levelled(alignment: Alignment, first: Outline, later: Outline) -> tuple[Out
         offset, gain = (2 * side - 1) * values_at_points(evening.offset_and_gain, evening.coarse, place)[:, 0] / 2
         level = (level * (1 + gain) + 2 * offset) / (1 - gain)
     again = outline_at(image, small.centre_mm, small.radius_mm, np.sign(small.inside - small.outside), level)
-    return None if not again else (first, again) if side else (again, later)
+    return (first, again or later) if side else (again or first, later)
 
 
 def _is_telling(lesion: Lesion, alignment: Alignment) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 
 from corelib.geometry import Grid
 from corelib.geometry.regridding import long_axes
@@ -20,6 +21,7 @@ _SURFACE_ERROR, _PATCH_ERROR, _PATCH = 0.003, 0.035, 4.0
 _MISSED, _DISCORD = 0.06, 0.5
 # A structure is a lesion if they share this part of the larger.
 _SAME_PLACE = 0.3
+_USUAL_ROUGHNESS, _PER_ROUGHNESS = 0.04, 3.0
 
 
 def size_of(structure: Structure, grid: Grid) -> float:
@@ -35,6 +37,7 @@ def measured(
     seen: Singles,
     one_way: Sequence[Singles],
     lesions: Sequence[Lesion],
+    findings: np.ndarray,
 ) -> Measured | None:
     """The arrays lie on the first image's 3D grid. `one_way` is the growth by each of the two registrations alone."""
     box, coverage = structure.in_box(grid)
@@ -42,12 +45,22 @@ def measured(
         return None
     ratio, forward, backward = (float(np.average(own[box], weights=coverage)) for own in (growth, *one_way))
     if lesion := next((own for own in lesions if all(own.outlines) and _is_lesion(own, grid, box, coverage)), None):
-        error = math.hypot(lesion.error, math.log(ratio) - lesion.log_ratio)
+        error = math.hypot(lesion.error, math.log(ratio) - lesion.log_ratio, _shape_error(lesion))
     else:
         discord = _DISCORD * abs(forward - backward) / ratio
         error = math.hypot(_surface_error(coverage, grid), _MISSED * math.log(ratio), discord)
+        if findings[box].any():
+            # What has appeared or gone at its surface may be growth that the field could not follow.
+            surface = scipy.ndimage.binary_dilation(inside := coverage > 0.5) & ~scipy.ndimage.binary_erosion(inside)
+            error = math.hypot(error, min(np.count_nonzero(findings[box][surface]) / coverage.sum(), 1) / 2)
     factor = math.exp(_Z95 * error)
     return Measured(size=ratio * size, ratio=ratio, ratio_low=ratio / factor, ratio_high=ratio * factor)
+
+
+def _shape_error(lesion: Lesion) -> float:
+    """An outline that is far rougher than its partner has probably taken in a vessel."""
+    first, later = (float(own.radii_mm.std()) / own.radius_mm for own in lesion.outlines if own)
+    return _PER_ROUGHNESS * max(abs(first - later) - _USUAL_ROUGHNESS, 0)
 
 
 def _is_lesion(lesion: Lesion, grid: Grid, box: Box, coverage: Singles) -> bool:

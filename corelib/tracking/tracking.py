@@ -69,7 +69,7 @@ def _change(
         difference=adopt_volume(np.where(seen, later - before, np.float32(0)), grid),
         findings=adopt_volume(findings, grid),
         strength=adopt_volume(strength, grid),
-        structures=_sizes(structures, solution, growth, seen, lesions),
+        structures=_sizes(structures, solution, growth, seen, lesions, findings),
         overall=overall_change(found, log_growth),
         verdict=verdict_on(solution, found, number),
     )
@@ -90,11 +90,19 @@ def _evened_later(alignment: Alignment, on_first: OnFirst, field: DisplacementFi
 
 
 def _sizes(
-    structures: Sequence[Structure], solution: Solution, growth: Singles, seen: np.ndarray, lesions: list[Lesion]
+    structures: Sequence[Structure],
+    solution: Solution,
+    growth: Singles,
+    seen: np.ndarray,
+    lesions: list[Lesion],
+    findings: np.ndarray,
 ) -> list[Measured | None]:
     if not (structures and solution.reverse):
         return []
     grid, forward = solution.pair.fixed.grid, solution.result.field
     back = forward.warp(solution.reverse(silent).jacobian(), outside=1.0, labels=False).array
     one_way = [own.reshape(growth.shape) for own in (forward.jacobian().array, 1 / back.clip(0.05))]
-    return [measured(own, size_of(own, grid), grid_in_3d(grid), growth, seen, one_way, lesions) for own in structures]
+    return [
+        measured(own, size_of(own, grid), grid_in_3d(grid), growth, seen, one_way, lesions, findings)
+        for own in structures
+    ]
