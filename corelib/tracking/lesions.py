@@ -27,6 +27,7 @@ _LEAST_REMAINDER = 1 / 14
 # A vessel's fork has an outline too: under this radius, with branches. A lesion may arise on one.
 _FORK_MM, _FORK_OPEN, _FORK_REMAINDER = 3.5, 0.9, 1 / 2.5
 _FEW_VOXELS, _ROUGH = 2.0, 0.06
+_FOLLOWED, _MOST_ROUGHNESS = 0.35, 0.13
 # A radius, as a part of the halfway grid's longest side.
 _LARGEST = 0.2
 # Of the logarithm of its size, by whether both visits show it. Smaller and fainter ones are left to the field.
@@ -198,10 +199,13 @@ def _lesion(
     may_be_vessel = smaller and smaller.radius_mm < _FORK_MM and smaller.open.mean() < _FORK_OPEN
     if abs(lesion.log_ratio) > -math.log(_FORK_REMAINDER if may_be_vessel else _LEAST_REMAINDER):
         return replace(lesion, outlines=(None, outlines[LATER]) if lesion.log_ratio > 0 else (outlines[FIRST], None))
-    if all(outlines) and lesion.error > _ROUGH:
-        # So rough a measure needs the field to bear it out.
+    is_ct = alignment.visits[FIRST].is_calibrated
+    if all(outlines) and (lesion.error > _ROUGH or not is_ct):
+        # The field must bear out a rough measure, and any in MR, where a ventricle's tip or a gyrus has an outline too.
         within = values_at_points(log_growth, halfway.grid, halfway.from_visit(first[None], FIRST)).item()
-        return lesion if (within - lesion.around) * lesion.log_ratio > 0.2 * lesion.log_ratio**2 else None
+        followed = (within - lesion.around) * np.sign(lesion.log_ratio)
+        is_round = is_ct or all(own.roughness < _MOST_ROUGHNESS for own in outlines if own)
+        return lesion if is_round and followed > _FOLLOWED * min(abs(lesion.log_ratio), 0.7) else None
     return lesion
 
 

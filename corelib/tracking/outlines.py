@@ -54,6 +54,10 @@ class Outline:
         """Of a ball of the same size."""
         return float(np.mean(self.radii_mm**self.dimensions) ** (1 / self.dimensions))
 
+    @property
+    def roughness(self) -> float:
+        return float(self.radii_mm.std()) / self.radius_mm
+
     def beyond_mm(self, offsets_mm: Doubles) -> Doubles:
         """How far outside it points lie, which are given from its centre."""
         nearest = (offsets_mm.astype(np.float32) @ self.rays.T.astype(np.float32)).argmax(axis=-1)

@@ -59,7 +59,7 @@ def measured(
 
 def _shape_error(lesion: Lesion) -> float:
     """An outline that is far rougher than its partner has probably taken in a vessel."""
-    first, later = (float(own.radii_mm.std()) / own.radius_mm for own in lesion.outlines if own)
+    first, later = (own.roughness for own in lesion.outlines if own)
     return _PER_ROUGHNESS * max(abs(first - later) - _USUAL_ROUGHNESS, 0)
 
 
