@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import corelib
@@ -93,6 +94,23 @@ def test_repeated_rows_and_subjects_that_look_alike_are_reported(tmp_path, caplo
         assert words in caplog.text
     with pytest.raises(corelib.ChronoRegError, match="No subject has two usable visits: line 2 has no file x/1"):
         listed(tmp_path, "subject,time,n\na,0,1\na,1,2\n", image_pattern="x/{n}")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rows_in_any_order_keep_their_own_times_and_cells(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    days = {f"0{subject}": sorted(random.choice(999, 3, replace=False).tolist()) for subject in range(4)}
+    rows = [
+        f"{name};{np.datetime64('2020-01-13') + day};{name}-{day}.nii;-{day},5"
+        for name, own in days.items()
+        for day in own
+    ]
+    for subject in listed(tmp_path, "\n".join(["subject;time;image;score", *random.permutation(rows)])):
+        own = days.pop(subject.name)
+        assert [path.name for path in subject.patient.images] == [f"{subject.name}-{day}.nii" for day in own]
+        assert [own[0] + subject.patient.times.days(number) for number in range(3)] == own
+        assert [visit.others["score"] for visit in subject.visits] == [-day - 0.5 for day in own]
+    assert not days
 
 
 def bids(root, *names):

@@ -13,6 +13,7 @@ from corelib.results.records import Block, TrackRecord, record_of
 from corelib.results.records.tracks import FINDING_COLOURS
 from corelib.slicer_host.hierarchy import mark_drawn_on
 from corelib.slicer_host.loaders import DIVERGING, FolderLoader, present, window_of
+from corelib.slicer_host.originals import point_at_originals
 from corelib.slicer_host.results import TrackResult
 from corelib.slicer_host.sequences import Frames
 from corelib.slicer_host.track_logic import VISIT_ATTRIBUTE
@@ -32,6 +33,7 @@ class TrackLoader(FolderLoader):
         self._window, self._to_world = window_of(frames.proxy or self._scan), list(map(to_world, frames.nodes))
 
     def load(self, record: dict[str, Any]) -> TrackResult:
+        point_at_originals(self._folder)
         typed = cast(TrackRecord, record_of(record))
         visits = [self._visit(typed, row["visit"]) for row in typed.visits[1:]]
         return self._finished(
@@ -75,7 +77,7 @@ class TrackLoader(FolderLoader):
         for label, kind in enumerate(KINDS, 1):
             if visit[f"{kind}_findings"]:
                 add_segment(node, labels.array == label, labels.grid, kind.title(), FINDING_COLOURS[kind])
-        mark_drawn_on(node, self._scan)
+        mark_drawn_on(node, None if self._frames.sequence else present(self._scan))
         return node
 
     def _places(self, record: TrackRecord, visit: int) -> Any:
