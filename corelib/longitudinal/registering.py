@@ -19,7 +19,7 @@ from corelib.training.process_group import ProcessGroup
 
 # More would add time, and little to so few weights.
 _MOST_LEARNED_FROM = 150
-_STEPS_FOR_EACH_TRACKED = 25
+_STEPS_FOR_EACH_TRACKED = 60
 
 Subjects = Sequence[list[int]]
 
