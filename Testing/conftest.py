@@ -1,5 +1,6 @@
 """Fixtures. Only NumPy, SciPy and Numba are imported here, so that the kernel tests run on a bare GPU server."""
 
+import gc
 import os
 import shutil
 import sys
@@ -26,6 +27,11 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """These need no kernels, so one process runs them while another compiles, and not both compile."""
     items.sort(key=lambda item: item.path.parent.name != "longitudinal")
+
+
+def pytest_collection_finish():
+    """The libraries' millions of objects need not be searched for garbage again and again."""
+    gc.freeze()
 
 
 def needs(available, reason):
