@@ -311,6 +311,8 @@ def test_a_whole_plans_dose_needs_its_number_of_fractions(known, again):
         row(2), options=(*with_plan(known)[:1], "dose2.nrrd", "--planned-fractions", 3), code=2
     )
     assert "Fraction 01: Its dose reaches 6" in again(row(2), options=with_plan(known))
+    assert "plan_fractions" in again("ct1.nrrd,whole.nrrd,1", header="image,dose,fractions", code=2)
+    assert "little for the total of 5" in again(f"{row(1)},5", header="image,dose,fractions", code=2)
     assert "cGy" in again("ct1.nrrd,cgy.nrrd", code=2)
     assert "has no dose" in again("ct1.nrrd,", code=2)
     assert "--earlier-fractions" in again(

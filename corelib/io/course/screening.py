@@ -28,6 +28,7 @@ _EARLIER = "earlier"
 # Between the largest doses of two fractions of one course.
 _MOST_RATIO = 2.5
 _MOST_FRACTIONS = 100
+_LEAST_USUAL_GY = 1.2
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,12 @@ def _with_dose(
                 "Give --earlier-fractions, or the table's column fractions.",
             )
         count = stated
-    divisor = listed.plan_fractions or (count if listed.is_earlier else listed.fractions)
+    divisor = listed.plan_fractions or (count if listed.is_earlier or count > 1 else None)
+    if count > 1 and not (listed.plan_fractions or listed.is_earlier) and dose.largest / count < _LEAST_USUAL_GY:
+        raise ChronoRegError(
+            f"{dose.path}: It reaches only {dose.largest:.3g} Gy, which is little for the total of {count} fractions.",
+            "Give the number that it holds in the table's column plan_fractions: 1 if it is each one's.",
+        )
     divisor = divisor or fractions_in(dose, planned_gy, planned_fractions)
     largest = float(dose.of_one(divisor).array.max())
     return Fraction(listed, count, divisor, largest, placed_content_of(dose.volume), dose.header, found.plans)

@@ -12,15 +12,20 @@ from corelib.errors import ChronoRegError
 from corelib.files import AnyPath, reading
 from corelib.io.images.pictures import read_image
 from corelib.io.tables.delimited import Row, is_number, parse_column
-from corelib.io.tables.listings import find_column, listed_path, read_listing, report_unused, require_width
+from corelib.io.tables.listings import (
+    UNKNOWN,
+    filling,
+    find_column,
+    listed_path,
+    read_listing,
+    report_unused,
+    require_width,
+)
 from corelib.io.tables.times import parse_times
 from corelib.preprocessing.cohort import CohortRow, Image
 from corelib.settings.checking import check
 from corelib.settings.inputs import VisitColumns
 from corelib.settings.registration import comma_separated
-
-_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
-_UNKNOWN = {"", "-", ".", "?", "na", "n/a", "#n/a", "#nv", "nan", "none", "null"}
 
 _log = logging.getLogger(__name__)
 
@@ -97,10 +102,7 @@ def _image_names(header: Row, named: VisitColumns) -> Callable[[Row], str]:
     pattern = named.image_pattern
     if not pattern:
         return partial(Row.cell, column=find_column(header, named.image_column, required=True) or 0)
-    columns = {name: find_column(header, name, required=True) or 0 for name in _PLACEHOLDER.findall(pattern)}
-    if not columns:
-        raise ChronoRegError(f"The pattern {pattern!r} names no column.", "Put one in braces, as in scans/{ID}.png.")
-    return lambda row: _PLACEHOLDER.sub(lambda match: row.cell(columns[match[1]]), pattern)
+    return filling(pattern, header)
 
 
 def _complete(
@@ -116,11 +118,11 @@ def _complete(
     needed = {role: found[role], **covariates}
 
     def lack(row: Row) -> str:
-        if image_of(row).casefold() in _UNKNOWN:
+        if image_of(row).casefold() in UNKNOWN:
             return "no image"
         if named.image_pattern and not listed_path(image_of(row), folder).exists():
             return f"no file {image_of(row)}"
-        return next((f"no {name}" for name, column in needed.items() if row.cell(column).casefold() in _UNKNOWN), "")
+        return next((f"no {name}" for name, column in needed.items() if row.cell(column).casefold() in UNKNOWN), "")
 
     lacks = {row.line: text for row in rows if (text := lack(row))}
     lines = [f"line {line} has {text}" for line, text in lacks.items()]
@@ -136,7 +138,7 @@ def _complete(
 
 def _numbers(rows: Sequence[Row], column: int) -> dict[int, float]:
     """By line, where the cell has a value."""
-    known = [row for row in rows if row.cell(column).casefold() not in _UNKNOWN]
+    known = [row for row in rows if row.cell(column).casefold() not in UNKNOWN]
     plain = [replace(row, cells=[row.cell(column).removesuffix("%").strip()]) for row in known]
     return dict(zip((row.line for row in known), parse_column(plain, 0), strict=True))
 
@@ -152,7 +154,7 @@ def _times(rows: Sequence[Row], subjects: Sequence[str], column: int, date_order
     known = {
         row.line: subject
         for row, subject in zip(rows, subjects, strict=True)
-        if row.cell(column).casefold() not in _UNKNOWN
+        if row.cell(column).casefold() not in UNKNOWN
     }
     values, are_dates = parse_times([row for row in rows if row.line in known], column, date_order)
     first: dict[str, float] = {}
