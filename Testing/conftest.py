@@ -34,6 +34,18 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """On small images, a report takes as long as its solve. Unlike a fixture, this reaches shared fixtures too."""
+    with pytest.MonkeyPatch.context() as patch:
+        if (mark := item.get_closest_marker("unreported")) and all(mark.args):
+            patch.setattr("corelib.reports.registration.drafted_report", lambda *_: lambda *_: "")
+            patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+            for report in ("course", "phases"):
+                patch.setattr(f"corelib.reports.{report}.slice_viewer", lambda *_, **__: "")
+        return (yield)
+
+
 def needs(available, reason):
     """Skip where a tool is missing, except in CI, which installs them all."""
     if not available:

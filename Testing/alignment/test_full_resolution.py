@@ -12,6 +12,8 @@ from Testing.benchmarks import multimodal
 from Testing.cbct import simulated_cbct
 from Testing.scenes import CENTRE_MM, textured
 
+pytestmark = pytest.mark.unreported
+
 TARGET = centred_grid(CENTRE_MM + (12, -8, 5), np.full(3, 36), np.ones(3), np.eye(3))
 BOX_MM = TARGET.centre_mm + np.array([[-18, 18, -18], [18, -18, 18]])
 

@@ -13,6 +13,8 @@ from Testing.alignment.contrasts import error_mm, folded, motion, prepared_pair,
 from Testing.benchmarks import multimodal, pairs
 from Testing.scenes import CENTRE_MM, mean_distance, moved, rotation, textured
 
+pytestmark = pytest.mark.unreported
+
 
 @pytest.mark.parametrize("raw", [False, True])
 @pytest.mark.parametrize("degrees", [(3, -2, 4), (0, 0, 180), (70, -50, 130)])

@@ -20,7 +20,7 @@ from corelib.tasks import TASKS
 from Testing.radiotherapy.tools import headers, record, table
 from Testing.test_manual import CODE, DOCS
 
-pytestmark = pytest.mark.usefixtures("undrawn")
+pytestmark = [pytest.mark.usefixtures("undrawn"), pytest.mark.unreported]
 QUICK = {"consistency": False, "uncertainty": False, "preset": "fast"}
 
 

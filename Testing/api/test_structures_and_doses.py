@@ -13,6 +13,8 @@ from corelib.geometry.grid import voxel_centres_mm
 from Testing.api.test_jobs import followed
 from Testing.radiotherapy.tools import UNCHECKED, chronoreg, dice, dicom_errors, masks_by_plastimatch
 
+pytestmark = pytest.mark.unreported
+
 GRID = Grid(shape=(20, 24, 30), spacing_mm=(1, 2, 2.5), origin_mm=(0.5, 1, 1.25))
 POINTS = voxel_centres_mm(GRID)
 

@@ -15,6 +15,8 @@ from Testing.alignment.contrasts import error_mm, folded, motion, seen_through
 from Testing.radiotherapy.tools import UNCHECKED, chronoreg, dicom_errors, record, refused, save_series, table
 from Testing.scenes import CENTRE_MM, interior_points, mean_distance, moved, pattern, rotation, swirl, textured
 
+pytestmark = pytest.mark.unreported
+
 GRID = corelib.Grid(shape=(36, 44, 44), spacing_mm=(2, 2, 2.5), origin_mm=CENTRE_MM - 43)
 TRUTH = motion(GRID, (3, -2, 4), (4, -3, 5))
 POINTS = interior_points(GRID, 40)
@@ -146,6 +148,7 @@ def test_a_result_starts_another_by_the_command_a_batch_and_tuning():
         assert mean_distance(corelib.read_field(folder).to_moving(POINTS), apply_affine(TRUTH, POINTS)) < 0.5
 
 
+@pytest.mark.unreported(False)
 def test_the_data_term_is_chosen_and_named_unless_an_option_overrides_it():
     for moving, options, expected in (
         ("moving.nrrd", (), "same-contrast"),

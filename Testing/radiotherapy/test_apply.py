@@ -25,6 +25,8 @@ from Testing.radiotherapy.tools import (
     voxels,
 )
 
+pytestmark = pytest.mark.unreported
+
 STORED = Path(__file__).parents[1] / "stored"
 
 

@@ -16,6 +16,8 @@ import corelib
 from Testing.radiotherapy.tools import UNCHECKED, chronoreg, record, refused, table, voxels
 from Testing.scenes import moved
 
+pytestmark = pytest.mark.unreported
+
 NAMES = ["007", "=1+1<b>ü", "../up", "last"]
 COMMAND = "batch", "pairs.csv", "--preset", "fast"
 

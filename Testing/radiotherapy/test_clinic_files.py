@@ -16,6 +16,8 @@ from corelib.io.phases import find_phases
 from Testing.radiotherapy.drawn import contours_in, heights_of, imported, measured
 from Testing.radiotherapy.tools import UNCHECKED, chronoreg, headers
 
+pytestmark = pytest.mark.unreported
+
 
 @pytest.fixture
 def ordinary(data):

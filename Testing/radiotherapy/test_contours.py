@@ -26,6 +26,8 @@ from Testing.radiotherapy.drawn import (
 )
 from Testing.radiotherapy.tools import chronoreg, record, table, voxels
 
+pytestmark = pytest.mark.unreported
+
 DIAMETERS = (6, 6, 6, 10, 10, 10, 14, 24)
 CORNERS = 14 * (2 * np.indices((2, 2, 2)).reshape(3, -1).T - 1)
 

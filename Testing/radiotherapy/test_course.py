@@ -17,6 +17,8 @@ from corelib.tasks import TASKS
 from Testing.radiotherapy.courses import by_plastimatch, eqd2, save_table
 from Testing.radiotherapy.tools import UNCHECKED, chronoreg, dicom_errors, plastimatch, record, refused, table, voxels
 
+pytestmark = pytest.mark.unreported
+
 FACTORS = 1, 3, 2
 """Unequal fractions tell an EQD2 of each from one of their sum."""
 

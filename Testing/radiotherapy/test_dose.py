@@ -18,6 +18,8 @@ from Testing.radiotherapy.conftest import dose_at
 from Testing.radiotherapy.drawn import contours_in, points_in
 from Testing.radiotherapy.tools import chronoreg, dicom_errors, record, refused, table, voxels
 
+pytestmark = pytest.mark.unreported
+
 
 def reached(study, phase):
     field = corelib.read_field(study.phases / phase)

@@ -13,6 +13,8 @@ from Testing.radiotherapy.test_margins import give_radius
 from Testing.radiotherapy.tools import ball, chronoreg, record, table
 from Testing.scenes import textured
 
+pytestmark = pytest.mark.unreported
+
 GRID = centred_grid(np.zeros(3), np.full(3, 96.0), np.full(3, 4.0), np.eye(3))
 
 

@@ -24,6 +24,8 @@ from Testing.radiotherapy.tools import (
 )
 from Testing.scenes import interior_points, moved, rotation, stored_otherwise, swirl, textured
 
+pytestmark = pytest.mark.unreported
+
 TURN, SHIFT = rotation(8, -5, 10), np.array([150, 0, -60])
 
 
@@ -47,7 +49,6 @@ def apart(tmp_path_factory, awkward):
 
 
 @pytest.mark.parametrize("name", ["field.h5", "field.nii.gz", "field.nii", "field.mha"])
-@pytest.mark.usefixtures("undrawn")
 def test_simpleitk_reproduces_our_image_and_we_read_it_back(apart, name, tmp_path):
     chronoreg("export", apart / "files", "--out", name)
     if name.endswith(".h5"):

@@ -17,6 +17,8 @@ from Testing.radiotherapy.drawn import GRID, scan
 from Testing.radiotherapy.tools import chronoreg, refused
 from Testing.scenes import rotation, textured
 
+pytestmark = pytest.mark.unreported
+
 POINTS = np.random.default_rng(0).uniform(-40, 40, (30, 3))
 AFFINE = sitk.AffineTransform((1.05 * rotation(5, 8, -12)).ravel().tolist(), (30, -2, 4), (5, 6, 7))
 

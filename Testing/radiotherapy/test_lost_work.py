@@ -19,6 +19,8 @@ from Testing.radiotherapy.test_batch import on_loopback, wait_for
 from Testing.radiotherapy.tools import UNCHECKED, chronoreg, record, refused
 from Testing.scenes import moved
 
+pytestmark = pytest.mark.unreported
+
 posix_only = pytest.mark.skipif(os.name != "posix", reason="It needs POSIX signals and limits.")
 COMMAND = sys.executable, "-m", "corelib"
 

@@ -15,6 +15,8 @@ from Testing.radiotherapy.drawn import GRID, contours_in, heights_of, imported, 
 from Testing.radiotherapy.tools import ball, chronoreg, record, refused, voxels
 from Testing.scenes import rotation, swirl, textured
 
+pytestmark = pytest.mark.unreported
+
 
 def give_radius(folder, radius_at):
     grid = corelib.read_field(folder).grid

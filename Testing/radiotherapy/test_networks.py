@@ -11,6 +11,8 @@ import corelib
 from corelib.samples import organ_cohort
 from Testing.radiotherapy.tools import chronoreg, record, refused
 
+pytestmark = pytest.mark.unreported
+
 
 @pytest.fixture
 def organs(_in_its_own_folder):

@@ -18,6 +18,8 @@ from Testing.radiotherapy.test_dose_bands import GRID, set_verdict
 from Testing.radiotherapy.tools import ball, chronoreg, dicom_errors, record, rt_objects, voxels
 from Testing.scenes import textured
 
+pytestmark = pytest.mark.unreported
+
 REASON = "The Dice of 'a\\b\nc' is low, " + "ü" * 2000
 START = "ChronoReg verdict: failed. The Dice of 'a/b c' is low, ü"
 

@@ -24,8 +24,9 @@ from Testing.radiotherapy.tools import (
 )
 from Testing.scenes import moved, rotation
 
+pytestmark = pytest.mark.unreported
 
-@pytest.mark.usefixtures("undrawn")
+
 def test_popi_from_its_top_folder(data, tmp_path):
     chronoreg("phases", data / "lung/popi-4dct", "--preset", "fast", *UNCHECKED, "--out", "run")
     found = record(tmp_path / "run")
@@ -82,7 +83,6 @@ def fine():
 
 
 @pytest.mark.parametrize("degrees", [0, 180], ids=["supine", "prone"])
-@pytest.mark.usefixtures("undrawn")
 def test_ventilation_follows_the_known_change_in_volume(fine, degrees):
     for number, volume in enumerate((fine.inhale, fine.exhale)):
         corelib.write_volume(moved(volume, rotation(0, 0, degrees)), f"study/{number}.nrrd")
@@ -97,7 +97,6 @@ def test_ventilation_follows_the_known_change_in_volume(fine, degrees):
 
 def test_a_study_without_lungs_has_fields_and_holds_one_phase_at_a_time(awkward, tmp_path, monkeypatch):
     # Figures would drown the volumes.
-    monkeypatch.setattr("corelib.reports.registration.drafted_report", lambda *_: lambda *_: "")
     monkeypatch.setattr("corelib.jobs.phases.phases_report", lambda *_: "")
     peaks = []
     for count in (3, 3, 12):

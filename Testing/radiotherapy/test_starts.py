@@ -20,6 +20,8 @@ from Testing.radiotherapy.test_exchange import SHIFT, TURN, apart  # noqa: F401
 from Testing.radiotherapy.tools import chronoreg, dicom_errors, plastimatch, record, voxels
 from Testing.scenes import interior_points, rotation
 
+pytestmark = pytest.mark.unreported
+
 RIGID = affine(TURN, SHIFT)
 
 

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose
 import corelib
 from Testing.radiotherapy.tools import chronoreg, record, table, voxels
 
+pytestmark = pytest.mark.unreported
+
 
 def test_a_study_its_dose_and_a_batch_of_format_1_open_whole(tmp_path):
     with tarfile.open(Path(__file__).parents[1] / "stored/radiotherapy-1.tar.xz") as archive:

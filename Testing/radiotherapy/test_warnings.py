@@ -13,6 +13,8 @@ from corelib.preprocessing.intensities import intensity_window
 from Testing.radiotherapy.drawn import imported
 from Testing.radiotherapy.tools import ball, chronoreg, record, save_series
 
+pytestmark = pytest.mark.unreported
+
 
 def test_a_poor_match_fails_a_check_and_is_repeated_by_apply(study):
     output = imported(lambda points: points + (60, 50, 40), study.exhale, study.inhale)

@@ -11,6 +11,8 @@ from Testing.benchmarks import multimodal
 from Testing.cbct import simulated_cbct
 from Testing.scenes import mean_distance, moved
 
+pytestmark = pytest.mark.unreported
+
 
 @pytest.mark.parametrize(
     ("name", "limit_mm"), [("brain", 0.47), ("thigh", 1.2), ("sarcoma-1", 2.8), ("sarcoma-2", 1.8)]

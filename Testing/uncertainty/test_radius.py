@@ -14,6 +14,8 @@ from Testing.benchmarks import calibrating, uncertainty
 from Testing.radiotherapy.tools import chronoreg, record
 from Testing.scenes import awkward_grid, moved, rotation, stored_otherwise, swirl, textured
 
+pytestmark = pytest.mark.unreported
+
 GRID = corelib.Grid(shape=(40, 56, 56), spacing_mm=(2, 2, 2.5))
 POINTS = voxel_centres_mm(GRID)
 FROM_MIDDLE_MM = np.linalg.norm(POINTS - GRID.centre_mm, axis=-1)
