@@ -123,7 +123,7 @@ def test_the_longitudinalcompare_tutorial_measures_and_locates_unseen_growth(fol
     assert {row["split"] for row in visits} == {"test"}
     growth = [float(row["radius_mm"]) - float(visits[0]["radius_mm"]) for row in visits]
     assert growth == pytest.approx([0, 3.9, 8.6], abs=0.05)
-    assert result_of("change")["scores"] == pytest.approx(np.multiply(growth, 2 / 3), rel=0.35)
+    assert result_of("change")["scores"] == pytest.approx(growth, rel=0.3)
     change, tumour = array("change/change_3.nrrd"), array(f"study/{visits[-1]['mask']}") > 0
     assert change[tumour].mean() > 8 * change[~tumour].mean()
 

@@ -27,6 +27,8 @@ def test_train_cancel_resume_compare_save_and_reopen(app, panel, trained_tumours
     ui, folder = panel.ui, tmp_path / "my model ü"
     ui.modelFolder.currentPath, ui.cohort.currentPath = str(folder), str(trained_tumours.parent / "cohort.csv")
     ui.epochs.value, ui.side.value, ui.target.text, before = 30, 24, "radius_mm", scene_content()
+    # Left to validation, each way of scaling would be trained.
+    ui.intensities.currentText = "image"
     assert ui.compareButton.toolTip == "This folder holds no model yet."
     ui.trainButton.click()
     app.run_until(lambda: (chart := panel.logic._liveChart()) and len(curve(chart)) > 1)

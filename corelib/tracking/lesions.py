@@ -228,7 +228,9 @@ def _levelled(alignment: Alignment, first: Outline, later: Outline) -> tuple[Out
 def _is_telling(lesion: Lesion, alignment: Alignment) -> bool:
     """A whole brain is roundish too, but the field measures its slight change far better."""
     grid, radius_mm = alignment.halfway.grid, max(outline.radius_mm for outline in lesion.outlines if outline)
-    is_organ = radius_mm > _LARGEST * grid.extent_mm[long_axes(grid)].max() and not lesion.kind
+    # With one outline alone, it has only lost its partner.
+    has_resized = all(lesion.outlines) and lesion.kind
+    is_organ = radius_mm > _LARGEST * grid.extent_mm[long_axes(grid)].max() and not has_resized
     return lesion.error < _MOST_ERROR[all(lesion.outlines)] and not is_organ
 
 
