@@ -29,7 +29,7 @@ from corelib.io.stored_registration import (
 )
 from corelib.io.structures import ANY_SERIES, read_structures
 from corelib.io.tables import dose_tables
-from corelib.io.tables.delimited import write_rows, write_table
+from corelib.io.tables.delimited import write_rows
 from corelib.io.tables.dose_tables import PhaseDose
 from corelib.outputs.signing import sign_off
 from corelib.progress import Progress, portion, silent
@@ -143,12 +143,11 @@ def _why_no_bands(study: Path, by_phase: Mapping[str, RegistrationRecord]) -> st
 
 
 def _write_histograms(path: Path, levels: np.ndarray, measured: Sequence[ScoredStructure]) -> None:
-    columns = [("dose", levels), *((own.structure.name, own.curve) for own in measured)]
+    columns = [(own.structure.name, own.curve) for own in measured]
     for own in measured:
         if own.band is not None:
             columns += zip((f"{own.structure.name} (low)", f"{own.structure.name} (high)"), own.band, strict=True)
-    header, values = zip(*columns, strict=True)
-    write_table(path, header, np.transpose(values).round(5).tolist())
+    dose_tables.write_histograms(path, levels, columns)
 
 
 def _weighted(source: Path, times: Mapping[str, float], settings: AccumulationSettings) -> list[PhaseDose]:

@@ -27,6 +27,9 @@ class DoseSamples:
     shares: np.ndarray
     is_within: np.ndarray
 
+    def share_of(self, chosen: np.ndarray) -> float:
+        return float(self.shares[chosen].sum(dtype=float) / self.shares.sum(dtype=float))
+
     def part(self, chosen: np.ndarray) -> "DoseSamples":
         return DoseSamples(self.points_mm[chosen], self.shares[chosen], self.is_within[chosen])
 

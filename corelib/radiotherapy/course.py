@@ -70,10 +70,7 @@ class StructureCourse:
             drawn = doses_at(delivery.known_dose, self.draws.moved(delivery.field, delivery.errors))
             # Whether a dose covers a point is for the field to say, and not for a draw.
             self.drawn_sums.add(np.where(np.isfinite(drawn + drawn[:, :1]), drawn, drawn[:, :1]), delivery)
-        return Covered(self.share_of(delivery.shows(moved)), self.share_of(np.isfinite(doses)))
-
-    def share_of(self, chosen: np.ndarray) -> float:
-        return float(self.samples.shares[chosen].sum(dtype=float) / self.samples.shares.sum(dtype=float))
+        return Covered(self.samples.share_of(delivery.shows(moved)), self.samples.share_of(np.isfinite(doses)))
 
 
 class CourseDose:

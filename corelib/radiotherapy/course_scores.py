@@ -57,7 +57,7 @@ class StructureScores:
             points = np.broadcast_to(own.draws.samples.points_mm[:, None], (*own.draws.shape, 3))
             self._drawn = course.at(own.drawn_sums, points)
         self._total = self._totals.with_earlier(self._totals.delivered)
-        self.known = own.share_of(np.isfinite(self._total.physical))
+        self.known = own.samples.share_of(np.isfinite(self._total.physical))
         """The part of it whose dose is known, or has a stand-in."""
 
     def largest(self, measure: Callable[[TotalDose], Floats]) -> float:
@@ -88,8 +88,8 @@ class StructureScores:
 
     def _histogram(self, doses: Floats) -> tuple[DoseVolume | None, Callable[[DoseVolume], dict[str, float]]]:
         """Of the part whose dose is known; and what gives those of the figures that this part can."""
-        share = self._own.share_of(is_known := np.isfinite(doses))
-        names = [name for name in self._names if share >= LEAST_KNOWN or _is_of_hottest_part(name)]
+        share = self._own.samples.share_of(is_known := np.isfinite(doses))
+        names = [name for name in self._names if share >= LEAST_KNOWN or is_of_hottest_part(name)]
         millilitres = share * self._own.structure.millilitres
 
         def figures_of(histogram: DoseVolume) -> dict[str, float]:
@@ -100,5 +100,5 @@ class StructureScores:
         return dose_volume(samples, doses[is_known]) if share else None, figures_of
 
 
-def _is_of_hottest_part(name: str) -> bool:
+def is_of_hottest_part(name: str) -> bool:
     return name == "max" or name.endswith("cc")

@@ -12,7 +12,7 @@ from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.sampling import values_at_points
 from corelib.geometry.structures import Structure
 from corelib.quality.dose import DoseVolume, dose_samples, dose_volume
-from corelib.radiotherapy.course_scores import LEAST_KNOWN
+from corelib.radiotherapy.course_scores import LEAST_KNOWN, is_of_hottest_part
 from corelib.settings.checking import checked
 from corelib.settings.dose_figures import PLAIN_FIGURES, dose_figure_named
 
@@ -41,7 +41,7 @@ class DVH:
         """In Gy: "mean", "min", "max", "D95" or "D2cc". In percent: "V20", for 20 Gy. In millilitres: "V20cc"."""
         key = name.strip().lower().removeprefix("d")
         key = key if key in PLAIN_FIGURES else dose_figure_named(name).name
-        if not (self._sorted and (self._is_whole or key == "max" or key.endswith("cc"))):
+        if not (self._sorted and (self._is_whole or is_of_hottest_part(key))):
             raise ChronoRegError(f"The dose covers {self.covered_percent:.0f} % of {self.name!r}, so it has no {name}.")
         covered_ml = self.volume_ml * self.covered_percent / 100
         if (value := self._sorted.figure(key, covered_ml)) is None:
@@ -68,7 +68,7 @@ def histogram_of(name: str, structure: Structure, image: Grid, dose: Volume) -> 
     grid = grid_in_3d(dose.grid)
     doses = values_at_points(dose.array.reshape(1, *grid.shape), grid, samples.points_mm, outside=np.nan)[0]
     is_known = np.isfinite(doses)
-    share = float(samples.shares[is_known].sum(dtype=float) / samples.shares.sum(dtype=float))
+    share = samples.share_of(is_known)
     if share < 1 - 1e-6:
         _log.warning("The dose does not cover %.1f %% of %r, which is left out of its DVH.", 100 * (1 - share), name)
     found = dose_volume(samples.part(is_known), doses[is_known]) if share else None

@@ -13,6 +13,7 @@ from corelib.io.dicom.reading import read_slices
 from corelib.io.dicom.slices import Slice, series_in, sorted_files
 from corelib.io.images.volumes import files_of, read_volume_and_uids
 from corelib.io.pairs import LoadedImage
+from corelib.io.tables.listings import PLAIN_NAME
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Listing:
 
 def folder_name(name: str) -> str:
     """The name itself, where every file system takes that."""
-    if re.fullmatch(r"(?!(?i:con|prn|aux|nul|com\d|lpt\d)$)\w[\w-]{0,59}", name, re.ASCII):
+    if PLAIN_NAME.fullmatch(name):
         return name
     return f"{re.sub(r'[^A-Za-z0-9]+', '_', name).strip('_')[:40] or 'fraction'}-{digest_of(name)[:6]}"
 

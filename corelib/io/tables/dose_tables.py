@@ -1,11 +1,14 @@
-"""A table of each phase's dose and weight."""
+"""Tables of dose: each phase's dose and weight, and DVHs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from corelib.errors import ChronoRegError
 from corelib.files import reading
-from corelib.io.tables.delimited import parse_column
+from corelib.io.tables.delimited import parse_column, write_table
 from corelib.io.tables.listings import find_column, listed_path, read_listing
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
@@ -43,3 +46,8 @@ def read_doses(path: Path) -> list[PhaseDose]:
             PhaseDose(row.cell(phase), listed_path(row.cell(dose), folder), weight)
             for row, weight in zip(rows, weights, strict=True)
         ]
+
+
+def write_histograms(path: Path, levels: np.ndarray, curves: Iterable[tuple[str, np.ndarray]]) -> None:
+    header, values = zip(("dose", levels), *curves, strict=True)
+    write_table(path, header, np.transpose(values).round(5).tolist())

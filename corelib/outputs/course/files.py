@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 
-import numpy as np
 from pydicom import Dataset
 
 from corelib.geometry import Volume
@@ -17,6 +16,7 @@ from corelib.io.dicom import objects
 from corelib.io.dicom.doses import new_study, with_plans_of, write_dose
 from corelib.io.dicom.objects import ImageRecord
 from corelib.io.tables.delimited import write_rows, write_table
+from corelib.io.tables.dose_tables import write_histograms
 from corelib.outputs.course.admitting import Candidate
 from corelib.outputs.course.scoring import CourseScores
 from corelib.outputs.signing import sign_off
@@ -89,12 +89,11 @@ def _write_tables(folder: Path, record: CourseRecord, histograms: Mapping[str, H
         zip(days, *volumes, strict=True),
     )
     for name, own in histograms.items():
-        columns = [("dose", own.levels)]
+        columns = []
         for structure, curves in own.curves:
             ends = (None, None) if curves.band is None else curves.band
             listed = zip(
                 ("", " (low)", " (high)", " (planned)"), (curves.delivered, *ends, curves.planned), strict=True
             )
             columns += [(structure.name + ending, values) for ending, values in listed if values is not None]
-        header, values = zip(*columns, strict=True)
-        write_table(folder / name, header, np.transpose(values).round(5).tolist())
+        write_histograms(folder / name, own.levels, columns)
