@@ -71,5 +71,6 @@ def read_events(folder: Path, offset: int) -> tuple[list[tuple[str, Any]], int]:
     """The whole lines from a place in the file on, and the place after them."""
     with (folder / EVENTS_FILE).open("rb") as file:
         file.seek(offset)
-        lines = [line for line in file if line.endswith(b"\n")]
+        # One read: line by line, the end of a line that is being written would come as a line of its own.
+        lines = [line for line in file.read().splitlines(keepends=True) if line.endswith(b"\n")]
     return [(kind, value) for kind, value in map(json.loads, lines)], offset + sum(map(len, lines))
