@@ -1,6 +1,6 @@
 """How well `track` measures change: python -m Testing.benchmarks.tracking [PART ...].
 
-The parts are nodules, brains, unchanged, ms, ageing, unlike and time. Settings were chosen on other cases than those
+The parts are nodules, forms, brains, unchanged, ms, ageing, unlike and time. Settings were chosen on other cases than those
 reported, except for ms, which has only two patients.
 """
 
@@ -8,11 +8,11 @@ import argparse
 import csv
 import itertools
 import logging
-import resource
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from time import perf_counter
 
 import numpy as np
 import SimpleITK
@@ -25,10 +25,10 @@ from corelib.tracking.changes import KINDS
 from corelib.tracking.comparing import aligned
 from corelib.tracking.growth import overall_change
 from corelib.tracking.tracking import tracked
-from Testing import followups
+from Testing import followups, lesions
 from Testing.scenes import data_folder
 
-_FIRST_SEED = 101
+_FIRST_SEED = 301
 _BRAINS = "IXI387", "IXI396", "FLAIR 1"
 
 
@@ -59,11 +59,10 @@ def nodules(cases):
         ]
         change = change_of(first, later, structures)
         rows += zip(old, change.structures[: len(old)], change.structures[len(old) :], strict=True)
-        others = ndimage.label(change.findings.array)[0]
+        others = ndimage.label(change.findings.array, np.ones((3, 3, 3)))[0]
         strays = set(np.unique(others)) - {number for n in made for number in np.unique(others[n.box])} - {0}
         print(f"  scan {seed}: {change.verdict['grade']}, {len(strays)} findings away from the nodules", flush=True)
         kinds += [(n, np.bincount(change.findings.array[n.box][n.coverage > 0.5]).argmax()) for n in made]
-        print(f"    so far: {_intervals([row[1] for row in rows], [row[0].ratio for row in rows])}", flush=True)
     groups = {"all": rows} | {site: [row for row in rows if row[0].site == site] for site in followups.SITES}
     groups |= {name: [row for row in rows if row[0].pushes == way] for name, way in (("pushing", 1), ("replacing", 0))}
     for name, own in groups.items():
@@ -76,6 +75,32 @@ def nodules(cases):
     ):
         labels = np.bincount([label for n, label in kinds if chosen(n.ratio)], minlength=len(KINDS) + 1)
         print(f"  {name}: found as {dict(zip(('nothing', *KINDS), labels.tolist(), strict=True))}")
+
+
+def forms(_):
+    """Each is measured as a given structure, and then sought without any."""
+    groups = (
+        ("chest, six forms", "breathing", 1, {"count": 36}),
+        ("chest, slices of 6 mm", "breathing", 1, {"count": 30, "slices": 2, "forms": ("ball", "oblong", "lopsided")}),
+        ("a real follow-up CT", "followup", 2, {"count": 18, "diameters_mm": (8, 24)}),
+        ("soft tissue in CT", "liver", 2, {"count": 8, "diameters_mm": (12, 30)}),
+        ("a real follow-up FLAIR", "flair", 2, {"count": 8}),
+    )
+    for name, host, scans, options in groups:
+        sizes, truths, found = [], [], []
+        for seed in range(_FIRST_SEED, _FIRST_SEED + scans):
+            visits, made = lesions.planted(lesions.host(host), seed, **options)
+            old = [own for own in made if own.ratio]
+            structures = [followups.structure(own.coverage > 0.5, own.box, visits[0].grid) for own in old]
+            sizes += change_of(*visits, structures).structures
+            truths += [own.ratio for own in old]
+            labels = change_of(*visits).findings.array
+            found += [
+                np.bincount(labels[own.box][own.coverage > 0.5]).argmax() == KINDS.index(kind) + 1
+                for own in made
+                if (kind := "new" if not own.ratio else "grown" if own.ratio > 1.4 else own.ratio < 0.7 and "shrunk")
+            ]
+        print(f"  {name}: {_intervals(sizes, truths)}; found {sum(found)} of {len(found)}", flush=True)
 
 
 def brains(cases):
@@ -177,22 +202,25 @@ def time(_):
         ["lung/breathing-pair/exhale.nrrd", "lung/breathing-pair/inhale.nrrd"],
     )
     for pair in pairs:
-        seconds = [_cpu_seconds(command, [data_folder() / path for path in pair]) for command in ("register", "track")]
+        paths = [data_folder() / path for path in pair]
+        seconds = [min(_seconds(command, paths) for _ in range(2)) for command in ("register", "track")]
         print(
             f"  {pair[0]}: register {seconds[0]:.1f} s, track {seconds[1]:.1f} s: {seconds[1] / seconds[0]:.2f} times"
         )
 
 
-def _cpu_seconds(command, paths):
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+def _seconds(command, paths):
     with tempfile.TemporaryDirectory() as folder:
-        arguments = [sys.executable, "-m", "corelib", command, *paths, "--out", Path(folder) / "out"]
+        arguments, began = (
+            [sys.executable, "-m", "corelib", command, *paths, "--out", Path(folder) / "out"],
+            perf_counter(),
+        )
         subprocess.run(arguments, check=True, capture_output=True)
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+        return perf_counter() - began
 
 
 def main():
-    parts = {part.__name__: part for part in (nodules, brains, unchanged, ms, ageing, unlike, time)}
+    parts = {part.__name__: part for part in (nodules, forms, brains, unchanged, ms, ageing, unlike, time)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--cases", type=int, default=3, help="Scales the number of simulated pairs.")

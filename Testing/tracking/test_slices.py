@@ -66,7 +66,7 @@ def test_gain_and_shading_are_evened_out(result):
 
 
 def test_swapping_the_visits_inverts_the_change(visits, result):
-    there, (back,) = result.changes[0], changes(*visits[::-1])
+    (there,), (back,) = changes(*visits), changes(*visits[::-1])
     assert back.overall == pytest.approx(-there.overall, abs=1e-5)
     points = voxel_centres_mm(result.first.grid)[disc(result.first.grid, (0, 0), 50)]
     assert np.linalg.norm(back.field.to_moving(there.field.to_moving(points)) - points, axis=1).mean() < 0.02

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
+import scipy
 
 from corelib.geometry import Grid
 from corelib.geometry.grid import grid_in_3d
@@ -10,7 +11,9 @@ from corelib.tracking.changes import KINDS
 from corelib.tracking.halfway import FIRST, SIDES, Halfway, OnFirst
 from corelib.tracking.lesions import Lesion
 from corelib.tracking.spots import Spot
-from corelib.tracking.stacks import Singles
+from corelib.tracking.stacks import Marks, Singles
+
+_CRUMB = 2
 
 
 def findings_map(
@@ -21,7 +24,7 @@ def findings_map(
     labels, strength = np.zeros(grid.shape, np.uint8), np.zeros(grid.shape, np.float32)
     for label in np.unique(kinds[kinds > 0]):
         share = on_first.values(kinds == label, 0.0)
-        inside = share >= 0.5
+        inside = _without_crumbs(share >= 0.5)
         labels[inside] = label
         strength[inside] = on_first.values(scores * (kinds == label), 0.0)[inside] / share[inside]
     turns = [halfway.frames[side][:3, :3] @ halfway.frames[FIRST][:3, :3].T for side in SIDES]
@@ -38,3 +41,13 @@ def painted(spots: Iterable[Spot], grid: Grid) -> tuple[np.ndarray, Singles]:
     for label, box, inside, own in spots:
         labels[box][inside], scores[box][inside] = label, own[inside]
     return labels[None], scores[None]
+
+
+def _without_crumbs(marks: Marks) -> Marks:
+    """Resampling breaks single voxels off a spot, and each would be listed as a finding."""
+    at = np.nonzero(marks)
+    if len(at[0]):
+        box = tuple(slice(own.min(), own.max() + 1) for own in at)
+        numbers = scipy.ndimage.label(marks[box], np.ones((3, 3, 3)))[0]
+        marks[box] &= np.bincount(numbers.ravel())[numbers] > _CRUMB
+    return marks

@@ -6,9 +6,10 @@ import scipy
 from corelib.geometry import Grid
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import long_axes
+from corelib.geometry.sampling import values_at_points
 from corelib.tracking.comparing import Settled
 from corelib.tracking.halfway import FIRST, OnFirst
-from corelib.tracking.lesions import Lesion
+from corelib.tracking.lesions import Lesion, spared_by
 from corelib.tracking.outlines import Outline
 from corelib.tracking.stacks import Box, Marks, Singles, bend, blurred, middle, widely_blurred
 
@@ -16,24 +17,27 @@ from corelib.tracking.stacks import Box, Marks, Singles, bend, blurred, middle, 
 _SHARPENING = 0.25
 # In standard errors of a lesion's ratio. The field's is kept if it is as near as that.
 _AGREES_WITHIN = 1.0
+# Of its contrast, and of its own spread: the difference at an edge that the field has not followed.
+_LEAST_LEFT, _LEFT_TO_SPREAD = 0.015, 0.25
 # Of the grid's longest side: how far below the body's surface `overall` begins.
 _DEPTH = 0.02
 _SURROUNDINGS = 0.05
 
 
-def growth_map(settled: Settled, log_growth: Singles, on_first: OnFirst) -> Singles:
-    """Later over first, and 1 beyond what the visits share. Within a lesion, it is the ratio of its two outlines."""
+def growth_map(settled: Settled, log_growth: Singles, on_first: OnFirst) -> tuple[Singles, list[Lesion]]:
+    """Later over first, and 1 beyond what the visits share. Then the lesions whose ratio is that of their outlines."""
     grid, lattice, lesions = grid_in_3d(on_first.grid), settled.alignment.halfway.grid, settled.lesions
-    if (is_new_or_gone := settled.alignment.spared & ~settled.outlined).any():
+    if (is_new_or_gone := spared_by([own for own in lesions if not all(own.outlines)], settled.alignment)).any():
         # There is nothing in the other visit that these could have grown from.
         around = widely_blurred(log_growth, lattice, _SURROUNDINGS * lattice.extent_mm[long_axes(lattice)].max())
         log_growth = np.where(is_new_or_gone, around, log_growth)
     bends = bend(log_growth, 0) + bend(log_growth, 1) + bend(log_growth, 2)
     growth = np.exp(on_first.values(log_growth - np.clip(_SHARPENING * bends, -0.05, 0.05), 0.0))
+    missed = [own for own in lesions if all(own.outlines) and (own.kind or _is_missed(own, settled, growth, grid))]
     painted = [
         (*_plateau(outline, grid, lesion.log_ratio), np.exp(lesion.log_ratio))
-        for lesion in lesions
-        if (outline := lesion.outlines[FIRST]) and all(lesion.outlines) and _is_missed(lesion, outline, growth, grid)
+        for lesion in missed
+        if (outline := lesion.outlines[FIRST])
     ]
     taken = np.zeros(grid.shape, bool)
     for box, plateau, _, _ in painted:
@@ -44,7 +48,7 @@ def growth_map(settled: Settled, log_growth: Singles, on_first: OnFirst) -> Sing
         gain = ratio * plateau.sum() - part[plateau].sum()
         part *= np.maximum(1 - shell * (gain / max((shell * part).sum(), 1e-6)), 0.1)
         part[plateau] = ratio
-    return growth
+    return growth, missed + [own for own in lesions if own.kind == "gone"]
 
 
 def overall_change(settled: Settled, log_growth: Singles) -> float:
@@ -58,10 +62,16 @@ def overall_change(settled: Settled, log_growth: Singles) -> float:
     return float(log_growth[is_dark].mean() - log_growth[~is_dark].mean()) if 0 < is_dark.mean() < 1 else 0.0
 
 
-def _is_missed(lesion: Lesion, outline: Outline, growth: Singles, grid: Grid) -> bool:
+def _is_missed(lesion: Lesion, settled: Settled, growth: Singles, grid: Grid) -> bool:
+    """The field's ratio is not the outlines', and the aligned visits still differ at its edge in just that way."""
+    outline, halfway = lesion.outlines[FIRST] or lesion.larger, settled.alignment.halfway
     box, beyond = outline.on(grid, 0)
-    inside = growth[box][beyond <= max(beyond.min(), 0)]
-    return bool(lesion.kind or abs(np.log(inside.mean()) - lesion.log_ratio) > _AGREES_WITHIN * lesion.error)
+    gap = lesion.log_ratio - np.log(growth[box][beyond <= max(beyond.min(), 0)].mean())
+    edge = halfway.from_visit((outline.centre_mm + outline.rays * outline.radii_mm[:, None])[outline.open], FIRST)
+    left = np.sign(gap) * values_at_points(settled.compared.difference, halfway.grid, edge)[0] / outline.contrast
+    return bool(
+        abs(gap) > _AGREES_WITHIN * lesion.ratio_error and middle(left) > max(_LEAST_LEFT, _LEFT_TO_SPREAD * left.std())
+    )
 
 
 def _plateau(outline: Outline, grid: Grid, log_ratio: float) -> tuple[Box, Marks, Singles]:

@@ -21,6 +21,8 @@ _SLIP, _SLIDING = 0.004, 0.005
 _PEAK, _EDGE, _FAINT_PEAK, _FAINT_EDGE, _SWELLING_PEAK = 6.5, 3.0, 6.0, 2.0, 8.0
 # Of the window for a CT, where it is 28 HU. Otherwise, of the tissue's intensity.
 _LEAST_CT_CONTRAST, _LEAST_CONTRAST = 0.02, 0.08
+# Of a CT's window: -300 HU, and 125 HU. A breath changes the lung's density by about that.
+_LUNG, _LEAST_LUNG_CONTRAST = 0.5, 0.09
 # Of the tissue's intensity. In MR, fluid and vessels are under the first, and flow changes their signal at random.
 _DARK, _SOLID, _FAT = 0.7, 0.85, 1.6
 # Of the tissue's intensity, summed over a faint spot's voxels.
@@ -40,20 +42,26 @@ class Spot(NamedTuple):
 
 
 class Search:
-    """The body's surface is left out: skin moves, and masks differ. So are sliding surfaces, and what is `known`."""
+    """The body's surface is left out: skin moves, and masks differ. So are sliding surfaces, and what is `known`.
 
-    def __init__(self, alignment: Alignment, compared: Compared, known: Marks) -> None:
+    Where a changed lesion has `disturbed` the field, fine detail does not match.
+    """
+
+    def __init__(self, alignment: Alignment, compared: Compared, known: Marks, disturbed: Marks) -> None:
         self._alignment, self._compared, self._grid = alignment, compared, alignment.halfway.grid
         self._size_mm = float(self._grid.extent_mm[long_axes(self._grid)].max())
         self._is_ct = alignment.visits[0].is_calibrated
         self._searched = (self._blurred(alignment.body & compared.seen, _RIM) > 0.93) & ~known & ~self._is_sliding()
+        self._calm = ~disturbed[0]
         self._mean, self._difference = (self._blurred(own, _SMOOTHING) for own in (compared.mean, compared.difference))
 
     def clear_spots(self) -> Iterator[Spot]:
         """What is new or gone, brighter or darker, beyond what noise and a slip at an edge explain."""
         deviation = np.sqrt(self._blurred(self._compared.variance, _SMOOTHING))
         scores, difference = self._standardised(self._difference / deviation, self._searched), self._difference[0]
-        least = _LEAST_CT_CONTRAST if self._is_ct else _LEAST_CONTRAST * self._tissue
+        least: float | Singles = _LEAST_CONTRAST * self._tissue
+        if self._is_ct:
+            least = np.where(self._calm, np.where(self._mean[0] < _LUNG, _LEAST_LUNG_CONTRAST, _LEAST_CT_CONTRAST), 1)
         for sign in (1, -1):
             signed = sign * scores
             for box, inside in _clusters(signed > _EDGE, seeds := (signed > _PEAK) & (sign * difference > least)):
@@ -100,9 +108,11 @@ class Search:
         log_growth = self._blurred(log_growth, 2.5 * _SMOOTHING)
         swelling = log_growth - self._widely(log_growth, 2 * _NEIGHBOURHOOD)
         scores = self._standardised(swelling, self._searched)
+        # A lung swells unevenly with each breath, and what a lesion gains, its surroundings seem to lose.
+        may_swell = (self._widely(~self._calm[None], _RIM)[0] < 0.02) & ~(self._is_ct & (self._mean[0] < _LUNG))
         for sign, label in ((1, GROWN), (-1, SHRUNK)):
             size, signed = np.minimum(sign * swelling[0], sign * log_growth[0]), sign * scores
-            marks, seeds = (size > _LEAST_SWELLING / 2) & (signed > _EDGE), size > _LEAST_SWELLING
+            marks, seeds = (size > _LEAST_SWELLING / 2) & (signed > _EDGE), (size > _LEAST_SWELLING) & may_swell
             for box, inside in _clusters(marks, seeds & (signed > _SWELLING_PEAK)):
                 yield Spot(label, box, inside, signed[box])
 

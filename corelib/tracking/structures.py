@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-import scipy
 
 from corelib.geometry import Grid
 from corelib.geometry.regridding import long_axes
 from corelib.geometry.structures import Structure
+from corelib.tracking.boundaries import missed_growth
 from corelib.tracking.changes import Measured
-from corelib.tracking.halfway import FIRST
+from corelib.tracking.halfway import FIRST, LATER
 from corelib.tracking.lesions import Lesion
-from corelib.tracking.stacks import Box, Singles
+from corelib.tracking.stacks import Box, Marks, Singles
 
 _Z95, _LEAST_SEEN = 1.96, 0.9
 # In voxels: by how much a whole surface may be misplaced, and each patch of it. Then a patch's side.
@@ -21,7 +22,10 @@ _SURFACE_ERROR, _PATCH_ERROR, _PATCH = 0.003, 0.035, 4.0
 _MISSED, _DISCORD = 0.06, 0.5
 # A structure is a lesion if they share this part of the larger.
 _SAME_PLACE = 0.3
-_USUAL_ROUGHNESS, _PER_ROUGHNESS = 0.04, 3.0
+# What may be left of a lesion that is gone: these voxels, and this part of it.
+_UNSEEN_VOXELS, _UNSEEN_PART = 10, 0.1
+# In standard errors, how far an edge may seem to have moved by chance. Then the error of what is added for it.
+_CHANCE, _MISSED_AT_EDGE = 2.0, 0.25
 
 
 def size_of(structure: Structure, grid: Grid) -> float:
@@ -29,38 +33,42 @@ def size_of(structure: Structure, grid: Grid) -> float:
     return structure.millilitres * (10 if grid.ndim == 2 else 1)
 
 
-def measured(
-    structure: Structure,
-    size: float,
-    grid: Grid,
-    growth: Singles,
-    seen: Singles,
-    one_way: Sequence[Singles],
-    lesions: Sequence[Lesion],
-    findings: np.ndarray,
-) -> Measured | None:
-    """The arrays lie on the first image's 3D grid. `one_way` is the growth by each of the two registrations alone."""
+@dataclass(frozen=True)
+class Maps:
+    """Arrays on the first image's 3D `grid`. `one_way` is the growth by each of the two registrations alone.
+
+    `later` is aligned and evened. The growth of the `lesions` is that of their outlines.
+    """
+
+    grid: Grid
+    first: Singles
+    later: Singles
+    seen: Marks
+    growth: Singles
+    one_way: Sequence[Singles]
+    lesions: Sequence[Lesion]
+
+
+def measured(structure: Structure, size: float, maps: Maps) -> Measured | None:
+    grid = maps.grid
     box, coverage = structure.in_box(grid)
-    if not coverage.any() or np.average(seen[box], weights=coverage) < _LEAST_SEEN:
+    if not coverage.any() or np.average(maps.seen[box], weights=coverage) < _LEAST_SEEN:
         return None
-    ratio, forward, backward = (float(np.average(own[box], weights=coverage)) for own in (growth, *one_way))
-    if lesion := next((own for own in lesions if all(own.outlines) and _is_lesion(own, grid, box, coverage)), None):
-        error = math.hypot(lesion.error, math.log(ratio) - lesion.log_ratio, _shape_error(lesion))
+    ratio, forward, backward = (float(np.average(own[box], weights=coverage)) for own in (maps.growth, *maps.one_way))
+    if lesion := next((own for own in maps.lesions if _is_lesion(own, grid, box, coverage)), None):
+        if not lesion.outlines[LATER]:
+            unseen = min(_UNSEEN_VOXELS / max(float(coverage.sum()), 1) + _UNSEEN_PART, 1)
+            return Measured(size=0.0, ratio=0.0, ratio_low=0.0, ratio_high=unseen)
+        error = math.hypot(lesion.ratio_error, math.log(ratio) - lesion.log_ratio)
     else:
         discord = _DISCORD * abs(forward - backward) / ratio
         error = math.hypot(_surface_error(coverage, grid), _MISSED * math.log(ratio), discord)
-        if findings[box].any():
-            # What has appeared or gone at its surface may be growth that the field could not follow.
-            surface = scipy.ndimage.binary_dilation(inside := coverage > 0.5) & ~scipy.ndimage.binary_erosion(inside)
-            error = math.hypot(error, min(np.count_nonzero(findings[box][surface]) / coverage.sum(), 1) / 2)
+        missed, doubt = missed_growth(coverage, box, grid, maps.first, maps.later)
+        if (excess := missed**2 - (_CHANCE * doubt) ** 2) > 0:
+            ratio *= math.exp(excess / missed)
+            error = math.hypot(error, doubt, _MISSED_AT_EDGE * excess / missed)
     factor = math.exp(_Z95 * error)
     return Measured(size=ratio * size, ratio=ratio, ratio_low=ratio / factor, ratio_high=ratio * factor)
-
-
-def _shape_error(lesion: Lesion) -> float:
-    """An outline that is far rougher than its partner has probably taken in a vessel."""
-    first, later = (own.roughness for own in lesion.outlines if own)
-    return _PER_ROUGHNESS * max(abs(first - later) - _USUAL_ROUGHNESS, 0)
 
 
 def _is_lesion(lesion: Lesion, grid: Grid, box: Box, coverage: Singles) -> bool:

@@ -20,10 +20,10 @@ from corelib.tracking.doubts import verdict_on
 from corelib.tracking.findings import findings_map
 from corelib.tracking.growth import growth_map, overall_change
 from corelib.tracking.halfway import FIRST, LATER, OnFirst
-from corelib.tracking.lesions import Lesion
 from corelib.tracking.spots import Search
 from corelib.tracking.stacks import Singles
-from corelib.tracking.structures import measured, size_of
+from corelib.tracking.stars import star_of
+from corelib.tracking.structures import Maps, measured, size_of
 
 
 def tracked(
@@ -51,25 +51,32 @@ def _change(
     alignment: Alignment, solution: Solution, structures: Sequence[Structure], number: int, progress: Progress
 ) -> Change:
     first, grid = solution.pair.fixed, solution.pair.fixed.grid
-    found = settled(alignment, portion(progress, 0, 0.65))
+    drawn = [star for own in structures if (star := star_of(own, grid_in_3d(grid)))]
+    found = settled(alignment, portion(progress, 0, 0.65), drawn)
     progress(0.65, "Finding what has changed")
-    halfway, lesions, search = alignment.halfway, found.lesions, Search(alignment, found.compared, found.outlined)
+    halfway, lesions, search = (
+        alignment.halfway,
+        found.lesions,
+        Search(alignment, found.compared, found.outlined, found.disturbed),
+    )
     log_growth, on_first = halfway.log_growth(), OnFirst(halfway, grid)
     spots = [*search.swellings(log_growth), *search.faint_spots(), *search.clear_spots()]
-    field, growth = on_first.field(), growth_map(found, log_growth, on_first)
+    field, (growth, outlined) = on_first.field(), growth_map(found, log_growth, on_first)
     findings, strength = findings_map(halfway, on_first, lesions, spots)
     later = _evened_later(alignment, on_first, field, solution.pair.moving)
     seen = np.isfinite(later + alignment.visits[FIRST].image.array)
     before = first.array.reshape(seen.shape).astype(np.float32)
+    later = np.where(seen, later, before)
+    maps = Maps(grid_in_3d(grid), before, later, seen, growth, _one_way(solution) if structures else [], outlined)
     progress(0.85, "Assessing")
     return Change(
         field=field,
         growth=adopt_volume(growth, grid),
-        later=adopt_volume(np.where(seen, later, before), grid),
+        later=adopt_volume(later, grid),
         difference=adopt_volume(np.where(seen, later - before, np.float32(0)), grid),
         findings=adopt_volume(findings, grid),
         strength=adopt_volume(strength, grid),
-        structures=_sizes(structures, solution, growth, seen, lesions, findings),
+        structures=[measured(own, size_of(own, grid), maps) for own in structures],
         overall=overall_change(found, log_growth),
         verdict=verdict_on(solution, found, number),
     )
@@ -89,20 +96,9 @@ def _evened_later(alignment: Alignment, on_first: OnFirst, field: DisplacementFi
     return first.low + first.span * ((values - later.low) / later.span * (1 - gain) - offset) / (1 + gain)
 
 
-def _sizes(
-    structures: Sequence[Structure],
-    solution: Solution,
-    growth: Singles,
-    seen: np.ndarray,
-    lesions: list[Lesion],
-    findings: np.ndarray,
-) -> list[Measured | None]:
-    if not (structures and solution.reverse):
-        return []
-    grid, forward = solution.pair.fixed.grid, solution.result.field
+def _one_way(solution: Solution) -> list[Singles]:
+    """The growth by each of the two registrations alone."""
+    assert solution.reverse
+    forward, shape = solution.result.field, grid_in_3d(solution.pair.fixed.grid).shape
     back = forward.warp(solution.reverse(silent).jacobian(), outside=1.0, labels=False).array
-    one_way = [own.reshape(growth.shape) for own in (forward.jacobian().array, 1 / back.clip(0.05))]
-    return [
-        measured(own, size_of(own, grid), grid_in_3d(grid), growth, seen, one_way, lesions, findings)
-        for own in structures
-    ]
+    return [own.reshape(shape) for own in (forward.jacobian().array, 1 / back.clip(0.05))]
