@@ -79,11 +79,12 @@ def _correlations(
         return np.lib.stride_tricks.sliding_window_view(padded, tuple(2 * reach + 1))[tuple(indices.T)]
 
     def sums(regions: Image, weights: Image) -> Image:
-        # It takes longer to import than a pair takes to register.
-        from scipy import signal
-
+        """scipy.signal does the same, but takes longer to import than a pair takes to register."""
+        axes = (1 + np.flatnonzero(radius)).tolist()
+        sides = [scipy.fft.next_fast_len(regions.shape[axis] + weights.shape[axis] - 1, True) for axis in axes]
         with scipy.fft.set_workers(-1):
-            return signal.fftconvolve(regions, weights[:, ::-1, ::-1, ::-1], "valid", axes=(1, 2, 3))
+            first, second = (scipy.fft.rfftn(own, sides, axes) for own in (regions, weights[:, ::-1, ::-1, ::-1]))
+            return scipy.fft.irfftn(first * second, sides, axes)[:, *map(slice, 2 * radius, regions.shape[1:])].copy()
 
     def total(values: Image) -> Image:
         return values.sum(axis=(1, 2, 3), keepdims=True)

@@ -37,9 +37,9 @@ def find_lungs(scan: PreparedImage) -> Volume | None:
         return None
     threshold = _air_threshold(values[np.isfinite(values)])
     air = values < threshold
-    body = _grown(_largest(_depth_mm(values >= threshold, grid) > _THIN_MM), 2 * _THIN_MM, grid) & (values >= threshold)
+    body = _grown(_largest(_worn(values >= threshold, _THIN_MM, grid)), 2 * _THIN_MM, grid) & (values >= threshold)
 
-    cores, _ = scipy.ndimage.label(_depth_mm(air, grid) > _THIN_MM)
+    cores, _ = scipy.ndimage.label(_worn(air, _THIN_MM, grid))
     litres = np.bincount(cores.ravel(), minlength=2)[1:] * grid.spacing_mm.prod() / 1e6
     distance_mm, owners = _nearest(cores, grid)
     spaces = (air & (distance_mm <= 3 * _THIN_MM) & (owners == label + 1) for label in np.flatnonzero(litres > 0.02))
@@ -49,7 +49,7 @@ def find_lungs(scan: PreparedImage) -> Volume | None:
         return None
     lungs = np.any([space for space in enclosed if space.sum() >= _SMALLER_LUNG_SHARE * largest], axis=0)
     # Closing takes the vessels in.
-    lungs |= _depth_mm(_grown(lungs, 1.5 * _THIN_MM, grid), grid) > 1.5 * _THIN_MM + 1
+    lungs |= _worn(_grown(lungs, 1.5 * _THIN_MM, grid), 1.5 * _THIN_MM + 1, grid)
     return adopt_volume(_on(lungs, grid, scan.grid).astype(np.uint8), scan.grid)
 
 
@@ -74,7 +74,7 @@ def _left_labels(mask: Volume, labels: NDArray[np.generic]) -> Mask:
 def _left_part(inside: Mask, full: Grid) -> Mask | None:
     """The lungs touch at the airways and in front of the heart, so they are worn down until they part."""
     grid = coarsened(full, _WORKING_MM)
-    depth_mm = _depth_mm(_on(inside, full, grid), grid)
+    depth_mm = scipy.ndimage.distance_transform_edt(_on(inside, full, grid), grid.spacing_mm[::-1])
     for worn_mm in _PARTING_DEPTHS_MM:
         parts, _ = scipy.ndimage.label(depth_mm > worn_mm)
         sizes = np.bincount(parts.ravel(), minlength=3)[1:]
@@ -105,20 +105,29 @@ def _air_threshold(values: NDArray[np.float32]) -> float:
 def _enclosure(space: Mask, body: Mask, grid: Grid) -> float:
     """The top and bottom of the scan do not count: it may end within the lungs."""
     sideways = [(0, 0) if axis == 2 - abs(grid.direction[2]).argmax() else (1, 1) for axis in range(3)]
-    space, body = (
-        np.pad(scipy.ndimage.binary_fill_holes(space), sideways),
-        np.pad(scipy.ndimage.binary_dilation(body), sideways),
-    )
+    space, body = np.pad(_without_holes(space), sideways), np.pad(scipy.ndimage.binary_dilation(body), sideways)
     rim = scipy.ndimage.binary_dilation(space) & ~space
     return float((rim & body).sum() / max(rim.sum(), 1))
 
 
-def _depth_mm(mask: Mask, grid: Grid) -> NDArray[np.float64]:
-    return scipy.ndimage.distance_transform_edt(mask, grid.spacing_mm[::-1])
+def _without_holes(mask: Mask) -> Mask:
+    """Several times as quick as SciPy's own, which floods the outside layer by layer."""
+    parts, _ = scipy.ndimage.label(~np.pad(mask, 1))
+    return parts[1:-1, 1:-1, 1:-1] != parts[0, 0, 0]
 
 
 def _grown(mask: Mask, distance_mm: float, grid: Grid) -> Mask:
-    return _depth_mm(~mask, grid) <= distance_mm
+    """Over a few voxels, joining shifted copies is far quicker than a distance transform."""
+    reach = np.ceil(distance_mm / grid.spacing_mm[::-1]).astype(int)
+    corners = np.argwhere(np.ones(2 * reach + 1))
+    padded, grown = np.pad(mask, np.c_[reach, reach]), np.zeros_like(mask)
+    for corner in corners[np.linalg.norm((corners - reach) * grid.spacing_mm[::-1], axis=1) <= distance_mm]:
+        grown |= padded[tuple(map(slice, corner, corner + mask.shape))]
+    return grown
+
+
+def _worn(mask: Mask, distance_mm: float, grid: Grid) -> Mask:
+    return ~_grown(~mask, distance_mm, grid)
 
 
 def _nearest(labels: NDArray[np.integer], grid: Grid) -> tuple[NDArray[np.float64], NDArray[np.integer]]:

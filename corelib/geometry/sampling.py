@@ -47,11 +47,13 @@ def values_at_points(
     stack: np.ndarray, grid: Grid, points_mm: Doubles, *, outside: float | None = None
 ) -> NDArray[np.float32]:
     """Each channel, linearly, in float32. None for `outside` continues the edges. A stack of another type is copied."""
-    kernels, offsets = cpu_kernels(), points_mm.reshape(-1, 3) - grid.origin_mm
-    rows = np.zeros((3, len(offsets) // _ROW + 1, 1, _ROW), np.float32)
-    rows.reshape(3, -1)[:, : len(offsets)] = offsets.T
+    kernels, points = cpu_kernels(), points_mm.reshape(-1, 3)
+    rows = np.zeros((3, len(points) // _ROW + 1, 1, _ROW), np.float32)
+    # An axis at a time, since NumPy is slow along rows of three.
+    for row, column, origin in zip(rows.reshape(3, -1), points.T, grid.origin_mm, strict=True):
+        np.subtract(column, origin, out=row[: len(points)], dtype=np.float64)
     to_index = grid.world_to_index[:3, :3]
     values = kernels.warp(
         kernels.upload(stack), rows.shape[1:], np.zeros((3, 4)), field=rows, vector_to_image=to_index, outside=outside
     )
-    return values.reshape(len(stack), -1)[:, : len(offsets)].reshape(len(stack), *points_mm.shape[:-1])
+    return values.reshape(len(stack), -1)[:, : len(points)].reshape(len(stack), *points_mm.shape[:-1])

@@ -73,9 +73,12 @@ def structures_in(dataset: Dataset, grid: Grid, slices: Doubles) -> list[Structu
 def _shapes(name: str, contours: Sequence[Dataset]) -> dict[str, list[Doubles]]:
     """By their kind. A vendor's own kind, such as INTERPOLATED_PLANAR, counts as closed."""
     shapes = defaultdict(list)
-    for contour in (one for one in contours if one.get("ContourData")):
-        # With explicit VR, over 64 kB of numbers are stored as bytes of an unknown type.
-        numbers = data.strip(b" \0").split(b"\\") if isinstance(data := contour.ContourData, bytes) else data
+    for contour in contours:
+        # As they are stored, since pydicom would make an object of each number.
+        data = contour.get_item("ContourData").value if "ContourData" in contour else None
+        if not (data := data.strip(b" \0") if isinstance(data, bytes) else data):
+            continue
+        numbers = data.split(b"\\") if isinstance(data, bytes) else data
         points = finite_array(f"A contour of {name!r}", np.array(numbers, float).reshape(-1, 3), (None, 3))
         kind = str(contour.get("ContourGeometricType") or "").upper()
         shapes[kind if kind in ("POINT", _EXCLUSIVE) else "OPEN" if "OPEN" in kind else _CLOSED].append(points)
