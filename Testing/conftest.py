@@ -2,8 +2,10 @@
 
 import gc
 import os
+import pickle
 import shutil
 import sys
+from contextlib import contextmanager
 
 import pytest
 
@@ -13,15 +15,21 @@ from corelib.samples import breathing_pair
 from Testing.host.cupy_on_host import cupy_on_host
 from Testing.scenes import awkward_grid, data_folder, textured
 
+# Large pages that are kept for the next array: fetching small ones anew takes a tenth of the time.
+_MALLOC = "hugetlb=1", "mmap_max=0", f"trim_threshold={2**30}", f"top_pad={2**24}"
+
 # The test processes already fill the cores. kernels/test_threads.py runs the kernels on several threads.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.update(NUMBA_NUM_THREADS="1", OMP_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
 
 
 def pytest_configure(config):
-    """OpenBLAS reads this as it loads, so the test processes must inherit it."""
+    # As in the command: the libraries load a fifth faster.
+    gc.set_threshold(200_000)
+    # OpenBLAS and glibc read these as they load, so the test processes must inherit them.
     if config.getoption("numprocesses", None):
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        os.environ.setdefault("GLIBC_TUNABLES", ":".join(f"glibc.malloc.{own}" for own in _MALLOC))
 
 
 def pytest_collection_modifyitems(items):
@@ -40,6 +48,7 @@ def pytest_runtest_protocol(item):
     with pytest.MonkeyPatch.context() as patch:
         if (mark := item.get_closest_marker("unreported")) and all(mark.args):
             patch.setattr("corelib.reports.registration.drafted_report", lambda *_: lambda *_: "")
+            patch.setattr("corelib.jobs.tune.tuning_report", lambda *_: "")
             patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
             for report in ("course", "phases"):
                 patch.setattr(f"corelib.reports.{report}.slice_viewer", lambda *_, **__: "")
@@ -92,6 +101,35 @@ def undrawn(monkeypatch):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
 
+@contextmanager
+def without_verdict():
+    """In this process, results get no radius, and a verdict that says so. Each costs several registrations."""
+    from corelib.registration.qa import assessing
+
+    verdict = {"grade": "check", "reasons": ["The test asked for no verdict."], "notes": []}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(assessing, "judged", lambda *_: verdict)
+        patch.setattr(assessing, "estimate_uncertainty", lambda *_: assessing.Uncertainty(None, "The test needs none."))
+        yield
+
+
+@pytest.fixture
+def unjudged():
+    """For tests that read neither verdict nor radius. It does not reach shared fixtures."""
+    with without_verdict():
+        yield
+
+
+@pytest.fixture
+def batch_here(monkeypatch):
+    """Once it is called, a batch's pairs get no child process, whose imports take longer than they do."""
+
+    def run(jobs):
+        return ((job, pickle.loads(pickle.dumps(job))()) for job in jobs)
+
+    return lambda: monkeypatch.setattr("corelib.execution.batches.on_this_machine", run)
+
+
 @pytest.fixture(scope="session")
 def awkward():
     return textured(awkward_grid())
@@ -102,17 +140,25 @@ def phantom():
     return breathing_pair(spacing_mm=(4, 4, 5), seed=3)
 
 
-def _trained_once(tmp_path_factory, name, train):
-    """The test processes share one training."""
+@pytest.fixture(scope="session")
+def coarse_phantom():
+    """For tests that compare two ways to one result, whatever its accuracy."""
+    return breathing_pair(spacing_mm=(6, 6, 7.5), seed=3)
+
+
+def made_once(tmp_path_factory, name, make):
+    """The test processes share one folder, which the first of them fills."""
     from filelock import FileLock
 
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
     with FileLock(folder.with_suffix(".lock")):
-        if not (folder / "model/result.json").exists():
-            folder.mkdir(exist_ok=True)
-            train(folder)
-    return folder / "model"
+        if not (done := folder.with_suffix(".done")).exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            make(folder)
+            done.touch()
+    return folder
 
 
 @pytest.fixture(scope="session")
@@ -127,7 +173,7 @@ def trained_organs(tmp_path_factory):
         settings = NetworkTraining(epochs=10, curriculum="all", device="cpu")
         train_files(CohortInputs(cohort=write_organ_cohort(folder, 10)), settings, folder / "model")
 
-    return _trained_once(tmp_path_factory, "organs", train)
+    return made_once(tmp_path_factory, "organs", train) / "model"
 
 
 @pytest.fixture(scope="session")
@@ -143,4 +189,4 @@ def trained_tumours(tmp_path_factory):
         settings = ComparisonTraining(epochs=50, side=32, batch_size=12, device="cpu", intensities="image")
         train_comparison_files(table, VisitColumns(measure="radius_mm"), settings, folder / "model")
 
-    return _trained_once(tmp_path_factory, "tumours", train)
+    return made_once(tmp_path_factory, "tumours", train) / "model"

@@ -1,6 +1,7 @@
 """Images whose values are known at every point, so that any motion can be drawn exactly."""
 
 import os
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -35,8 +36,16 @@ def pattern(points_mm, seed=0):
     return np.cos(points_mm @ waves.T + random.uniform(0, 7, 40)) @ (10 * np.sqrt(lengths))
 
 
+@lru_cache(16)
+def _remembered_pattern(points, shape, seed):
+    return pattern(np.frombuffer(points).reshape(shape), seed)
+
+
 def textured(grid, to_pattern=lambda points: points, seed=0):
-    return Volume(pattern(to_pattern(voxel_centres_mm(grid)), seed).astype(np.float32), grid)
+    """Many tests draw the same small images, which takes as long as registering them."""
+    points = np.asarray(to_pattern(voxel_centres_mm(grid)), float)
+    values = _remembered_pattern(points.tobytes(), points.shape, seed) if points.size < 2e6 else pattern(points, seed)
+    return Volume(values.astype(np.float32), grid)
 
 
 def swirl(points_mm):

@@ -59,11 +59,15 @@ def test_the_optflowtuner_tutorial_registers_tunes_and_propagates(follow):
     assert demo["tre_mm"]["before"] == pytest.approx(7.8, abs=0.05)
     assert demo["tre_mm"]["mean"] < 0.27
     assert {check["status"] for check in demo["quality"]["checks"].values()} == {"passed", "not measured"}
+    assert demo["warnings"] == []
     assert tuning["best"]["error_mm"] < tuning["untuned"]["error_mm"]
     assert tuning["held_out_mm"]["mean"] < 0.35
 
     exhale = corelib.read_volume("chronoreg-demo/inputs/exhale_lungs.nrrd")
     motion = corelib.read_field("chronoreg-demo/inputs/true_displacement.nrrd")
+    errors = np.linalg.norm(corelib.read_field("chronoreg-demo").vectors_mm - motion.vectors_mm, axis=-1)
+    assert errors[exhale.array > 0].mean() < 0.6
+    assert errors[array("chronoreg-demo/inputs/exhale.nrrd") > 300].mean() < 0.55
     truth = motion.inverse(exhale.grid).warp(exhale, labels=True).array > 0
     assert dice(array("inhale_lungs.nrrd") > 0, truth) > 0.98 > dice(exhale.array > 0, truth)
 

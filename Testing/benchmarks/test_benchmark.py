@@ -66,7 +66,8 @@ def test_the_gpu_benchmarks_run_on_a_cpu_without_an_imaging_library(tmp_path):
     gpu.save_arrays(pairs.phantom(spacing_mm=(8, 8, 8)), tmp_path / "pair.npz")
     code = f"""
 import pytest
-from Testing.benchmarks import gpu
+from Testing.benchmarks import floors, gpu
+floors._COPIED_VALUES = 2**16
 gpu.flow(gpu.load_pair({str(tmp_path / "pair.npz")!r}), "cpu", 3)
 gpu.trainers("cpu", 8, 4)
 sys.exit(pytest.main(["-q", "--collect-only", "-k", "gpu", *gpu.TESTS]))

@@ -61,6 +61,7 @@ def test_a_rigid_result_has_the_usual_folder_and_its_six_numbers_are_itks():
     assert_allclose(through(sitk.ReadTransform("back.tfm"), through(euler, POINTS)), POINTS, atol=1e-6)
 
 
+@pytest.mark.usefixtures("unjudged")
 def test_a_rigid_dicom_registration_is_valid_and_starts_a_deformable_one():
     save_series(corelib.Volume(seen_through(TRUTH, GRID).array.round(), GRID), Path("a"))
     save_series(corelib.Volume(textured(GRID).array.round(), GRID), Path("b"), FrameOfReferenceUID="1.2.5")
@@ -80,6 +81,7 @@ def test_an_affine_result_finds_a_stretch():
 
 
 @pytest.mark.parametrize("by", ["box", "mask"])
+@pytest.mark.usefixtures("unjudged")
 def test_a_box_or_a_mask_chooses_the_part_that_is_matched(by):
     is_left, other = voxel_centres_mm(GRID)[..., 0] > CENTRE_MM[0] + 8, motion(GRID, (3, -2, 4), (4, 1, 2))
     halves = np.where(is_left, seen_through(other, GRID).array, seen_through(TRUTH, GRID).array)
@@ -133,7 +135,9 @@ def test_what_cannot_work_is_refused_and_writes_nothing(options, words):
     assert not Path("run").exists()
 
 
-def test_a_result_starts_another_by_the_command_a_batch_and_tuning():
+@pytest.mark.usefixtures("unjudged")
+def test_a_result_starts_another_by_the_command_a_batch_and_tuning(batch_here):
+    batch_here()
     chronoreg(*RIGID, "--out", "first")
     pair = "fixed.nrrd", "other.nrrd", "--init", "first"
     assert "its own input" in refused("register", *pair, "--out", "first", "--overwrite")
@@ -160,7 +164,9 @@ def test_the_data_term_is_chosen_and_named_unless_an_option_overrides_it():
         assert ("edges are orange" in Path("run/report.html").read_text("utf-8")) == (expected == "cross-contrast")
 
 
-def test_a_batch_of_rigid_results_lists_their_shifts():
+@pytest.mark.usefixtures("unjudged")
+def test_a_batch_of_rigid_results_lists_their_shifts(batch_here):
+    batch_here()
     Path("pairs.csv").write_text(f"fixed,moving,isocentre\nfixed.nrrd,other.nrrd,{' '.join(map(str, POINTS[0]))}\n")
     chronoreg("batch", "pairs.csv", "--transform", "rigid", "--out", "run")
     (row,) = table(Path("run/summary.csv"))
@@ -185,6 +191,7 @@ def test_python_starts_from_a_matrix_or_a_field():
         corelib.tune(fixed, moving, init=first.field)
 
 
+@pytest.mark.usefixtures("unjudged")
 def test_two_results_compose_in_their_order():
     turn, shift = rotation(10, 0, -20), (30, 0, 0)
     corelib.write_volume(moved(textured(GRID), turn, shift), "third.nrrd")
@@ -197,8 +204,9 @@ def test_two_results_compose_in_their_order():
     assert "is not the second one's fixed image" in refused("compose", "second", "first", "--out", "wrong")
 
 
+@pytest.mark.usefixtures("unjudged")
 def test_guides_pull_the_field_and_never_score():
-    chronoreg("register", "fixed.nrrd", "moving.nrrd", "--out", "plain")
+    chronoreg("register", "fixed.nrrd", "moving.nrrd", *UNCHECKED, "--out", "plain")
     guide, partner = POINTS[:1], apply_affine(TRUTH, POINTS[:1]) + (4, 0, 0)
     write_pairs(guide, partner, "fcsv")
     guides = "--fixed-guides", "fixed.fcsv", "--moving-guides", "moving.fcsv", "--guide-reach-mm", 25
@@ -210,6 +218,7 @@ def test_guides_pull_the_field_and_never_score():
     assert ("1 of 40 landmark pairs also guide" in said, record(Path("run"))["landmarks"]["used"]) == (True, 39)
 
 
+@pytest.mark.usefixtures("unjudged")
 def test_guiding_structures_do_not_score_and_one_can_be_kept_rigid():
     centres = voxel_centres_mm(GRID)
     corelib.write_volume(textured(GRID, swirl), "fixed.nrrd")
@@ -227,6 +236,7 @@ def test_guiding_structures_do_not_score_and_one_can_be_kept_rigid():
     assert_allclose(*lengths, atol=0.05)
 
 
+@pytest.mark.usefixtures("unjudged")
 def test_the_guides_of_an_earlier_result_never_score_either():
     write_pairs(POINTS[:2], apply_affine(TRUTH, POINTS[:2]), "fcsv")
     pair, guides = ("fixed.nrrd", "moving.nrrd"), ("--fixed-guides", "fixed.fcsv", "--moving-guides", "moving.fcsv")
@@ -236,6 +246,7 @@ def test_the_guides_of_an_earlier_result_never_score_either():
     assert [record(Path(folder))["landmarks"]["used"] for folder in ("again", "imported")] == [38, 38]
 
 
+@pytest.mark.usefixtures("unjudged")
 def test_an_imported_result_stays_rigid_and_is_matched_across_contrasts():
     chronoreg(*RIGID, "--out", "run")
     chronoreg("export", "run", "--out", "rigid.tfm")
@@ -254,6 +265,7 @@ def test_a_rows_isocentre_is_read_as_people_write_it(cell):
     assert (good.settings, "is not 3 numbers" in bad.problem) == ({"isocentre": (31, -102.5, 457)}, True)
 
 
+@pytest.mark.usefixtures("unjudged")
 def test_the_middle_of_a_box_is_that_of_its_part_within_the_image():
     chronoreg(*RIGID, "--box", *(CENTRE_MM - 30), *(CENTRE_MM + (30, 30, 999)), "--out", "run")
     top = GRID.to_world([0, 0, 35])[2]

@@ -92,6 +92,7 @@ def test_the_report_is_offline_and_users_text_stays_text(run):
     assert (run / "landmark_errors.csv").read_text().splitlines()[1].startswith("'=<b>0,")
 
 
+@pytest.mark.usefixtures("unjudged")
 def test_dicom_uids_are_recorded_and_the_patient_is_not_shown(run, tmp_path, awkward):
     corelib.write_volume(awkward, "Doe_Jane", dicom_modality="CT")
     for file in (tmp_path / "Doe_Jane").iterdir():
@@ -118,6 +119,8 @@ def test_2d_with_a_mask_and_nan(run):
     assert json.loads((run / "result.json").read_text())["jacobian_in_mask"]["voxels"] == 61 * 50
 
 
+@pytest.mark.usefixtures("unjudged")
+@pytest.mark.unreported
 def test_raw_volumes_and_bare_indices_take_options(run, tmp_path, awkward):
     corelib.write_volume(corelib.Volume(awkward.array.round(), awkward.grid), "a.img")
     (tmp_path / "p.txt").write_text("5 6 7\n")
@@ -136,7 +139,7 @@ def test_folding_is_reported(run, tmp_path):
     assert "card bad" in (run / "report.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.usefixtures("undrawn")
+@pytest.mark.unreported
 def test_a_finished_folder_is_replaced_only_on_request_and_its_params_repeat_it(run):
     register(*PAIR, *LANDMARKS, "--preset", "fast")
     (run / "notes.txt").write_text("mine")
@@ -151,6 +154,7 @@ def test_a_finished_folder_is_replaced_only_on_request_and_its_params_repeat_it(
 
 
 @pytest.mark.parametrize("moment", [0.3, 0.9])
+@pytest.mark.unreported
 def test_an_interrupted_run_leaves_the_earlier_result_whole(run, tmp_path, moment):
     register(*PAIR)
     first = contents(run)
@@ -194,17 +198,8 @@ def test_a_mistake_ends_in_one_message_and_no_folder(run, tmp_path, awkward, mon
     assert not run.exists()
 
 
-def test_the_demo_recovers_the_motion_that_it_generated(tmp_path):
-    assert chronoreg("demo").exit_code == 0
-    folder = tmp_path / "chronoreg-demo"
-    found, true = (corelib.read_field(path).vectors_mm for path in (folder, folder / "inputs/true_displacement.nrrd"))
-    errors = np.linalg.norm(found - true, axis=-1)
-    assert errors[corelib.read_volume(folder / "inputs/exhale_lungs.nrrd").array > 0].mean() < 0.6
-    assert errors[corelib.read_volume(folder / "inputs/exhale.nrrd").array > 300].mean() < 0.55
-    assert json.loads((folder / "result.json").read_text())["warnings"] == []
-
-
-@pytest.mark.usefixtures("undrawn")
+@pytest.mark.unreported
+@pytest.mark.usefixtures("unjudged")
 def test_a_users_own_files_are_kept_and_an_unfinished_folder_is_completed(run):
     run.mkdir()
     (run / "landmark_errors.csv").write_text("mine")

@@ -14,6 +14,7 @@ from numpy.testing import assert_array_equal
 import corelib
 from Testing.cli.test_register import LANDMARKS, PAIR, assert_simpleitk_reproduces, chronoreg, contents
 from Testing.cli.test_register import run as run
+from Testing.radiotherapy.tools import UNCHECKED
 
 CHEST = ["exhale.nrrd", "inhale.nrrd", "--fixed-landmarks", "exhale.csv", "--moving-landmarks", "inhale.csv"]
 
@@ -60,7 +61,7 @@ def test_the_folder_holds_the_tuned_registration_and_an_honest_headline(run):
         0,
     ]
 
-    assert chronoreg("register", *PAIR, "--params", "run/params.json", "--out", "again").exit_code == 0
+    assert chronoreg("register", *PAIR, "--params", "run/params.json", *UNCHECKED, "--out", "again").exit_code == 0
     assert_array_equal(corelib.read_field("again").vectors_mm, corelib.read_field("run").vectors_mm)
 
 
@@ -77,15 +78,18 @@ def test_the_folder_holds_the_tuned_registration_and_an_honest_headline(run):
         ),
     ],
 )
+@pytest.mark.usefixtures("unjudged")
 def test_without_landmarks_no_accuracy_is_claimed(run, options, evaluations, varied):
-    printed, record = tune(*PAIR, *options, evaluations=evaluations)
+    printed, record = tune(*PAIR, *options, *UNCHECKED, evaluations=evaluations)
     assert list(record["tuning"]["best"]["params"]) == list(record["settings"]["vary"]) == varied
     assert (record["tuning"]["objective"], record["tuning"]["held_out_mm"]) == ("keypoints", None)
     assert "optimistic" in printed
     assert "Not measured" in (run / "report.html").read_text()
 
 
-@pytest.mark.parametrize("mask", [[], ["--fixed-mask", "lungs.nrrd"]])
+@pytest.mark.parametrize(
+    "mask", [[], pytest.param(["--fixed-mask", "lungs.nrrd", *UNCHECKED], marks=pytest.mark.unreported)]
+)
 def test_each_lung_gets_a_result_of_its_own(run, chest, phantom, mask):
     printed, record = tune(*CHEST, *mask, "--separate-lungs", evaluations=3)
     assert sum(lung["points"] for lung in record["lungs"].values()) == len(phantom.exhale_points)
@@ -101,11 +105,12 @@ def test_each_lung_gets_a_result_of_its_own(run, chest, phantom, mask):
     refused = chronoreg("register", *CHEST, "--fixed-mask", "run/left/lung.nrrd", "--out", "run", "--overwrite")
     assert "its own input" in refused.output
     (run / "left/notes.txt").write_text("mine")
-    assert chronoreg("register", *CHEST, "--out", "run", "--overwrite").exit_code == 0
+    assert chronoreg("register", *PAIR, *UNCHECKED, "--out", "run", "--overwrite").exit_code == 0
     assert [file.name for file in run.glob("*/*")] == ["notes.txt"]
 
 
-@pytest.mark.usefixtures("undrawn")
+@pytest.mark.usefixtures("unjudged")
+@pytest.mark.unreported
 def test_a_finished_result_in_a_lungs_folder_is_not_replaced(run, chest):
     assert chronoreg("register", *PAIR, "--out", "run/left").exit_code == 0
     before = contents(run / "left")
@@ -124,9 +129,10 @@ def test_another_programs_files_are_not_replaced(run, awkward, command, name):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C cannot be sent to one process.")
-@pytest.mark.usefixtures("undrawn")
+@pytest.mark.usefixtures("unjudged")
+@pytest.mark.unreported
 def test_ctrl_c_then_the_same_command_resumes_and_another_is_refused(run):
-    arguments = ["tune", *PAIR, *LANDMARKS, "--evaluations", "24", "--out", "run"]
+    arguments = ["tune", *PAIR, *LANDMARKS, "--evaluations=14", "--preset=fast", "--no-consistency", "--out", "run"]
     # A shell's background job inherits an ignored Ctrl-C.
     code = "import signal, corelib.cli; signal.signal(signal.SIGINT, signal.default_int_handler); corelib.cli.main()"
     with subprocess.Popen([sys.executable, "-c", code, *arguments], stderr=subprocess.PIPE, text=True) as process:

@@ -94,7 +94,7 @@ class qMRMLNodeComboBox(_StandIn):
         return self._current
 
     def setCurrentNode(self, node):
-        node, before = node if node in self._offered() else None, self._current
+        node, before = node if node is not None and node in self._offered() else None, self._current
         self._current = node
         self._box.clear()
         self._box.addItem(node.GetName() if node else self.noneDisplay)
@@ -102,8 +102,10 @@ class qMRMLNodeComboBox(_StandIn):
             self.currentNodeChanged.emit(node)
 
     def _follow_scene(self):
-        nodes = [*[None] * self.noneEnabled, *self._offered()] or [None]
-        self.setCurrentNode(self._current if self._current in nodes else nodes[-1])
+        if (self._current is None and self.noneEnabled) or self._current in self._offered():
+            self.setCurrentNode(self._current)
+        else:
+            self.setCurrentNode([None, *self._offered()][-1])
 
     def _offered(self):
         for kind in self.nodeTypes if self._scene else ():

@@ -123,6 +123,8 @@ def test_an_end_slice_cut_at_any_length_is_refused(series, suffix, compressed):
             dataset.save_as(file)
         last = file.rename(file.with_suffix(suffix))
     assert_reads_as(series)
+    for file in sorted(series.iterdir())[:-3]:
+        file.unlink()
     for length in [*range(last.stat().st_size - 11, 0, -7), 0]:
         os.truncate(last, length)
         with pytest.raises(ChronoRegError, match=r"0007.*damaged"):

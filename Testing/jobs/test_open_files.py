@@ -35,6 +35,8 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("name", ["landmark_errors.csv", "displacement.nrrd", "result.json"])
+@pytest.mark.usefixtures("unjudged")
+@pytest.mark.unreported
 def test_both_results_stay_whole(tmp_path, awkward, name):
     corelib.write_landmarks(corelib.Landmarks(interior_points(awkward.grid, 5)), points := tmp_path / "points.fcsv")
     corelib.write_volume(awkward, tmp_path / "a.nrrd")

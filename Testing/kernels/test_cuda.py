@@ -54,8 +54,10 @@ def test_the_host_build_rejects_arguments_that_do_not_fit(cuda_on_host):
 
 @pytest.mark.parametrize("kernels", ["cuda-on-host", "gpu"], indirect=True)
 @pytest.mark.parametrize("preset", ["default", "fast", "accurate", "paper"])
-def test_cuda_and_cpu_fields_agree(kernels, phantom, preset):
+def test_cuda_and_cpu_fields_agree(request, kernels, preset):
     """With a turned moving image, a mask and NaN, so that every path of the solver runs."""
+    # The host build runs one thread after another.
+    phantom = request.getfixturevalue("phantom" if "gpu" in request.node.name else "coarse_phantom")
     voxels = phantom.exhale.array.astype(np.float32)
     voxels[20:23, 30:33, 20:24] = np.nan
     pair = corelib.Volume(voxels, phantom.exhale.grid), moved(phantom.inhale, rotation(0, 5, 9), (20, 0, -10))
@@ -77,23 +79,22 @@ def test_cuda_and_cpu_fields_agree_on_a_real_pair(kernels, data):
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
-def test_only_the_images_go_up_and_only_the_field_comes_down(cuda_on_host, phantom, preset):
+def test_only_the_images_go_up_and_only_the_field_comes_down(cuda_on_host, coarse_phantom, preset):
     cuda_on_host.uploads.clear()
     cuda_on_host.downloads.clear()
-    corelib.register(
-        phantom.exhale, phantom.inhale, preset=preset, params={"iterations": 3} if preset == "paper" else {}
-    )
-    shape = phantom.exhale.grid.shape
+    params = {"iterations": 3} if preset == "paper" else {}
+    corelib.register(coarse_phantom.exhale, coarse_phantom.inhale, preset=preset, params=params)
+    shape = coarse_phantom.exhale.grid.shape
     assert [upload for upload in cuda_on_host.uploads if len(upload) == 4] == [(1, *shape)] * 2
     assert cuda_on_host.downloads == [(3, *shape)]
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
-def test_a_trial_downloads_only_the_vectors_at_its_points(cuda_on_host, phantom, preset):
-    marks = {"fixed_landmarks": phantom.exhale_points, "moving_landmarks": phantom.inhale_points}
+def test_a_trial_downloads_only_the_vectors_at_its_points(cuda_on_host, coarse_phantom, preset):
+    marks = {"fixed_landmarks": coarse_phantom.exhale_points, "moving_landmarks": coarse_phantom.inhale_points}
     options = {"preset": preset, "params": {"iterations": 3} if preset == "paper" else {}, "vary": ["smoothness"]}
     cuda_on_host.downloads.clear()
-    tuned = corelib.tune(phantom.exhale, phantom.inhale, evaluations=4, **marks, **options)
+    tuned = corelib.tune(coarse_phantom.exhale, coarse_phantom.inhale, evaluations=4, **marks, **options)
     # The first is the untuned field, which is a part of the result.
     assert cuda_on_host.downloads[1 : len(tuned.trials)] == [(3, tuned.points)] * 3
 

@@ -1,6 +1,7 @@
 """Contours written and measured with pydicom and plain geometry, and none of the product's code."""
 
 from collections import defaultdict
+from contextlib import nullcontext
 
 import numpy as np
 import pydicom
@@ -9,6 +10,7 @@ from pydicom import Dataset, uid
 
 import corelib
 from corelib.geometry.grid import centred_grid, voxel_centres_mm
+from Testing.conftest import without_verdict
 from Testing.radiotherapy.tools import chronoreg, headers, save_series
 from Testing.scenes import textured
 
@@ -19,11 +21,12 @@ def scan(folder, grid=GRID, **tags):
     return save_series(corelib.Volume(textured(grid).array.astype(np.int16), grid), folder, **tags)
 
 
-def imported(move, fixed, moving, out="run", *options):
+def imported(move, fixed, moving, out="run", *options, judged=False):
     """A result whose fixed points go to `move(points)`."""
     points = voxel_centres_mm(grid := corelib.read_volume(fixed).grid)
     corelib.write_field(corelib.DisplacementField(move(points) - points, grid), "field.nrrd")
-    return chronoreg("import", "field.nrrd", fixed, moving, "--out", out, "--overwrite", *options)
+    with nullcontext() if judged else without_verdict():
+        return chronoreg("import", "field.nrrd", fixed, moving, "--out", out, "--overwrite", *options)
 
 
 def heights_of(series):

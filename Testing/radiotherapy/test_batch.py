@@ -19,7 +19,7 @@ from Testing.scenes import moved
 pytestmark = pytest.mark.unreported
 
 NAMES = ["007", "=1+1<b>ü", "../up", "last"]
-COMMAND = "batch", "pairs.csv", "--preset", "fast"
+COMMAND = "batch", "pairs.csv", "--preset", "fast", *UNCHECKED
 
 # The first pair leaves its process's GPU in a state where every call fails.
 STICKY_FAULT = """
@@ -31,6 +31,19 @@ def register_files(inputs, *arguments, working=corelib.jobs.register.register_fi
         raise CUDARuntimeError("cudaErrorIllegalAddress")
     return working(inputs, *arguments, **options)
 corelib.jobs.register.register_files = register_files
+"""
+
+# The first pair to reach its report names its process, and waits there to be killed. The others draw none.
+WAITING_ONCE = """
+import os, time, corelib.jobs.tune
+def tuning_report(*_):
+    try:
+        os.mkdir("waiting")
+    except FileExistsError:
+        return ""
+    open(f"waiting/{os.getpid()}", "x").close()
+    time.sleep(600)
+corelib.jobs.tune.tuning_report = tuning_report
 """
 
 
@@ -59,7 +72,7 @@ def wait_for(found):
     return result
 
 
-def test_a_bad_pair_or_a_crash_costs_only_itself_and_the_next_run_does_what_is_missing(tmp_path):
+def test_a_bad_pair_or_a_crash_costs_only_itself_and_the_next_run_does_what_is_missing(tmp_path, batch_here):
     shutil.move("1.nrrd", "aside.nrrd")
     process = started("--out", "run")
     wait_for(lambda: Path("run/007/pair.json").exists())
@@ -70,6 +83,7 @@ def test_a_bad_pair_or_a_crash_costs_only_itself_and_the_next_run_does_what_is_m
     assert ("died" in rows[0]["error"], "1.nrrd" in rows[1]["error"]) == (True, True)
 
     shutil.move("aside.nrrd", "1.nrrd")
+    batch_here()
     stamp = Path("run/last/result.json").stat().st_mtime_ns
     assert "2 of 4 pairs are still to do" in chronoreg(*COMMAND, "--out", "run")
     assert Path("run/last/result.json").stat().st_mtime_ns == stamp
@@ -79,29 +93,28 @@ def test_a_bad_pair_or_a_crash_costs_only_itself_and_the_next_run_does_what_is_m
     for number, row in enumerate(record(tmp_path / "run")["pairs"]):
         assert (tmp_path / "run" / row["folder"]).resolve().parent == tmp_path / "run"
         assert np.median(voxels(f"run/{row['folder']}/displacement.nrrd")[..., 0]) == pytest.approx(number, abs=0.1)
-    assert "differs from this one" in refused("batch", "pairs.csv", "--out", "run")
+    assert "differs from this one" in refused("batch", "pairs.csv", *UNCHECKED, "--out", "run")
 
     Path("fixed/0001.dcm").write_text("Another slice took its place.")
     assert "4 of 4 pairs are still to do" in chronoreg(*COMMAND, "--out", "run", code=1)
 
 
-def test_a_cluster_gives_the_same_and_loses_nothing_with_a_worker(tmp_path):
+def test_a_cluster_gives_the_same_and_loses_nothing_with_a_worker(tmp_path, batch_here):
     # One more pair than workers.
     Path("pairs.csv").write_bytes(Path("pairs.csv").read_bytes().rpartition(b"\n")[0])
-    tuning = "--tune", "--evaluations", "3", *UNCHECKED
+    tuning = "--tune", "--evaluations", "3"
     with (
         distributed.LocalCluster(
-            n_workers=2, threads_per_worker=2, resources={"GPU": 1}, **on_loopback(tmp_path)
+            n_workers=2, threads_per_worker=2, resources={"GPU": 1}, preload=[WAITING_ONCE], **on_loopback(tmp_path)
         ) as cluster,
         distributed.Client(cluster) as client,
     ):
-        workers = client.run(os.getpid)
         process = started(*tuning, "--scheduler", cluster.scheduler_address, "--out", "cluster")
-        wait_for(lambda: Path("cluster/007/checkpoint.jsonl").exists())
-        busy = {address: tasks for address, tasks in client.processing().items() if tasks}
-        assert set(map(len, busy.values())) == {1}
-        os.kill(workers[next(iter(busy))], getattr(signal, "SIGKILL", signal.SIGTERM))
+        (waiting,) = wait_for(lambda: list(Path().glob("waiting/*")))
+        assert max(map(len, client.processing().values())) == 1
+        os.kill(int(waiting.name), getattr(signal, "SIGKILL", signal.SIGTERM))
         assert process.wait() == 0
+    batch_here()
     chronoreg(*COMMAND, *tuning, "--out", "local")
     for row, other in zip(*(table(tmp_path / name / "summary.csv") for name in ("local", "cluster")), strict=True):
         assert row | {"seconds": 0} == other | {"seconds": 0}
@@ -124,7 +137,8 @@ def test_a_cuda_error_costs_only_its_own_pair(tmp_path, monkeypatch, on_cluster)
     ]
 
 
-def test_mistakes_are_named():
+def test_mistakes_are_named(batch_here):
+    batch_here()
     assert "need --tune" in refused(*COMMAND, "--evaluations", 5, "--out", "run")
     Path("pairs.csv").write_text("fixed,other\na,b\n")
     assert "'moving'" in refused(*COMMAND, "--out", "run")

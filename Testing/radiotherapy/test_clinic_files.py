@@ -100,6 +100,7 @@ def test_each_slice_lies_at_its_own_position(data, name, is_uneven, caplog):
     assert is_uneven or len(volume.array) == len({str(one.ImagePositionPatient) for one in headers(data / name)})
 
 
+@pytest.mark.usefixtures("unjudged")
 def test_amplitude_bins_are_in_the_order_of_a_breath(ordinary):
     phases = find_phases(ordinary / "phases-amplitude-prefix")
     assert [phase.name for phase in phases] == ["00in", "50in", "100in", "50ex"]
@@ -110,6 +111,7 @@ def test_amplitude_bins_are_in_the_order_of_a_breath(ordinary):
     assert_allclose(np.linalg.norm(moves, axis=1), (0, 3.5, 6, 2), atol=0.2)
 
 
+@pytest.mark.usefixtures("unjudged")
 def test_a_rigid_registration_is_its_matrixs_inverse(ordinary):
     folder = ordinary / "reg-rigid"
     chronoreg("import", folder / "reg.dcm", folder / "fixed", folder / "moving", "--out", "run")

@@ -52,8 +52,8 @@ def test_weighted_doses_and_their_histogram(study, tmp_path):
 
 
 def test_one_dose_is_shared_equally_and_factors_are_not_scaled(study):
-    chronoreg("accumulate", study.phases, study.dose, "--out", "mean")
-    chronoreg("accumulate", study.phases, study.dose, "--weights", "factors", "--out", "sum")
+    chronoreg("accumulate", study.phases, study.dose, "--no-bands", "--out", "mean")
+    chronoreg("accumulate", study.phases, study.dose, "--weights", "factors", "--no-bands", "--out", "sum")
     expected = sum(dose_at(reached(study, phase)) for phase in ("00", "30", "60"))
     assert_allclose(voxels("sum/accumulated.nrrd"), expected, atol=1.2)
     assert_allclose(voxels("mean/accumulated.nrrd"), expected / 3, atol=0.4)
@@ -124,6 +124,7 @@ def test_percentages_and_a_total_row(tmp_path):
     assert [row.weight for row in read_doses(tmp_path / "doses.csv")] == [0.125, 0.875]
 
 
+@pytest.mark.usefixtures("unjudged")
 def test_a_study_with_names_of_its_own_takes_doses_by_them(study):
     named = "--phase", "full=30", "--phase", "mid-ex=60", "--phase", "empty=0"
     chronoreg("phases", study.ct, *named, "--reference", "full", "--no-consistency", "--out", "study")

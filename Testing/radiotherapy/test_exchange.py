@@ -49,6 +49,7 @@ def apart(tmp_path_factory, awkward):
 
 
 @pytest.mark.parametrize("name", ["field.h5", "field.nii.gz", "field.nii", "field.mha"])
+@pytest.mark.usefixtures("unjudged")
 def test_simpleitk_reproduces_our_image_and_we_read_it_back(apart, name, tmp_path):
     chronoreg("export", apart / "files", "--out", name)
     if name.endswith(".h5"):
@@ -81,6 +82,7 @@ def test_a_chain_of_itk_transforms_is_assessed(apart, awkward, tmp_path):
     assert "failed these checks" in chronoreg("apply", "run", "m.fcsv", "--out", "back.fcsv")
 
 
+@pytest.mark.usefixtures("unjudged")
 def test_our_dicom_registration_is_valid_and_is_plastimatchs(apart):
     chronoreg("export", apart / "dicom", "--out", "ours.dcm")
     series = "--fixed-rcs", apart / "fixed", "--moving-rcs", apart / "moving"

@@ -69,6 +69,7 @@ def test_kinds_that_ants_and_older_itk_write(kind, more):
     assert_allclose(corelib.read_field("it.txt", grid=GRID).to_moving(POINTS), expected, atol=1e-3)
 
 
+@pytest.mark.usefixtures("unjudged")
 def test_the_two_files_of_ants_are_chained():
     corelib.write_volume(textured(GRID), "image.nrrd")
     warp = to_itk(3 * np.sin(voxel_centres_mm(GRID) / 20), GRID)
@@ -113,6 +114,7 @@ def save_rigid(own_frame, steps_by_frame):
     save(Path("reg.dcm"), {"SOPClassUID": pydicom.uid.SpatialRegistrationStorage, **tags})
 
 
+@pytest.mark.usefixtures("unjudged")
 def test_a_rigid_dicom_registration_serves_any_two_of_its_frames():
     for number in (1, 2, 3, 4):
         scan(Path(str(number)), FrameOfReferenceUID=f"1.{number}")

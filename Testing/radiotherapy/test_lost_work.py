@@ -58,17 +58,17 @@ def test_a_killed_study_hides_no_scans(study, name):
     assert [path for path in Path("run").iterdir() if path.is_dir()] == []
 
 
+@pytest.mark.usefixtures("unjudged")
 @pytest.mark.parametrize(("header", "data"), [("m.mhd", "m.raw"), ("m.nhdr", "m.raw"), ("m.hdr", "m.img")])
-def test_a_batch_sees_new_data_behind_an_old_header(header, data):
+def test_a_batch_sees_new_data_behind_an_old_header(header, data, batch_here):
     sitk.WriteImage(sitk.ReadImage("moving.nrrd"), header)
     Path("pairs.csv").write_text(f"fixed,moving\nfixed.nrrd,{header}\n")
     command = "batch", "pairs.csv", "--preset", "fast", *UNCHECKED, "--out", "run"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("corelib.execution.batches.on_this_machine", lambda jobs: ((job, job()) for job in jobs))
-        chronoreg(*command)
-        assert "still to do" not in chronoreg(*command)
-        os.utime(data, (0, Path(data).stat().st_mtime + 5))
-        assert "1 of 1 pairs are still to do" in chronoreg(*command)
+    batch_here()
+    chronoreg(*command)
+    assert "still to do" not in chronoreg(*command)
+    os.utime(data, (0, Path(data).stat().st_mtime + 5))
+    assert "1 of 1 pairs are still to do" in chronoreg(*command)
 
 
 def test_a_batch_ends_when_its_cluster_loses_the_last_gpu(tmp_path, monkeypatch):

@@ -81,7 +81,8 @@ def test_a_phases_files_are_of_the_steadied_field_which_beats_the_pairs_own(tuto
     assert_allclose(voxels(tutorial / "study/20/warped.nrrd"), field.warp(known.phases["20"]).array, atol=0.1)
 
 
-@pytest.mark.usefixtures("undrawn")
+@pytest.mark.usefixtures("unjudged")
+@pytest.mark.unreported
 def test_without_the_cycle_a_phase_is_registered_as_a_pair_is():
     grid, texture = (
         corelib.Grid(shape=(14, 14, 14), spacing_mm=(3, 3, 3)),
@@ -161,7 +162,7 @@ def test_energy_is_kept_and_the_figures_are_those_of_the_written_dose(tutorial, 
 
 
 @pytest.fixture
-def small(undrawn):
+def small(unjudged):
     """A textured blob, feet first, 0, 2 and 6 mm along z. The last phase has a grid of its own."""
     for name, shift_mm, spacing in (("0", 0, (4, 4, 4)), ("25", 2, (4, 4, 4)), ("50", 6, (3, 3, 4))):
         grid = centred_grid(np.zeros(3), np.array([72.0, 72, 80]), np.array(spacing, float), np.diag([-1.0, 1, -1]))
@@ -174,6 +175,7 @@ def small(undrawn):
     return grid
 
 
+@pytest.mark.unreported
 def test_weights_margins_and_the_patients_position_and_what_overwriting_keeps(small):
     command = "phases", "ct", *QUICK, "--reference", 0, "--out", "run", "--phase=00=0", "--phase=25=25", "--phase=50=50"
     assert "one for each of the phases 00, 25, 50" in refused(*command, "--time-weights", "0=1,0=1,50=1")
@@ -214,6 +216,7 @@ def test_weights_margins_and_the_patients_position_and_what_overwriting_keeps(sm
     assert [path.as_posix() for path in Path("run").glob("*/*")] == ["run/mip.dicom/notes.txt"]
 
 
+@pytest.mark.unreported
 def test_apply_transfers_energy_also_without_the_scan_and_refuses_what_is_no_ct(small):
     chronoreg("register", "ct/0", "ct/50", *QUICK, "--out", "run")
     corelib.write_volume(scan := corelib.read_volume("ct/50"), "50.nrrd")

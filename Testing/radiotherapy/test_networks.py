@@ -25,14 +25,16 @@ def organs(_in_its_own_folder):
     return volumes
 
 
-def test_a_batch_gives_the_networks_field_and_notices_another_model(organs, trained_organs):
+@pytest.mark.usefixtures("unjudged")
+def test_a_batch_gives_the_networks_field_and_notices_another_model(organs, trained_organs, batch_here):
     shutil.copytree(trained_organs, "model")
-    command = "batch", "pairs.csv", "--out", "run", "--model", "model/model.json"
+    command = "batch", "pairs.csv", "--no-uncertainty", "--out", "run", "--model", "model/model.json"
     chronoreg(*command)
     assert_array_equal(
         corelib.read_field("run/one").vectors_mm, corelib.register(*organs, model="model").field.vectors_mm
     )
     assert not Path("run/one/params.json").exists()
+    batch_here()
     assert "still to do" not in chronoreg(*command)
     assert "refine was False" in refused(*command, "--refine")
     assert "model was" in refused(*command[:-2])
@@ -47,6 +49,7 @@ def test_a_batch_refuses_a_bad_model_and_tuning_one_before_it_writes(organs, tra
     assert not Path("run").exists()
 
 
+@pytest.mark.usefixtures("unjudged")
 def test_a_studys_phases_get_the_networks_fields(organs, trained_organs):
     chronoreg("phases", "study", "--out", "run", "--model", trained_organs, "--refine")
     expected = corelib.register(*organs, model=trained_organs, refine=True, init="none").field

@@ -61,7 +61,7 @@ def test_a_matrix_with_a_verdict_is_still_a_transform():
 def test_a_composition_is_no_better_than_its_steps():
     corelib.write_volume(textured(GRID), "image.nrrd")
     for name in ("first", "second"):
-        imported(lambda points: points, "image.nrrd", "image.nrrd", name)
+        imported(lambda points: points, "image.nrrd", "image.nrrd", name, "--no-uncertainty", judged=True)
     set_verdict("second", "failed", "Mirrored.")
     output = chronoreg("compose", "first", "second", "--out", "both")
     assert "Verdict: failed.\n- Second step: Mirrored.\n" in output

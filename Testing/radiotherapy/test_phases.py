@@ -27,6 +27,7 @@ from Testing.scenes import moved, rotation
 pytestmark = pytest.mark.unreported
 
 
+@pytest.mark.usefixtures("unjudged")
 def test_popi_from_its_top_folder(data, tmp_path):
     chronoreg("phases", data / "lung/popi-4dct", "--preset", "fast", *UNCHECKED, "--out", "run")
     found = record(tmp_path / "run")
@@ -83,6 +84,7 @@ def fine():
 
 
 @pytest.mark.parametrize("degrees", [0, 180], ids=["supine", "prone"])
+@pytest.mark.usefixtures("unjudged")
 def test_ventilation_follows_the_known_change_in_volume(fine, degrees):
     for number, volume in enumerate((fine.inhale, fine.exhale)):
         corelib.write_volume(moved(volume, rotation(0, 0, degrees)), f"study/{number}.nrrd")
@@ -99,13 +101,13 @@ def test_a_study_without_lungs_has_fields_and_holds_one_phase_at_a_time(awkward,
     # Figures would drown the volumes.
     monkeypatch.setattr("corelib.jobs.phases.phases_report", lambda *_: "")
     peaks = []
-    for count in (3, 3, 12):
+    for count in (2, 3, 8):
         for number in range(count):
-            corelib.write_volume(moved(awkward, shift_mm=(number / 4, 0, 0)), f"study/{number}.nrrd")
+            corelib.write_volume(moved(awkward, shift_mm=(number / 2, 0, 0)), f"study/{number}.nrrd")
         tracemalloc.start()
         output = chronoreg("phases", "study", *UNCHECKED, "--preset", "fast", "--out", "run", "--overwrite")
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 3 * awkward.array.nbytes
+    assert (peaks[2] - peaks[1]) / 5 < awkward.array.nbytes / 3
     assert ("No lungs" in output, (tmp_path / "run/ventilation.nrrd").exists()) == (True, False)
-    assert np.median(corelib.read_field("run/08").vectors_mm[..., 0]) == pytest.approx(2, abs=0.1)
+    assert np.median(corelib.read_field("run/04").vectors_mm[..., 0]) == pytest.approx(2, abs=0.1)

@@ -16,6 +16,8 @@ from corelib.registration.methods.flow import FlowMethod
 from Testing.radiotherapy.tools import ball, chronoreg, record
 from Testing.scenes import textured
 
+pytestmark = pytest.mark.usefixtures("unjudged")
+
 GRID = centred_grid(np.zeros(3), np.array([96.0, 80, 80]), np.array([1.5, 2, 2.5]), np.eye(3))
 SHIFT, NAME = np.array([6.0, 0, 0]), "=<b>Node ü"
 STRUCTURES = "--fixed-structures", "fixed.seg.nrrd", "--moving-structures", "moving.seg.nrrd"
@@ -64,6 +66,7 @@ def test_tolerances_can_be_set_and_folding_fails():
     assert assessed(8 * np.sin(voxel_centres_mm(GRID) / 5))["folded_voxels"]["status"] == "failed"
 
 
+@pytest.mark.unreported
 def test_inverse_consistency_sees_two_registrations_disagree(monkeypatch):
     def check():
         chronoreg("register", "fixed.nrrd", "moving.nrrd", "--out", "run", "--overwrite")

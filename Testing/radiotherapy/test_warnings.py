@@ -11,13 +11,13 @@ import corelib
 from corelib.geometry.grid import voxel_centres_mm
 from corelib.preprocessing.intensities import intensity_window
 from Testing.radiotherapy.drawn import imported
-from Testing.radiotherapy.tools import ball, chronoreg, record, save_series
+from Testing.radiotherapy.tools import UNCHECKED, ball, chronoreg, record, save_series
 
 pytestmark = pytest.mark.unreported
 
 
 def test_a_poor_match_fails_a_check_and_is_repeated_by_apply(study):
-    output = imported(lambda points: points + (60, 50, 40), study.exhale, study.inhale)
+    output = imported(lambda points: points + (60, 50, 40), study.exhale, study.inhale, judged=True)
     assert ("match poorly" in output, "failed: none" in output) == (True, False)
     assert record(Path("run"))["quality"]["checks"]["match"]["status"] == "failed"
     assert "match poorly" in chronoreg("apply", "run", study.dose, "--out", "dose.nrrd")
@@ -28,7 +28,7 @@ def test_accumulate_repeats_a_phases_poor_match(phantom, study):
     shutil.rmtree("ct/b")
     upended = corelib.Volume(np.roll(phantom.exhale.array[::-1], 25, axis=2), phantom.exhale.grid)
     save_series(upended, Path("ct/b"), SeriesDescription="Thorax 2.0 B30f 60.0%")
-    assert "match poorly" in chronoreg("phases", "ct", "--reference", "30", "--no-consistency", "--out", "study")
+    assert "match poorly" in chronoreg("phases", "ct", "--reference", "30", *UNCHECKED, "--out", "study")
     assert "match poorly" in chronoreg("accumulate", "study", study.dose, "--out", "run")
     assert any("match poorly" in warning for warning in record(Path("run"))["warnings"])
 
@@ -38,7 +38,7 @@ def test_masks_that_do_not_meet_fail_a_check(phantom, study):
     for name, x in (("left", 70), ("right", -70)):
         corelib.write_volume(corelib.Volume(ball(grid, (x, 0, 0), 40).astype(np.uint8), grid), f"{name}.nrrd")
     masks = "--fixed-mask", "left.nrrd", "--moving-mask", "right.nrrd"
-    chronoreg("register", study.exhale, study.inhale, *masks, "--init", "none", "--no-consistency", "--out", "run")
+    chronoreg("register", study.exhale, study.inhale, *masks, "--init", "none", *UNCHECKED, "--out", "run")
     assert record(Path("run"))["quality"]["checks"]["mask_overlap"]["status"] == "failed"
 
 

@@ -4,11 +4,13 @@ import csv
 import json
 import shutil
 import subprocess
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pydicom
 import SimpleITK as sitk
+import typer.testing
 from typer.testing import CliRunner
 
 import corelib
@@ -22,6 +24,9 @@ KINDS = ("CTImage", "RTDose", "RTStructureSet", "SpatialRegistration")
 STUDY = {"StudyInstanceUID": "1.2.3", "FrameOfReferenceUID": "1.2.4", "PatientID": "007", "PatientName": "Phantom^Ü"}
 # For tests that read neither: each costs a registration.
 UNCHECKED = "--no-consistency", "--no-uncertainty"
+
+# Every runner would build all the commands anew for each call.
+typer.testing._get_command = cache(typer.main.get_command)
 
 
 def chronoreg(*arguments, code=0):

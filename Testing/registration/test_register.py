@@ -20,6 +20,17 @@ def phantom_error(phantom, fixed=None, moving=None, **options):
     return mean_distance(field.to_moving(phantom.exhale_points.points_mm), phantom.inhale_points.points_mm)
 
 
+@pytest.fixture(scope="module")
+def plain_mm(phantom):
+    """Where the default takes the phantom's points."""
+    return corelib.register(phantom.exhale, phantom.inhale).field.to_moving(phantom.exhale_points.points_mm)
+
+
+@pytest.fixture
+def plain_error(phantom, plain_mm):
+    return mean_distance(plain_mm, phantom.inhale_points.points_mm)
+
+
 @pytest.mark.parametrize(
     ("preset", "limit_mm"), [("default", 0.30), ("fast", 0.33), ("accurate", 0.34), ("paper", 0.50)]
 )
@@ -74,35 +85,31 @@ def test_any_sizes_give_a_finite_field(seed):
 
 
 @pytest.mark.parametrize(("seed", "order"), list(enumerate(itertools.permutations(range(3)))))
-def test_the_order_in_which_voxels_are_stored_does_not_matter(phantom, seed, order):
+def test_the_order_in_which_voxels_are_stored_does_not_matter(phantom, plain_mm, seed, order):
     flips = np.random.default_rng(seed).integers(0, 2, (2, 3))
     pair = stored_otherwise(phantom.exhale, order, flips[0]), stored_otherwise(phantom.inhale, order[::-1], flips[1])
-    points = phantom.exhale_points.points_mm
-    plain, other = (
-        corelib.register(*images).field.to_moving(points) for images in ((phantom.exhale, phantom.inhale), pair)
-    )
-    assert mean_distance(plain, other) < 0.01
+    assert mean_distance(plain_mm, corelib.register(*pair).field.to_moving(phantom.exhale_points.points_mm)) < 0.01
 
 
-def test_the_phantom_is_registered_to_a_quarter_of_a_voxel(phantom):
-    assert phantom_error(phantom) < 0.78
+def test_the_phantom_is_registered_to_a_quarter_of_a_voxel(plain_error):
+    assert plain_error < 0.78
 
 
 @pytest.mark.parametrize(
     "change", [lambda a: a * 1e-6, lambda a: a * 1e3, lambda a: a * 3e4 + 1e7, lambda a: (a + 2000).astype(np.uint16)]
 )
-def test_the_intensity_range_does_not_matter(phantom, change):
+def test_the_intensity_range_does_not_matter(phantom, plain_error, change):
     moving = Volume(change(phantom.inhale.array), phantom.inhale.grid)
-    assert phantom_error(phantom, moving=moving) == pytest.approx(phantom_error(phantom), abs=0.005)
+    assert phantom_error(phantom, moving=moving) == pytest.approx(plain_error, abs=0.005)
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -2048, -32768, 30000])
-def test_nan_padding_and_metal_do_not_spoil_the_rest(phantom, value):
+def test_nan_padding_and_metal_do_not_spoil_the_rest(phantom, plain_error, value):
     voxels = phantom.inhale.array.astype(np.float32)
     voxels[20:24, 44:47, 39:44] = value
     if value != 30000:
         voxels[:, :8, :14] = voxels[:, -8:, -14:] = value
-    assert phantom_error(phantom, moving=Volume(voxels, phantom.inhale.grid)) < phantom_error(phantom) + 0.05
+    assert phantom_error(phantom, moving=Volume(voxels, phantom.inhale.grid)) < plain_error + 0.05
 
 
 def test_self_similarity_alone_matches_inverted_contrast(awkward):

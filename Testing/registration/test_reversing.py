@@ -15,7 +15,8 @@ from Testing.scenes import moved, rotation
 
 @pytest.mark.parametrize("preset", ["default", "fast", "paper"])
 @pytest.mark.parametrize("place", ["same grid", "little memory", "moved"])
-def test_both_fields_are_those_of_separate_registrations(phantom, monkeypatch, preset, place):
+def test_both_fields_are_those_of_separate_registrations(coarse_phantom, monkeypatch, preset, place):
+    phantom = coarse_phantom
     voxels = phantom.exhale.array.astype(np.float32)
     voxels[20:23, 30:33, 20:24] = np.nan
     fixed, mask = corelib.Volume(voxels, phantom.exhale.grid), phantom.exhale_lungs

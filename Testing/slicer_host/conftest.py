@@ -1,11 +1,12 @@
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
 import slicer
 
-from corelib.slicer_host.workers import stop_idle_worker
+from corelib.slicer_host.workers import _idle, stop_idle_worker
 from Testing.host import qt_adaptor
 from Testing.host.application import Application
 from Testing.scenes import interior_points, moved, rotation, swirl, textured
@@ -13,10 +14,18 @@ from Testing.scenes import interior_points, moved, rotation, swirl, textured
 ROOT = Path(__file__).parents[2]
 MODULES = ("OptFlowTuner", "CurriculumReg", "LongitudinalCompare")
 TURN, SHIFT = rotation(8, -5, 10), (150, 0, -60)
+# For tests that read neither: each costs a registration.
+UNCHECKED = {"consistency": False, "uncertainty": False}
+
+
+@pytest.fixture(scope="package", autouse=True)
+def _last_worker():
+    yield
+    stop_idle_worker()
 
 
 @pytest.fixture(autouse=True)
-def app(tmp_path, monkeypatch):
+def app(request, tmp_path, monkeypatch):
     """Exceptions in slots and in VTK's observers are only printed, so they are collected."""
     monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: qt_adaptor.slot_errors.append(error))
     (tmp_path / "Slicer temp").mkdir()
@@ -25,10 +34,16 @@ def app(tmp_path, monkeypatch):
     application = Application(tmp_path / "Slicer temp")
     for name in MODULES:
         application.load(ROOT / name / f"{name}.py")
+    if "own_worker" in request.keywords:
+        stop_idle_worker()
+    else:
+        # Starting a worker takes longer than a small job, so each test leaves its idle one to the next.
+        monkeypatch.setattr("corelib.slicer_host.panel.stop_idle_worker", lambda: None)
+        for worker in _idle:
+            worker.interpreter = replace(worker.interpreter, temporary=application.temporaryPath)
     yield application
     slicer.mrmlScene.Clear()
     application.quit()
-    stop_idle_worker()
     errors, qt_adaptor.slot_errors[:] = qt_adaptor.slot_errors[:], []
     if errors:
         raise errors[0]

@@ -89,6 +89,7 @@ def test_the_panel_hands_a_sliding_region_to_the_job(app, phantom):
     ui.fixed.setCurrentNode(volume_node(phantom.exhale))
     ui.moving.setCurrentNode(volume_node(phantom.inhale))
     ui.slidingRegion.setCurrentNode(volume_node(phantom.exhale_lungs, "Lungs", "vtkMRMLLabelMapVolumeNode"))
+    ui.consistency.checked = ui.uncertainty.checked = False
     ui.registerButton.click()
     finish(app, ui)
     assert "Lungs" in panel.logic.lastResult().record["inputs"]["fixed"]["sliding_region"]

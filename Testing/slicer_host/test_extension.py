@@ -79,15 +79,14 @@ def test_cmake_installs_a_tree_that_passes_the_self_tests(tmp_path):
 
     sources = {"corelib" / file for file in files(ROOT / "corelib")}.union(*(files(ROOT / name) for name in MODULES))
     assert files(modules) == sources - {Path("CMakeLists.txt")}
-    # With equal sources under equal dates, the compiled kernels serve here too, which saves compiling.
-    for source in (ROOT / "corelib/kernels/cpu").glob("*.py"):
+    # With equal sources under equal dates, the compiled kernels and bytecode serve here too, which saves compiling.
+    for source in (ROOT / "corelib").rglob("*.py"):
         installed = modules / source.relative_to(ROOT)
         assert installed.read_bytes() == source.read_bytes()
         shutil.copystat(source, installed)
     cpu_kernels().load(FLOW_KERNELS["features"])
-    cache = "corelib/kernels/cpu/__pycache__"
-    if (ROOT / cache).is_dir():
-        shutil.copytree(ROOT / cache, modules / cache, ignore=shutil.ignore_patterns("*.pyc"))
+    for cache in (ROOT / "corelib").rglob("__pycache__"):
+        shutil.copytree(cache, modules / cache.relative_to(ROOT), ignore=shutil.ignore_patterns("*.tmp*", "*.pyc.*"))
     # Slicer's own process must do without the job's packages, as it does when jobs run elsewhere.
     code = "app.open('OptFlowTuner').logic.python = sys.executable; module.OptFlowTunerTest().runTest()"
     code += "; print(module.OptFlowTunerLogic().lastResult().report.GetText()[-200:])"

@@ -145,6 +145,7 @@ def test_auto_offers_cupy_once_to_the_owner_of_a_card(app, nodes, tmp_path, monk
     panel, app.agrees = app.open("OptFlowTuner"), agrees
     for role in ("fixed", "moving"):
         getattr(panel.ui, role).setCurrentNode(nodes[role])
+    panel.ui.preset.currentText, panel.ui.consistency.checked, panel.ui.uncertainty.checked = "fast", False, False
 
     def register():
         panel.ui.registerButton.click()
@@ -160,6 +161,7 @@ def test_auto_offers_cupy_once_to_the_owner_of_a_card(app, nodes, tmp_path, monk
     assert [arguments[-1] for arguments, _ in app.installs] == [CUPY[12]] * agrees
 
 
+@pytest.mark.own_worker
 def test_no_worker_is_started_and_nothing_is_asked_while_packages_are_missing(app, slicers_own):
     app.open("OptFlowTuner")
     assert (workers(), app.questions) == ([], [])

@@ -14,7 +14,7 @@ from corelib.geometry.grid import voxel_centres_mm
 from corelib.slicer_host.volumes import volume_from_node
 from corelib.tuning import Range
 from Testing.scenes import interior_points, mean_distance, rotation
-from Testing.slicer_host.conftest import markups_node, save_and_reopen, scene_content, world_points
+from Testing.slicer_host.conftest import UNCHECKED, markups_node, save_and_reopen, scene_content, world_points
 from Testing.slicer_host.test_nodes import under_linear, under_swirl
 
 
@@ -55,7 +55,7 @@ def test_the_transform_takes_the_place_of_the_moving_volumes_own(logic, nodes, w
         under_linear(nodes["moving"], rotation(-5, 0, 6))
     for role in ("fixed", "moving"):
         nodes[f"{role}Landmarks"].SetAndObserveTransformNodeID(nodes[role].GetTransformNodeID())
-    result = logic.register(**nodes)
+    result = logic.register(**nodes, **UNCHECKED)
     nodes["movingLandmarks"].SetAndObserveTransformNodeID(result.transform.GetID())
     assert mean_distance(world_points(nodes["movingLandmarks"]), world_points(nodes["fixedLandmarks"])) < 0.5
     if not warping:
@@ -63,8 +63,8 @@ def test_the_transform_takes_the_place_of_the_moving_volumes_own(logic, nodes, w
 
 
 def test_a_cancelled_search_resumes_and_gives_what_corelib_gives(app, logic, nodes):
-    options = {"evaluations": 24, "seed": np.int64(2), "vary": {"smoothness": Range(0.3, 3)}, "objective": "keypoints"}
-    before, job = scene_content(), logic.startTune(**nodes, **options)
+    options = {"evaluations": 14, "seed": np.int64(2), "vary": {"smoothness": Range(0.3, 3)}, "objective": "keypoints"}
+    before, job = scene_content(), logic.startTune(**nodes, **options, **UNCHECKED)
     with pytest.raises(corelib.ChronoRegError, match="already tuning"):
         logic.startTune(**nodes)
     app.run_until(lambda: job.poll() or any("best so far" in line for line in job.log))
@@ -73,7 +73,7 @@ def test_a_cancelled_search_resumes_and_gives_what_corelib_gives(app, logic, nod
     with pytest.raises(corelib.ChronoRegError, match="cancelled"):
         job.wait()
 
-    job = type(logic)().startTune(**nodes, **options)
+    job = type(logic)().startTune(**nodes, **options, **UNCHECKED)
     result = job.wait()
     assert any(line.startswith("Resuming after") for line in job.log)
     expected = corelib.tune(volume_from_node(nodes["fixed"]), volume_from_node(nodes["moving"]), **options)
@@ -83,11 +83,12 @@ def test_a_cancelled_search_resumes_and_gives_what_corelib_gives(app, logic, nod
     assert [file.name for file in Path(app.temporaryPath).glob("ChronoReg*/**/*")] == []
 
 
-def test_one_lung_of_the_sample_is_tuned(app, logic):
+def test_one_lung_of_the_sample_is_tuned(app, logic, monkeypatch):
+    monkeypatch.setattr(sys.modules["OptFlowTunerLib.Samples"].addBreathingChest, "__defaults__", ((4, 4, 5),))
     app.samples["BreathingChest"]()
     names = {"fixed": "Exhale", "moving": "Inhale", "fixedMask": "Exhale lungs"}
     nodes = {role: slicer.util.getNode(name) for role, name in names.items()}
-    result = logic.tune(**nodes, lung="right", evaluations=2, preset="fast")
+    result = logic.tune(**nodes, lung="right", evaluations=2, preset="fast", **UNCHECKED)
     assert volume_from_node(result.warped).grid.centre_mm[0] < volume_from_node(nodes["fixed"]).grid.centre_mm[0] - 40
     assert "Right lung: Trial" in result.summary
 
@@ -137,7 +138,7 @@ def test_the_transform_comes_ahead_of_the_report(app, logic, nodes, monkeypatch,
         return ([tuple(json.loads(line[0]))], offset + len(line[0]) + 1) if line[1] else ([], offset)
 
     monkeypatch.setattr("corelib.slicer_host.process.read_events", one_at_a_time)
-    before, job = scene_content(), logic.startRegister(**nodes)
+    before, job = scene_content(), logic.startRegister(**nodes, **UNCHECKED)
     app.run_until(lambda: job.poll() or transforms())
     (early,) = transforms()
     assert (job.running, slicer.util.getNodesByClass("vtkMRMLTextNode")) == (True, [])

@@ -232,6 +232,7 @@ def test_browsing_stays_in_a_virtual_environment(panel, tmp_path):
     assert panel.logic.python == str(link)
 
 
+@pytest.mark.own_worker
 def test_the_worker_that_the_panel_started_does_every_job_and_ends_with_slicer(app, panel, ui, nodes):
     started = workers()
     assert len(started) == 1

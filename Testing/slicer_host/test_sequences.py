@@ -9,7 +9,15 @@ import corelib
 from corelib.slicer_host.volumes import structures_from_node
 from Testing.radiotherapy.tools import ball, chronoreg, dice
 from Testing.scenes import mean_distance, moved
-from Testing.slicer_host.conftest import TURN, markups_node, save_and_reopen, scene_content, volume_node, world_points
+from Testing.slicer_host.conftest import (
+    TURN,
+    UNCHECKED,
+    markups_node,
+    save_and_reopen,
+    scene_content,
+    volume_node,
+    world_points,
+)
 from Testing.slicer_host.test_panel import finish
 
 TUMOUR_MM = np.array([-65.0, 5, -20])
@@ -94,7 +102,7 @@ def test_segments_score_a_pair_and_keep_their_names_and_colours_through_apply(lo
     grid, there = phantom.exhale.grid, phantom.motion.to_moving([TUMOUR_MM])[0]
     parts = {"fixedStructures": segmentation_node(grid, TUMOUR_MM), "movingStructures": segmentation_node(grid, there)}
     pair = volume_node(phantom.exhale), volume_node(phantom.inhale)
-    result = logic.register(*pair, **parts, min_dice=0.99, outputFolder=tmp_path / "run")
+    result = logic.register(*pair, **parts, min_dice=0.99, **UNCHECKED, outputFolder=tmp_path / "run")
     check = result.record["quality"]["checks"]["dice"]
     assert (check["structure"], check["before"] < 0.7 < 0.85 < check["after"], check["status"]) == (
         "=GTV ü",
@@ -117,6 +125,7 @@ def test_settings_that_the_layout_lacks_get_controls_that_are_used_and_saved(app
     assert (ui.ventilation_blur_mm.value, ui.refine.checked, "network" in ui.model.toolTip) == (12, False, True)
     ui.sequence.setCurrentNode(sequence)
     ui.model.currentPath, ui.ventilation_blur_mm.value, ui.consistency.checked = str(trained_organs), 8, False
+    ui.uncertainty.checked = False
     save_and_reopen(tmp_path / "scene.mrb")
     ui.sequenceButton.click()
     finish(app, ui)
@@ -129,6 +138,7 @@ def test_a_networks_result_has_no_parameters_to_reuse(app, nodes, trained_organs
     for role in ("fixed", "moving"):
         getattr(ui, role).setCurrentNode(nodes[role])
     ui.model.currentPath, ui.consistency.checked = str(trained_organs), False
+    ui.uncertainty.checked = False
     ui.registerButton.click()
     finish(app, ui)
     assert (app.errors, ui.reportButton.enabled, ui.reuseButton.enabled, ui.tuneButton.enabled) == (

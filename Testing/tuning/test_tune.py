@@ -23,6 +23,12 @@ def pair(awkward):
     return textured(awkward.grid, swirl), awkward
 
 
+@pytest.fixture(scope="module")
+def slices():
+    grid = corelib.Grid(shape=(110, 120), spacing_mm=(1.3, 1.6))
+    return textured(grid, swirl), textured(grid)
+
+
 def landmarks(grid, count=30, motion=swirl):
     points = interior_points(grid, count)
     return {"fixed_landmarks": corelib.Landmarks(points), "moving_landmarks": corelib.Landmarks(motion(points))}
@@ -54,17 +60,21 @@ def test_a_poor_setting_is_mended(pair, search):
     assert error.held_out_mm.mean() < error.untuned_mm.mean() / 5.4
 
 
-def test_a_landmark_has_no_say_in_the_setting_that_scores_it(pair):
-    marks, options = landmarks(pair[0].grid, 10), {"evaluations": 16, "vary": {"smoothness": Range(0.1, 20, log=True)}}
+def test_a_landmark_has_no_say_in_the_setting_that_scores_it():
+    grid = corelib.Grid(shape=(50, 56), spacing_mm=(1.7, 2.1))
+    images, marks = (textured(grid, swirl), textured(grid)), landmarks(grid, 10)
+    options = {"evaluations": 16, "vary": {"smoothness": Range(0.1, 20, log=True)}}
     # Were the search to see it, a partner that lies where a stiff field puts it would draw the search there.
-    stiff = corelib.register(*pair, params={"smoothness": 20}).field.to_moving(marks["fixed_landmarks"].points_mm)
-    lures = stiff[0] + 6 * np.vstack([np.eye(3), -np.eye(3)])
-    errors = []
+    stiff = corelib.register(*images, params={"smoothness": 20}).field.to_moving(marks["fixed_landmarks"].points_mm)
+    lures = stiff[0] + 6 * np.vstack([np.eye(2), -np.eye(2)])
+    results = []
     for lure in lures:
         partners = corelib.Landmarks(np.vstack([lure, marks["moving_landmarks"].points_mm[1:]]))
-        errors.append(corelib.tune(*pair, **options, **marks | {"moving_landmarks": partners}).error.held_out_mm[0])
-    # Only if one and the same point was scored do all six distances meet in it.
-    squares = np.square(errors).reshape(2, 3)
+        results.append(corelib.tune(*images, **options, **marks | {"moving_landmarks": partners}))
+    assert len({result.params["smoothness"] for result in results}) > 1
+    errors = [result.error.held_out_mm[0] for result in results]
+    # Only if one and the same point was scored do all four distances meet in it.
+    squares = np.square(errors).reshape(2, 2)
     point = stiff[0] + (squares[1] - squares[0]) / 24
     assert_allclose(np.linalg.norm(lures - point, axis=1), errors, atol=1e-3)
 
@@ -85,10 +95,8 @@ def test_keypoints_follow_a_turned_and_shifted_scan(pair):
 
 
 @pytest.mark.parametrize("objective", ["landmarks", "keypoints"])
-def test_slices_can_be_tuned(objective):
-    grid = corelib.Grid(shape=(110, 120), spacing_mm=(1.3, 1.6))
-    images = textured(grid, swirl), textured(grid)
-    error = corelib.tune(*images, evaluations=12, objective=objective, **STIFF, **landmarks(grid)).error
+def test_slices_can_be_tuned(slices, objective):
+    error = corelib.tune(*slices, evaluations=12, objective=objective, **STIFF, **landmarks(slices[0].grid)).error
     assert error.held_out_mm.mean() < error.untuned_mm.mean() / 8.1
 
 
@@ -136,8 +144,8 @@ def test_one_lung_is_cropped_and_scored_on_its_own_landmarks(phantom, lung, side
 
 
 @pytest.mark.parametrize("objective", ["landmarks", "keypoints"])
-def test_a_stopped_search_resumes_to_the_same_trials(pair, tmp_path, objective):
-    options = {"evaluations": 14, "seed": 3, "objective": objective, **landmarks(pair[0].grid)}
+def test_a_stopped_search_resumes_to_the_same_trials(slices, tmp_path, objective):
+    options = {"evaluations": 14, "seed": 3, "objective": objective, **landmarks(slices[0].grid)}
     path, activities = tmp_path / "checkpoint.jsonl", []
 
     def stop(fraction, activity):
@@ -146,10 +154,10 @@ def test_a_stopped_search_resumes_to_the_same_trials(pair, tmp_path, objective):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        corelib.tune(*pair, checkpoint=path, progress=stop, **options)
+        corelib.tune(*slices, checkpoint=path, progress=stop, **options)
     kept = path.read_text()
     path.write_text(kept + '{"params": {"smoo')
-    resumed, whole = corelib.tune(*pair, checkpoint=path, **options), corelib.tune(*pair, **options)
+    resumed, whole = corelib.tune(*slices, checkpoint=path, **options), corelib.tune(*slices, **options)
     assert without_times(resumed) == without_times(whole)
     assert (kept.count("\n"), path.read_text().count("\n"), path.read_text().startswith(kept)) == (10, 15, True)
     assert activities[-1] == f"Trial 10 of 14; best {min(trial.error_mm for trial in whole.trials[:9]):.3f} mm"
@@ -157,12 +165,12 @@ def test_a_stopped_search_resumes_to_the_same_trials(pair, tmp_path, objective):
     for change, name in (
         ({"seed": 4}, "seed"),
         ({"preset": "fast"}, "parameters"),
-        (landmarks(pair[0].grid, 12), "landmarks"),
+        (landmarks(slices[0].grid, 12), "landmarks"),
     ):
         with pytest.raises(corelib.ChronoRegError, match=f"differs from this one: (the )?{name}"):
-            corelib.tune(*pair, checkpoint=path, **options | change)
+            corelib.tune(*slices, checkpoint=path, **options | change)
     with pytest.raises(corelib.ChronoRegError, match="differs from this one: the images"):
-        corelib.tune(pair[1], pair[1], checkpoint=path, **options)
+        corelib.tune(slices[1], slices[1], checkpoint=path, **options)
 
 
 def test_tpe_resumes_to_the_same_trials_and_has_a_chain_that_is_blind_to_half_the_landmarks(tmp_path):
