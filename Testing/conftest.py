@@ -186,7 +186,9 @@ def trained_tumours(tmp_path_factory):
 
     def train(folder):
         table = write_tumour_cohort(folder, TumourCohort(subjects=30, nuisance=False))
-        settings = ComparisonTraining(epochs=50, side=32, batch_size=12, device="cpu", intensities="image")
+        settings = ComparisonTraining(
+            epochs=35, side=32, batch_size=12, device="cpu", intensities="image", deformation="off"
+        )
         train_comparison_files(table, VisitColumns(measure="radius_mm"), settings, folder / "model")
 
     return made_once(tmp_path_factory, "tumours", train) / "model"

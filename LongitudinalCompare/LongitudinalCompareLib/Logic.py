@@ -42,7 +42,10 @@ class LongitudinalCompareLogic(TrackLogic, TrainingLogic):
     def startCompare(
         self, images: Any, *, model: AnyPath, outputFolder: AnyPath | None = None, **settings: Any
     ) -> Job[ComparisonResult]:
-        """`images` is a list of one subject's volume nodes, or a sequence node. `settings` are map and device."""
+        """`images` is a list of one subject's volume nodes, or a sequence node.
+
+        `settings` are map, device and covariate_values, as in "age=71,73; sex=F".
+        """
         request = {"model": given_path(model, "model's folder"), "settings": ComparisonUse(**settings)}
         ensure_packages(gpu=False, learning=True)
         from corelib.slicer_host.comparisons import ComparisonLoader

@@ -45,7 +45,7 @@ class LongitudinalCompareTest(ScriptedLoadableModuleTest):
             # With jobs in another Python, Slicer's own may have no NIfTI writer.
             table = write_tumour_cohort(Path(folder), TumourCohort(subjects=30, nuisance=False), suffix=".nrrd")
             training = logic.train(
-                table, Path(folder) / "model", epochs=50, side=32, batch_size=12, intensities="image"
+                table, Path(folder) / "model", epochs=50, side=32, batch_size=12, intensities="image", deformation="off"
             )
             result = logic.compare(nodes, model=training.modelFolder)
         self.assertGreater(training.record["test"]["accuracy"]["value"], 0.75)

@@ -19,7 +19,7 @@ class LongitudinalCompareWidget(TrainingPanel):
 
     def prepare(self) -> None:
         super().prepare()
-        self.ui.cohort.filters = ctk.ctkPathLineEdit.Files
+        self.ui.cohort.filters = self.ui.pretrained_file.filters = ctk.ctkPathLineEdit.Files
         self.ui.compareButton.connect("clicked()", lambda: self.start(self._compare))
         self._tracking = TrackSection(self)
 

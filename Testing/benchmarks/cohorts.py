@@ -33,9 +33,9 @@ def tumours(data, dimensions, **options):
     return _rows(tumour_visits(len(brains), dimensions=dimensions, backgrounds=brains, **options))
 
 
-def generated():
+def generated(count=100, **options):
     """What chronoreg generate-tumours draws by default."""
-    return _rows(tumour_visits(100))
+    return _rows(tumour_visits(count, **options))
 
 
 def _rows(visits):

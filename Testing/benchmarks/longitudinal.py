@@ -93,6 +93,7 @@ def tumours(data):
 
 def generated(_):
     trained("Generated brains, order", cohorts.generated())
+    trained("Generated brains without nuisance, order", cohorts.generated(nuisance=False))
 
 
 def without_nuisance(data):

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import re
 import shutil
 import tarfile
 from dataclasses import asdict
@@ -137,18 +136,6 @@ def test_it_warns_of_what_may_pass_for_change(model, visits, caplog):
         "5 looks unlike",
     ):
         assert f"Image {text}" in caplog.text
-
-
-def test_it_warns_of_a_dark_tumour_another_person_and_another_contrast(model, caplog):
-    first, *_, stranger = (visit.image for visit in tumour_visits(2, seed=2, nuisance=False))
-    distance = np.hypot(*(np.indices(first.grid.shape).T - (55, 100)).T)
-    small, large = (corelib.Volume(np.where(distance < radius, 30, first.array), first.grid) for radius in (8, 14))
-    inverted = corelib.Volume(np.where(first.array > 20, 255 - first.array, 0), first.grid)
-    compare(model, [small, large, stranger, inverted], map="paper")
-    place = re.search(r"Image 2 is darker than the first image near pixel \((\d+), (\d+)\)", caplog.text)
-    assert np.hypot(int(place[1]) - 100, int(place[2]) - 55) < 16
-    assert "Image 3 looks unlike the first" in caplog.text
-    assert "Image 4 is unlike the images that the model was trained on" in caplog.text
 
 
 def test_mistakes(model, visits, awkward):

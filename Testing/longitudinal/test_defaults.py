@@ -10,9 +10,14 @@ from torch.nn import functional
 
 import corelib
 from corelib.longitudinal import PaIRNet, compare, load, train
+from corelib.longitudinal.dataset import read_dataset
+from corelib.longitudinal.mixing import Mixer
 from corelib.longitudinal.pretrained import starting_weights
+from corelib.progress import silent
+from corelib.quality.ordering import ordered_pairs
 from corelib.samples import tumour_visits
 from corelib.settings.comparison import ComparisonTraining
+from corelib.training.process_group import ProcessGroup
 from corelib.training.tensor_files import read_tensors, write_tensors
 from Testing.cli.test_comparison import record, run
 from Testing.longitudinal.test_training import QUICK, discs
@@ -32,6 +37,30 @@ def test_on_tumours_without_nuisance_it_does_not_lose_to_brightness_and_says_wha
     assert "calibrated" not in caplog.text
     compare(training.model, [first.row.image, corelib.Volume(1.1 * first.row.image.array, first.row.image.grid)])
     assert "by 10% throughout" in caplog.text
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_network_however_good_or_bad_makes_the_mix_lose_to_brightness(seed):
+    visits, random = list(tumour_visits(40, side=48, nuisance=False, seed=seed)), np.random.default_rng(seed)
+    rows = [corelib.CohortRow(subject=own.subject, image=own.image, time=own.time, split=own.split) for own in visits]
+    dataset = read_dataset(rows, ComparisonTraining(side=16), ProcessGroup(torch.device("cpu")), silent)
+    mixer, radii = Mixer(dataset, 0), np.array([own.radius_mm for own in visits])
+    cue, (later, earlier) = (
+        mixer.cue(dataset.brightness[:, None]),
+        ordered_pairs([r.subject for r in rows], dataset.truth),
+    )
+    tested = np.array(dataset.splits[0])[later] == "test"
+
+    def in_order(scores):
+        return (scores[later] > scores[earlier])[tested].sum()
+
+    for error in np.geomspace(0.03, 10, 20):
+        network = 3 * (radii + random.normal(0, error, len(rows)))
+        assert mixer.rivals(cue, network)
+        mix = mixer.mix(network, {"brightness": cue})
+        assert in_order(mix["network"] * network + mix["brightness"] * dataset.brightness) >= in_order(
+            dataset.brightness
+        )
 
 
 def test_where_the_gain_drifts_each_image_keeps_its_own_scale(tmp_path):

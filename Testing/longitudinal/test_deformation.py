@@ -47,7 +47,7 @@ def test_it_learns_from_the_deformation_and_its_files_give_the_same_scores(train
     training, folder = trained
     assert training.evaluation["accuracy"]["value"] == 1
     untrained = training.evaluation["rivals"]["untrained"]
-    assert (untrained["rises"], untrained["accuracy"]["value"]) == (True, 1)
+    assert (untrained["rises"], untrained["accuracy"]["value"], untrained["pairs"]) == (True, 1, 3)
     found = compare(load(folder), [one.row.image for one in training.predictions[:2]])
     assert found.scores == pytest.approx([one.score for one in training.predictions[:2]], rel=1e-4)
     assert np.hypot(*np.subtract(np.unravel_index(found.maps[1].array.argmax(), (40, 40)), 19.5)) < 10
@@ -86,7 +86,10 @@ def test_a_changed_preset_changes_no_score_and_a_changed_registration_is_reporte
     assert "registers differently" in caplog.text
 
 
-@pytest.mark.parametrize("damage", [{"deformation": None}, {"mixes": [{"window": None, "weights": {}}]}, {"looks": 1}])
+@pytest.mark.parametrize(
+    "damage",
+    [{"deformation": None}, {"mixes": [{"window": None, "weights": {}}]}, {"looks": 1}, {"limits": {"gain": 1}}],
+)
 def test_a_damaged_part_is_refused(trained, tmp_path, damage):
     path = shutil.copytree(trained[1], tmp_path / "model") / "model.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | damage))

@@ -1,3 +1,5 @@
+from functools import cache
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -12,12 +14,24 @@ def test_resnet18_has_the_papers_parameters(channels, count):
     assert sum(weights.numel() for weights in PaIRNet(backbone="resnet18", channels=channels).parameters()) == count
 
 
+@cache
+def built(backbone, dimensions):
+    torch.manual_seed(0)
+    return PaIRNet(backbone=backbone, dimensions=dimensions).eval()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _freed():
+    yield
+    built.cache_clear()
+
+
 @settings(max_examples=10, deadline=None, derandomize=True)
 @given(st.sampled_from(["small", "resnet18"]), st.integers(2, 3), st.integers(8, 21), st.integers(0, 99))
 @torch.no_grad()
 def test_reflexive_antisymmetric_and_transitive(backbone, dimensions, side, seed):
+    network = built(backbone, dimensions)
     torch.manual_seed(seed)
-    network = PaIRNet(backbone=backbone, dimensions=dimensions).eval()
     a, b, c = torch.rand(3, 2, 1, *[side] * dimensions)
     assert (network(a, a).tolist(), network(a, b).tolist()) == ([0, 0], (-network(b, a)).tolist())
     assert network(a, b).abs().min() > 0

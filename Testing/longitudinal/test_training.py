@@ -1,6 +1,7 @@
 """Training on discs that grow, which a few steps can learn."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +14,12 @@ from corelib.settings.comparison import SEARCHED_RATES, ComparisonTraining
 
 NETWORK_ALONE = {"intensities": "image", "deformation": "off"}
 QUICK = {"side": 16, "batch_size": 9, "device": "cpu", "folds": 1, "epochs": 20, **NETWORK_ALONE}
+
+
+@pytest.fixture(autouse=True)
+def _without_limits(monkeypatch):
+    """Measuring them would take as long as these trainings."""
+    monkeypatch.setattr("corelib.longitudinal.trainer.MOST_PAIRS", 0)
 
 
 def discs(count=16, dimensions=2, colour=False):
@@ -64,24 +71,28 @@ def test_cross_validation_tests_each_subject_once_and_keeps_groups_together(tmp_
     assert len({(one.row.group, one.fold) for one in training.predictions}) == 8
 
 
-def test_held_out_subjects_do_not_reach_the_weights(tmp_path):
+def test_held_out_subjects_do_not_reach_the_weights_or_the_limits(tmp_path, monkeypatch):
+    monkeypatch.setattr("corelib.longitudinal.trainer.limits_of", lambda rows, *_: sorted({r.subject for r in rows}))
     rows = [replace(row, split="test" if row.subject < "s04" else "train") for row in discs()]
     others = [replace(row, time=-row.time, image=row.image[::-1] ** 2) if row.split == "test" else row for row in rows]
     options = QUICK | {"epochs": 3, "intensities": "cohort"}
     first, second = (train(own, tmp_path / str(k), **options).model for k, own in enumerate((rows, others[::-1])))
     assert torch.equal(first.networks[0].head.weight, second.networks[0].head.weight)
+    assert first.description["looks"] == second.description["looks"] is not None
+    assert first.description["limits"] == [f"s{number:02}" for number in range(4, 16)]
 
 
-@pytest.mark.parametrize("stop", [0.3, 0.8])
-def test_interrupted_and_resumed_equals_uninterrupted(tmp_path, stop, caplog):
-    def interrupt(fraction, activity):
+def test_interrupted_and_resumed_equals_uninterrupted(tmp_path, caplog):
+    def interrupt(stop, fraction, activity):
         if fraction > stop:
             raise KeyboardInterrupt
 
     rows, options = discs(), QUICK | {"folds": 2, "epochs": 6}
     whole = train(rows, tmp_path / "whole", **options)
-    with pytest.raises(KeyboardInterrupt):
-        train(rows, tmp_path / "parts", progress=interrupt, **options)
+    # Once in each fold.
+    for stop in (0.3, 0.7):
+        with pytest.raises(KeyboardInterrupt):
+            train(rows, tmp_path / "parts", progress=partial(interrupt, stop), **options)
     with pytest.raises(corelib.ChronoRegError, match="seed was 0"):
         train(rows, tmp_path / "parts", seed=1, **options)
     with caplog.at_level("INFO"):

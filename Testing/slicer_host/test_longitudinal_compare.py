@@ -28,7 +28,7 @@ def test_train_cancel_resume_compare_save_and_reopen(app, panel, trained_tumours
     ui.modelFolder.currentPath, ui.cohort.currentPath = str(folder), str(trained_tumours.parent / "cohort.csv")
     ui.epochs.value, ui.side.value, ui.target.text, before = 30, 24, "radius_mm", scene_content()
     # Left to validation, each way of scaling would be trained.
-    ui.intensities.currentText = "image"
+    ui.intensities.currentText, ui.deformation.currentText = "image", "off"
     assert ui.compareButton.toolTip == "This folder holds no model yet."
     ui.trainButton.click()
     app.run_until(lambda: (chart := panel.logic._liveChart()) and len(curve(chart)) > 1)
@@ -109,6 +109,19 @@ def test_an_untouched_panel_has_the_default_settings(panel, monkeypatch):
     monkeypatch.setattr(panel.logic, "startTrain", lambda *paths, **options: asked.update(options))
     panel._train()
     assert asked == vars(ComparisonTraining()) | vars(VisitColumns()) | {"overwrite": False}
+
+
+def test_the_controls_of_covariates_deformation_and_imagenet_reach_the_jobs(panel, monkeypatch, tmp_path):
+    ui, asked = panel.ui, {}
+    for name in ("startTrain", "startCompare"):
+        monkeypatch.setattr(panel.logic, name, lambda *paths, **options: asked.update(options))
+    ui.backbone.currentText, ui.deformation.currentText, ui.pretrained.checked = "resnet18", "on", True
+    ui.covariates.text, ui.covariate_values.text = "age, sex", "age=70,72; sex=F"
+    ui.pretrained_file.currentPath = str(tmp_path / "weights.safetensors")
+    panel._train()
+    panel._compare()
+    assert (asked["deformation"], asked["pretrained"], asked["covariates"]) == ("on", True, "age, sex")
+    assert (asked["pretrained_file"], asked["covariate_values"]) == (ui.pretrained_file.currentPath, "age=70,72; sex=F")
 
 
 def test_a_scene_of_format_1_opens_whole(panel):

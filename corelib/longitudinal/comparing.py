@@ -88,12 +88,11 @@ def compare_pictures(
         scores = (raw - raw[0]).tolist()
         if not np.isfinite(scores).all():
             raise ChronoRegError("The model's scores are not numbers. Its weights are damaged: copy the folder again.")
-        motions = [maps.rigid_motion(image.view, images[other].view) for image, other in _partners(images)]
         if settings.map == "paper":
             found = [scorer.paper_map(*pair) for pair in _partners(range(len(images)))]
         else:
-            found = _evidence_maps(scorer, motions, scores, portion(progress, 0.05, 0.95))
-        for concern in [*concerns(scorer, motions), *unusual_values(covariates_of(model), visits)] if warn else ():
+            found = _evidence_maps(scorer, scores, portion(progress, 0.05, 0.95))
+        for concern in [*concerns(scorer), *unusual_values(covariates_of(model), visits)] if warn else ():
             _log.warning("%s", concern)
     volumes = [viewport.returned(values, image.picture) for values, image in zip(found, images, strict=True)]
     if settings.map == "evidence":
@@ -106,14 +105,12 @@ def _partners(items: Sequence[Item]) -> Iterator[tuple[Item, int]]:
     return ((item, 0 if number else -1) for number, item in enumerate(items))
 
 
-def _evidence_maps(
-    scorer: Scorer, motions: Sequence[maps.Motion], scores: Sequence[float], progress: Progress
-) -> list[Floats]:
+def _evidence_maps(scorer: Scorer, scores: Sequence[float], progress: Progress) -> list[Floats]:
     found, images = [], scorer.images
     for number, (image, other) in enumerate(_partners(images)):
         progress(number / len(images), f"Image {number + 1} of {len(images)}")
-        partner = motions[number].matched(image.view, images[other].view)
-        shares = scorer.shares(number, other, motions[number])
+        motion = maps.rigid_motion(image.view, images[other].view)
+        partner, shares = motion.matched(image.view, images[other].view), scorer.shares(number, other, motion)
         found.append(maps.outlined(shares * np.float32(np.sign(scores[number] - scores[other])), image.view, partner))
     return found
 

@@ -1,23 +1,26 @@
 """Reasons not to trust a comparison's scores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
-from corelib.longitudinal import maps
-from corelib.longitudinal.differences import Spot, assumed_differences, difference_between, overlooked
+from corelib.longitudinal.differences import Difference, Spot, difference_between, inspected, inspection_viewport
 from corelib.longitudinal.familiarity import strangeness
+from corelib.longitudinal.limits import assumed_limits
 from corelib.longitudinal.model import is_calibrated
 from corelib.longitudinal.scoring import Scorer, Viewed
 from corelib.longitudinal.viewport import LEAST_SEEN, Viewport
 
 _UNUSUAL_LENGTH_RATIO = 1.5
 _UNLIKE_CONTENT = 0.5
+# For models without limits: about the amount of a usual change, as a part of the view. A spot is overlooked where the
+# networks answer with less than this part of their usual answer to as much, within this part of the view's side.
+_USUAL_AMOUNT, _OVERLOOKED, _REACH = 0.002, 0.4, 0.15
 
 
-def concerns(scorer: Scorer, motions: Sequence[maps.Motion]) -> Iterator[str]:
-    """Each of `motions` but the first leads from its image to the first."""
-    description = scorer.model.description
+def concerns(scorer: Scorer) -> Iterator[str]:
+    description, viewport = scorer.model.description, inspection_viewport(scorer.viewport)
+    first = inspected(viewport, scorer.images[0].picture)
     yield from description["doubts"]
     if scorer.aligner and not scorer.aligner.answers_as(description["deformation"]):
         yield "This ChronoReg registers differently from the one that trained the model, which alters its scores."
@@ -31,7 +34,7 @@ def concerns(scorer: Scorer, motions: Sequence[maps.Motion]) -> Iterator[str]:
                 "Check its contrast, body part and orientation."
             )
         if number:
-            yield from _of_pair(scorer, number, motions[number])
+            yield from _of_pair(scorer, number, difference_between(inspected(viewport, image.picture), first))
 
 
 def _of_geometry(viewport: Viewport, image: Viewed) -> Iterator[str]:
@@ -46,30 +49,42 @@ def _of_geometry(viewport: Viewport, image: Viewed) -> Iterator[str]:
         yield f"{name} is grey, but the model's images are in colour."
 
 
-def _of_pair(scorer: Scorer, number: int, motion: maps.Motion) -> Iterator[str]:
-    """What a network would take for change, and change that it would not."""
-    description, image = scorer.model.description, scorer.images[number]
-    usual = description.get("differences") or assumed_differences(description["usual_change"], image.view.ndim - 1)
-    difference = difference_between(scorer, number, 0, motion)
+def _of_pair(scorer: Scorer, number: int, difference: Difference) -> Iterator[str]:
+    """What a network would take for change, and change that it has not learned."""
+    own_limits, image = scorer.model.description.get("limits"), scorer.images[number]
+    limits = own_limits or assumed_limits(difference.change.ndim)
     if unlike := scorer.viewport.differences(image.picture, scorer.images[0].picture):
         yield f"{image.name} differs from the first image in {' and '.join(unlike)}, which may pass for change."
-    if motion.correlation < _UNLIKE_CONTENT or difference.likeness < usual["likeness"]:
+    if difference.overlap < _UNLIKE_CONTENT or difference.likeness < limits["likeness"]:
         yield (
             f"{image.name} looks unlike the first image, even when aligned. It may show another person, or have "
             "another contrast. If so, its score means nothing."
         )
         return
-    if is_calibrated(scorer.model) and difference.gain > (usual["gain"] or np.inf):
+    if is_calibrated(scorer.model) and difference.gain > limits["gain"]:
         yield (
             f"The intensities of {image.name} differ from the first image's by {np.expm1(difference.gain):.0%} "
             "throughout. This model takes them to be calibrated, so that passes for change."
         )
-    if spot := overlooked(usual, difference):
-        yield (
-            f"{image.name} is {'brighter' if spot.is_brighter else 'darker'} than the first image near "
-            f"{_place(scorer.viewport, image, spot)}. The model has not learned such change, so its score and map do "
-            "not reflect it. Look at the images, or measure it with chronoreg track."
-        )
+    excess = {spot: spot.prominence / limits["prominence"][kind] for kind, spot in difference.spots.items()}
+    for spot in sorted((spot for spot in excess if excess[spot] > 1), key=excess.__getitem__, reverse=True):
+        if own_limits or _is_overlooked(scorer, number, difference, spot):
+            yield (
+                f"{image.name} is {'brighter' if spot.is_brighter else 'darker'} than the first image near "
+                f"{_place(inspection_viewport(scorer.viewport), image, spot)}. The model has not learned such change, "
+                "so its score and map do not reflect it truly. Look at the images, or measure it with chronoreg track."
+            )
+            return
+
+
+def _is_overlooked(scorer: Scorer, number: int, difference: Difference, spot: Spot) -> bool:
+    def near(shape: tuple[int, ...]) -> np.ndarray:
+        offsets = (np.indices(shape).T + 0.5) / shape - (np.array(spot.place) + 0.5) / difference.change.shape
+        return np.linalg.norm(offsets, axis=-1).T < _REACH
+
+    amount = abs(np.mean(difference.change * near(difference.change.shape)))
+    usual_answer = scorer.model.description["usual_change"] / _USUAL_AMOUNT
+    return abs(scorer.effect(number, 0, near(scorer.viewport.shape))) < _OVERLOOKED * usual_answer * amount
 
 
 def _place(viewport: Viewport, image: Viewed, spot: Spot) -> str:

@@ -69,6 +69,12 @@ class VisitDataset:
     def supervised(self) -> bool:
         return self.rows[0].target is not None
 
+    @property
+    def steps(self) -> int:
+        """The most that one run of each fold takes, together."""
+        batches = (math.ceil(fold.count("train") / (self.settings.batch_size or 1)) for fold in self.splits)
+        return sum(batches) * (self.settings.epochs or 0)
+
     def subjects(self, fold: int, split: str) -> list[list[int]]:
         """The numbers of each subject's rows."""
         found = defaultdict(list)

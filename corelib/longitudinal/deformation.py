@@ -17,7 +17,7 @@ from scipy import ndimage
 from corelib.errors import ChronoRegError
 from corelib.geometry import Grid, Volume
 from corelib.geometry.arrays import Doubles
-from corelib.longitudinal.viewport import Viewport, resized, viewport_from
+from corelib.longitudinal.viewport import Viewport, viewport_from
 from corelib.preprocessing.picture import Floats, Picture
 from corelib.progress import silent
 from corelib.registration.methods import method_of
@@ -29,13 +29,13 @@ SIDES = {2: 192, 3: 56}
 _PARAMETERS = FeatureParameters(data_term=SAME_CONTRAST, sliding_rounds=0, jacobian_blur=0)
 # Of more visits than one above this, each is registered to only so many.
 _ANCHORS = 4
-# Zones overlap. For each blur, they peak at these blurred intensities, and at these heights above them.
+# Zones overlap. They peak at these intensities under a wide blur, and at these heights above that under a narrow one.
 _INTENSITIES, _HEIGHTS = (0.3, 0.65, 1.0, 1.35), np.array([-1, -0.4, 0, 0.4, 1])
-_HEIGHT_FOR_BLUR = {1.5: 0.165, 6: 0.38}
+_HEIGHT_FOR_BLURS = {(0, 1): 0.07, (1, 3): 0.165, (1, 12): 0.38}
 _MEASURES = 3
-FEATURES = _MEASURES * len(_HEIGHT_FOR_BLUR) * len(_INTENSITIES) * len(_HEIGHTS)
+FEATURES = _MEASURES * len(_HEIGHT_FOR_BLURS) * len(_INTENSITIES) * len(_HEIGHTS)
 # A pair's features level off beyond these, so that one bad scan does not rule the weights.
-_LARGE_FEATURES = np.repeat([0.15, 0.15, 0.02], FEATURES // _MEASURES)
+_LARGE_FEATURES = np.repeat([0.45, 0.25, 0.075], FEATURES // _MEASURES)
 _BACKGROUND = 0.25
 _LARGE_GROWTH = 0.15
 _LARGE_DIFFERENCE = 0.1
@@ -62,18 +62,17 @@ class Aligned:
         body, zones, values = self._parts()
         shares = np.zeros(body.shape, np.float32)
         shares[body] = ((weights / _LARGE_FEATURES).reshape(_MEASURES, -1) @ zones * values).sum(0)
-        return resized(shares[None], self.first.shape, np.full(body.ndim, 0.5))[0] / 2**body.ndim
+        return shares
 
     def _parts(self) -> tuple[np.ndarray, Floats, Floats]:
-        layers, dimensions = np.stack([self.first, self.other, np.log(self.growth.clip(0.1, 10))]), self.first.ndim
-        first, other, growth = resized(layers, [side // 2 for side in self.first.shape], np.full(dimensions, 2.0))
+        first, other, growth = self.first, self.other, np.log(self.growth.clip(0.1, 10))
         body = ndimage.binary_fill_holes(np.minimum(first, other) > _BACKGROUND)
         body |= not body.any()
         # Where the images still differ much, as at the edge of a skull strip, the registration says little.
-        mismatch = ndimage.gaussian_filter((other - first) ** 2, 2)[body]
+        mismatch = ndimage.gaussian_filter(ndimage.gaussian_filter(other - first, 0.6) ** 2, 4)[body]
         trust = 1 / (1 + (mismatch / (2 * max(np.median(mismatch), _LEAST_MISMATCH**2))) ** 2)
         level, mean = (first + other) / 2, trust / trust.sum()
-        zones = np.concatenate([_zones(level, body, *scale) for scale in _HEIGHT_FOR_BLUR.items()]) * trust
+        zones = np.concatenate([_zones(level, body, *scale) for scale in _HEIGHT_FOR_BLURS.items()]) * trust
         first, other, growth, plain = first[body], other[body], growth[body], (other - first)[body]
         zones /= zones.sum(1, keepdims=True) + _LEAST_ZONE * len(trust)
         # A scanner's scale and gain drift, so these count only by what differs between zones.
@@ -83,10 +82,10 @@ class Aligned:
         return body, zones, np.stack([np.tanh(growth / _LARGE_GROWTH), np.tanh(difference / _LARGE_DIFFERENCE), plain])
 
 
-def _zones(level: Floats, body: np.ndarray, blur: float, height: float) -> Floats:
+def _zones(level: Floats, body: np.ndarray, blurs: Sequence[float], height: float) -> Floats:
     """They tell a narrow dark cleft, such as a sulcus, from a wide dark space, and both from their banks."""
-    blurred = ndimage.gaussian_filter(level, blur)[body]
-    zones = _hats(level[body] - blurred, height * _HEIGHTS)[:, None] * _hats(blurred, _INTENSITIES)
+    sharp, blurred = (ndimage.gaussian_filter(level, blur)[body] for blur in blurs)
+    zones = _hats(sharp - blurred, height * _HEIGHTS)[:, None] * _hats(blurred, _INTENSITIES)
     return zones.reshape(-1, len(blurred))
 
 

@@ -1,135 +1,142 @@
-"""How two of a subject's images differ once they are aligned rigidly, whatever their scores say."""
+"""How two of a subject's images differ once they are aligned, whatever their scores say."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
-from corelib.longitudinal import maps
-from corelib.longitudinal.scoring import Scorer
-from corelib.preprocessing.picture import Floats
+from corelib.longitudinal.maps import rigid_motion
+from corelib.longitudinal.viewport import Viewport
+from corelib.preprocessing.picture import Floats, Picture
 from corelib.quality.similarity import correlation
 
+# A kind of change is one that does or does not reach above tissue's intensity, at one of these depths in the body.
+_BANDS = ("dark", "bright")
+_DEPTHS = {"outline": (-1, 0.025), "rim": (0.025, 0.1), "core": (0.1, np.inf)}
+KINDS = [f"{band} {depth}" for band in _BANDS for depth in _DEPTHS]
+
+_SIDES, _MOST_ENLARGED = {2: 80, 3: 48}, 2.5
 _BACKGROUND = 0.25
-_MOST_SPOTS = 3
-# A spot reaches down to this part of its peak. Its network's answer is taken over so many more pixels.
-_SPOT_LEVEL, _SPOT_MARGIN = 0.4, 2
-# A spot stands out at so many times the difference that most of the body stays below, plus a least one.
-_STANDS_OUT, _MOST_PERCENT, _LEAST_NOISE = 3.0, 90, 0.015
-# It is overlooked where the networks answer with less than this part of their usual answer to as much change.
-_OVERLOOKED = 0.25
-# Kinds of change differ where their intensities do by this much.
-_OTHER_LEVEL = 0.15
-# By the number of dimensions. In a coarse 3D view, any two heads share much.
-_ALIKE, _LESS_ALIKE = {2: 0.6, 3: 0.75}, 0.12
-_LEAST_GAIN = 0.03
-# For models that did not record it: about the amount of a usual change, as a part of the view.
-_USUAL_AMOUNT = 0.002
+# Tissue's intensity is this percentile of the body's. What is so many times that begins to be, and is, above it.
+_TISSUE_PERCENT, _ABOVE_TISSUE = 75, (1.1, 1.22)
+# In pixels: a spot, and its surroundings. Change the other way there comes from a misfit, and counts against it.
+_SPOT_BLUR, _AROUND_BLUR, _AGAINST = 1.4, 4.0, 3.0
+# Smaller differences are noise. A spot is measured against the rest of the body's, plus a least one.
+_SLIGHT, _REST_PERCENT, _LEAST_REST = 0.06, 90, 0.025
+# The window, as a part of the side, is too wide for a lesion to be warped away.
+_WARPS, _WINDOW, _DAMPING, _MISFIT = 3, 0.075, 3e-4, 0.02
 
 
 @dataclass(frozen=True)
 class Spot:
-    """A place that changed. `amount` is its difference, summed, over the view's size; `level` its mean intensity."""
+    """`prominence` is how many times more it changed than most of the body."""
 
     place: tuple[int, ...]
     prominence: float
-    amount: float
-    level: float
     is_brighter: bool
-    effect: float
 
 
 @dataclass(frozen=True)
 class Difference:
-    """`likeness` is the lesser correlation of the body's detail and of its intensities. `gain` is a log ratio.
+    """`likeness` is the correlation of the body's detail, and `overlap` that of the views. `gain` is a log ratio.
 
-    `effect` is the networks' answer to all the change. The most prominent of `spots` comes first.
+    `spots` has the most prominent of each of `KINDS`. `change` is the image less the other, in the image's view.
     """
 
     likeness: float
+    overlap: float
     gain: float
-    effect: float
-    spots: list[Spot]
+    spots: dict[str, Spot]
+    change: Floats
 
 
-def difference_between(scorer: Scorer, number: int, other: int, motion: maps.Motion) -> Difference:
-    images = scorer.images[number], scorer.images[other]
-    view, partner = images[0].view, motion.matched(images[0].view, images[1].view)
-    moved = ndimage.affine_transform(images[1].view.mean(0), motion.matrix, order=1, mode="nearest")
-    body = ndimage.binary_fill_holes(np.maximum(view.mean(0), moved) > _BACKGROUND)
-    body |= not body.any()
-    change, level = ndimage.gaussian_filter(view - partner, (0, *[1] * body.ndim)), (view + partner).mean(0) / 2
-    size = np.sqrt(np.mean(change**2, 0))
-    found = _regions(size)
-    regions = [ndimage.binary_dilation(region, iterations=_SPOT_MARGIN) for region in found]
-    whole, *effects = scorer.effects(number, other, motion, [np.ones_like(body), *regions]).tolist()
-    rest = size[body & ~np.any(regions, 0)]
-    noise = (float(np.percentile(rest, _MOST_PERCENT)) if len(rest) else 0) + _LEAST_NOISE
-    spots = [
-        Spot(
-            place=tuple(map(int, ndimage.maximum_position(size, region))),
-            prominence=float(size[region].max() / noise),
-            amount=float(size[region].sum() / size.size),
-            level=float(np.average(level[region], weights=abs(view - partner).mean(0)[region] ** 2 + 1e-12)),
-            is_brighter=bool(change[:, region].sum() > 0),
-            effect=effect,
-        )
-        for region, effect in zip(found, effects, strict=True)
-    ]
-    (dark, bright), (other_dark, other_bright) = (scorer.viewport.own_window(image.picture) for image in images)
-    gain = np.log1p(
-        max(abs(bright - other_bright), abs(dark - other_dark)) / min(bright - dark, other_bright - other_dark)
+@dataclass(frozen=True)
+class Inspected:
+    """An image's view, and the intensities that are 0 and 1 in it."""
+
+    view: Floats
+    window: tuple[float, float]
+
+
+def inspection_viewport(viewport: Viewport) -> Viewport:
+    """It covers the network's view at one size for most models, and scales each image by its own intensities."""
+    factor = min(_SIDES[len(viewport.shape)] / _side(viewport.shape), _MOST_ENLARGED)
+    shape = tuple(max(round(side * factor), 4) for side in viewport.shape)
+    return Viewport(
+        shape, viewport.channels, viewport.usual_length * factor, viewport.pixel_mm and viewport.pixel_mm / factor
     )
-    return Difference(_likeness(view.mean(0), moved), float(gain), whole, spots)
 
 
-def usual_differences(differences: Sequence[Difference], dimensions: int) -> dict[str, Any]:
-    """What model.json keeps of pairs that the networks were not trained on."""
-    clear = [one for one in differences if one.spots]
-    answer = np.median([abs(one.effect) / one.spots[0].amount for one in clear]) if clear else 0
-    levels = [
-        spot.level
-        for one in clear
-        for spot in one.spots
-        if spot.prominence > _STANDS_OUT and abs(spot.effect) >= _OVERLOOKED * answer * spot.amount
-    ]
-    usual = {
-        "likeness": min(
-            _ALIKE[dimensions], float(np.percentile([one.likeness for one in differences], 5)) - _LESS_ALIKE
-        ),
-        "gain": max(_LEAST_GAIN, 2 * float(np.percentile([one.gain for one in differences], 95))),
-        "answer": float(answer),
-        "levels": [min(levels) - _OTHER_LEVEL, max(levels) + _OTHER_LEVEL] if len(levels) > 4 else None,
-        "prominence": 0.0,
-    }
-    missed = [spot.prominence if (spot := overlooked(usual, one)) else 0 for one in differences]
-    return usual | {"prominence": max(_STANDS_OUT, float(np.percentile(missed, 90)))}
+def inspected(viewport: Viewport, picture: Picture) -> Inspected:
+    return Inspected(*viewport.view_and_window(picture))
 
 
-def assumed_differences(usual_change: float, dimensions: int) -> dict[str, Any]:
-    answer = usual_change / _USUAL_AMOUNT
-    return {"likeness": _ALIKE[dimensions], "gain": None, "answer": answer, "levels": None, "prominence": _STANDS_OUT}
+def difference_between(image: Inspected, other: Inspected) -> Difference:
+    view, motion = image.view, rigid_motion(image.view, other.view)
+    moved = ndimage.affine_transform(other.view.mean(0), motion.matrix, order=1, mode="nearest")
+    partner = _eased(view, motion.matched(view, other.view))
+    (dark, bright), (other_dark, other_bright) = image.window, other.window
+    gain = max(abs(bright - other_bright), abs(dark - other_dark)) / min(bright - dark, other_bright - other_dark)
+    likeness = _likeness(view.mean(0), moved)
+    return Difference(likeness, motion.correlation, math.log1p(gain), _spots(view, partner), (view - partner).mean(0))
 
 
-def overlooked(usual: Mapping[str, Any], difference: Difference) -> Spot | None:
-    """A clear change that the networks hardly answer to, or that is of another kind than those they answered to."""
-    low, high = usual["levels"] or (-np.inf, np.inf)
-    for spot in difference.spots:
-        is_missed = abs(spot.effect) < _OVERLOOKED * usual["answer"] * spot.amount or not low <= spot.level <= high
-        if is_missed and spot.prominence > usual["prominence"]:
-            return spot
-    return None
+def _side(shape: tuple[int, ...]) -> float:
+    return math.prod(shape) ** (1 / len(shape))
 
 
-def _regions(size: Floats) -> list[np.ndarray]:
-    left, regions = size.copy(), list[np.ndarray]()
-    while len(regions) < _MOST_SPOTS and left.max() > 1e-4:
-        labels = ndimage.label(left >= _SPOT_LEVEL * left.max())[0]
-        regions.append(labels == labels.flat[left.argmax()])
-        left[ndimage.binary_dilation(regions[-1], iterations=_SPOT_MARGIN)] = 0
-    return regions
+def _eased(view: Floats, partner: Floats) -> Floats:
+    """`partner` after a very smooth warp, by Lucas and Kanade's method. It takes out a scanner's distortion."""
+    wanted, grey = view.mean(0), partner.mean(0)
+    places, count, moved = np.indices(grey.shape, np.float32), grey.ndim, grey
+    for _ in range(_WARPS):
+        terms = [*np.gradient((wanted + moved) / 2), wanted - moved]
+        trust = 1 / (1 + ndimage.gaussian_filter(terms[-1] ** 2, 1) / _MISFIT)
+        sums = np.empty((*grey.shape, count + 1, count + 1), np.float32)
+        for a, b in itertools.combinations_with_replacement(range(count + 1), 2):
+            sums[..., a, b] = sums[..., b, a] = ndimage.gaussian_filter(
+                terms[a] * terms[b] * trust, _WINDOW * _side(grey.shape)
+            )
+        steps = np.linalg.solve(sums[..., :-1, :-1] + _DAMPING * np.eye(count), sums[..., :-1, -1:])
+        places += np.moveaxis(steps[..., 0], -1, 0)
+        moved = ndimage.map_coordinates(grey, places, order=1, mode="nearest")
+    return np.stack([ndimage.map_coordinates(channel, places, order=3, mode="nearest") for channel in partner])
+
+
+def _spots(view: Floats, partner: Floats) -> dict[str, Spot]:
+    # Blurred first, so that a dark lesion is not taken for the outside where a narrow cleft leads to it.
+    shared = ndimage.gaussian_filter((np.minimum(view, partner).max(0) > _BACKGROUND).astype(np.float32), 2)
+    body = np.pad(ndimage.binary_fill_holes(shared > 0.4), 1)
+    depth = ndimage.distance_transform_edt(body)[(slice(1, -1),) * shared.ndim] / _side(shared.shape)
+    inside = depth > _DEPTHS["outline"][1]
+
+    def blurred(values: Floats, width: float) -> Floats:
+        return ndimage.gaussian_filter(values, width, axes=range(-depth.ndim, 0))
+
+    spots = {}
+    for band, change in zip(_BANDS, _parted(view, partner, depth > 0), strict=True):
+        change = blurred(change, 0.5)
+        # Darker, then brighter, in any channel. What happens at the outline must not spill into the body.
+        ways = (np.stack([-change.min(0), change.max(0)]) - _SLIGHT).clip(0)
+        inner, outer = (blurred(ways * part, _SPOT_BLUR) for part in (inside, ~inside))
+        rest = _LEAST_REST + (np.percentile(inner.max(0)[inside], _REST_PERCENT) if inside.any() else 0)
+        prominence = (np.where(inside, inner, outer) - _AGAINST * blurred(ways[::-1], _AROUND_BLUR)).clip(0) / rest
+        for name, (least, most) in _DEPTHS.items():
+            own = prominence * ((least < depth) & (depth <= most))
+            way, *place = map(int, np.unravel_index(own.argmax(), own.shape))
+            spots[f"{band} {name}"] = Spot(tuple(place), float(own.max()), bool(way))
+    return spots
+
+
+def _parted(view: Floats, partner: Floats, body: np.ndarray) -> tuple[Floats, Floats]:
+    """The change below tissue's intensity, and the rest. A bright lesion that grows into fluid is all of the rest."""
+    tissue = np.percentile(np.minimum(view, partner).max(0)[body], _TISSUE_PERCENT) if body.any() else 1.0
+    highest = ndimage.maximum_filter(np.maximum(view, partner), 3, axes=range(1, view.ndim))
+    below = np.interp(highest, max(tissue, _BACKGROUND) * np.array(_ABOVE_TISSUE), (1, 0)).astype(np.float32)
+    dark = below * (np.minimum(view, tissue) - np.minimum(partner, tissue))
+    return dark, view - partner - dark
 
 
 def _likeness(view: Floats, moved: Floats) -> float:

@@ -77,7 +77,7 @@ class FoldTrainer:
                 cues["deformation"], values["deformation"] = deformation, self.deformations.features
         weights, values["network"] = mixer.mix(network, cues), run.scores(tested)[:, None]
         if cues:
-            _log.info("Validation adds %s to the network's score.", " and ".join(cues))
+            _log.info("Validation adds %s to the score of network %d.", " and ".join(cues), fold + 1)
         member = run.recipe.description(run.best)["networks"][0]
         scores = np.sum([values[name] @ own for name, own in weights.items()], 0)
         offsets = np.where(tested, mixer.offsets, np.nan)

@@ -14,6 +14,7 @@ from corelib.files import AnyPath
 from corelib.geometry.arrays import finite_array
 from corelib.longitudinal.covariates import Covariate
 from corelib.longitudinal.deformation import FEATURES, stored_aligner
+from corelib.longitudinal.differences import KINDS
 from corelib.longitudinal.networks import PaIRNet, build_network
 from corelib.longitudinal.viewport import Viewport, viewport_from
 from corelib.results.names import MODEL_FILE
@@ -146,6 +147,7 @@ def _check_parts(model: Model) -> None:
     if looks := description.get("looks"):
         finite_array("looks", [looks["mean"], *looks["precision"]], (len(looks["mean"]) + 1, len(looks["mean"])))
         finite_array("limit", [looks["limit"]], (1,))
-    if usual := description.get("differences"):
-        numbers = [usual[name] for name in ("likeness", "gain", "answer", "prominence")]
-        finite_array("differences", [*numbers, *(usual["levels"] or (0, 1))], (6,))
+    if limits := description.get("limits"):
+        prominence = [limits["prominence"][kind] for kind in KINDS]
+        if finite_array("limits", [limits["likeness"], limits["gain"], *prominence], (None,))[1:].min() <= 0:
+            raise ChronoRegError("a limit is not positive")

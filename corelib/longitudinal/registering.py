@@ -13,13 +13,14 @@ from corelib.longitudinal.dataset import VisitDataset
 from corelib.longitudinal.deformation import FEATURES, Deformations, new_aligner, quietly, registrations
 from corelib.preprocessing.picture import Floats, as_picture
 from corelib.progress import Progress
-from corelib.settings.tracking import TrackSettings
-from corelib.tracking.tracking import tracked
+from corelib.tracking.comparing import aligned
+from corelib.tracking.growth import overall_change
 from corelib.training.process_group import ProcessGroup
 
 # More would add time, and little to so few weights.
 _MOST_LEARNED_FROM = 150
-_STEPS_FOR_EACH_TRACKED = 60
+# Enough for the share in order to be known within a point or two.
+_MOST_TRACKED = 600
 
 Subjects = Sequence[list[int]]
 
@@ -34,14 +35,14 @@ class CohortDeformations:
         self._dataset, self._processes, self.aligner = dataset, processes, new_aligner(dataset.fine_viewport)
         self.features = np.full((len(dataset.rows), FEATURES), np.nan)
         self.failed: list[str] = []
-        batches = (math.ceil(fold.count("train") / (dataset.settings.batch_size or 1)) for fold in dataset.splits)
-        self._steps = sum(batches) * (dataset.settings.epochs or 0)
 
     @property
     def are_affordable(self) -> bool:
         folds = range(len(self._dataset.splits))
         needed = [[*self.learned_from(fold), *self._dataset.subjects(fold, "test")] for fold in folds]
-        return sum({rows[0]: registrations(len(rows)) for own in needed for rows in own}.values()) <= self._steps
+        return (
+            sum({rows[0]: registrations(len(rows)) for own in needed for rows in own}.values()) <= self._dataset.steps
+        )
 
     def learned_from(self, fold: int) -> Subjects:
         validation = self._dataset.subjects(fold, "val")[: _MOST_LEARNED_FROM // 2]
@@ -50,19 +51,20 @@ class CohortDeformations:
     def untrained(self, progress: Progress) -> Doubles:
         """For tested rows, the overall change that `chronoreg track` finds in their views. NaN is unknown.
 
-        Subjects are taken in a fixed, shuffled order, until they would take a good part of the training's time.
+        Of a very large test, subjects are drawn at random.
         """
         dataset, viewport = self._dataset, self.aligner.viewport
         tested = [rows for fold in range(len(dataset.splits)) for rows in dataset.subjects(fold, "test")]
         tested = [tested[number] for number in np.random.default_rng(0).permutation(len(tested))]
         costs = np.cumsum([len(rows) - 1 for rows in tested])
-        tested = tested[: max(int(np.sum(costs <= self._steps / _STEPS_FOR_EACH_TRACKED)), 1)]
+        tested = tested[: max(int(np.sum(costs <= _MOST_TRACKED)), 1)]
         grid = Grid(shape=viewport.shape, spacing_mm=[viewport.pixel_mm or 1] * len(viewport.shape))
 
         def measured(rows: list[int]) -> list[float]:
-            images = [Volume(view, grid) for view in self._views(rows)]
+            first, *later = (Volume(view, grid) for view in self._views(rows))
             with suppress(ChronoRegError), quietly():
-                return [0, *(change.overall for change in tracked(images, [], TrackSettings(device="cpu")).changes)]
+                pairs = (aligned(first, image, "cpu") for image in later)
+                return [0, *(overall_change(pair, pair.alignment.halfway.log_growth()) for pair in pairs)]
             return [math.nan] * len(rows)
 
         overall, found = np.full(len(dataset.rows), np.nan), self._processes.map(measured, tested, progress, "Tracking")

@@ -84,14 +84,14 @@ class Scorer:
             shares -= resized(aligned.shares(weights)[None], self.viewport.shape, steps)[0] * steps.prod()
         return shares
 
-    def effects(self, number: int, other: int, motion: maps.Motion, regions: Sequence[np.ndarray]) -> Doubles:
-        """How much the networks' score falls when each region is made to look as it does in the other image."""
-        pairs, found = self._matched(number, other, motion), []
+    def effect(self, number: int, other: int, region: np.ndarray) -> float:
+        """How much the networks' score falls when the region is made to look as it does in the other image."""
+        motion = maps.rigid_motion(self.images[number].view, self.images[other].view)
+        pairs, falls = self._matched(number, other, motion), []
         for k, window in enumerate(self._windows):
             view, partner = pairs[window]
-            scores = self._own(k, [view, *(np.where(region, partner, view) for region in regions)])
-            found.append(scores[0] - scores[1:])
-        return np.mean(found, 0)
+            falls.append(np.subtract(*self._own(k, [view, np.where(region, partner, view)])))
+        return float(np.mean(falls))
 
     def paper_map(self, number: int, other: int) -> Floats:
         views = [[self._tensor(self._views[window][k]) for window in self._windows] for k in (number, other)]

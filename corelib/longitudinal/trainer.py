@@ -1,6 +1,5 @@
 """Training PaIRNet on a cohort, and testing it on subjects that it has not seen."""
 
-import itertools
 import logging
 import math
 from collections.abc import Sequence
@@ -8,18 +7,15 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from corelib.files import AnyPath
 from corelib.longitudinal.dataset import VisitDataset, listed, read_dataset
 from corelib.longitudinal.deformation import Aligner
-from corelib.longitudinal.differences import difference_between, usual_differences
 from corelib.longitudinal.familiarity import looks_of
 from corelib.longitudinal.folds import Fold, FoldTrainer
-from corelib.longitudinal.maps import rigid_motion
-from corelib.longitudinal.model import KIND, Model, assembled, description_of, of_fold
+from corelib.longitudinal.limits import MOST_PAIRS, limits_of
+from corelib.longitudinal.model import KIND, Model, assembled, description_of
 from corelib.longitudinal.pretrained import starting_weights
-from corelib.longitudinal.scoring import Scorer, viewed
 from corelib.preprocessing.cohort import CohortRow
 from corelib.progress import Progress, portion, silent
 from corelib.quality.ordering import doubts, evaluate_order
@@ -36,7 +32,8 @@ from corelib.training.tensor_files import prefixed
 
 # Activations and their gradients, in floats for each pixel of a batch, rounded up.
 _FLOATS_PER_PIXEL = {"small": 120, "resnet18": 300}
-_MOST_USUAL_PAIRS = 80
+# Measuring a pair takes about as long as a step, and must not hold up a short training.
+_STEPS_FOR_EACH_USUAL_PAIR = 10
 
 _log = logging.getLogger(__name__)
 
@@ -105,16 +102,16 @@ def train_on_visits(
             folds = [trainer.trained(fold, portion(progress, *ends[fold : fold + 2])) for fold in range(count)]
             untrained = np.full(len(dataset.rows), np.nan)
             if settings.deformation != "off":
-                untrained = trainer.deformations.untrained(portion(progress, 0.9, 0.98))
-            progress(0.98, "Testing")
+                untrained = trainer.deformations.untrained(portion(progress, 0.9, 0.96))
+            usual = _what_is_usual(dataset, processes, portion(progress, 0.96, 0.99))
+            progress(0.99, "Testing")
             scores = np.fmax.reduce([fold.scores for fold in folds])
             evaluation = _evaluation(dataset, scores, folds, untrained)
-            description = _description(dataset, folds, trainer.deformations.aligner, evaluation)
+            description = _description(dataset, folds, trainer.deformations.aligner, evaluation) | usual
             weights = {
                 name: value for k, fold in enumerate(folds) for name, value in prefixed(str(k), fold.weights).items()
             }
             model = assembled(description, weights)
-            description |= _what_is_usual(model, dataset)
             if processes.is_main:
                 folder.publish(weights, description)
         for doubt in description["doubts"]:
@@ -171,24 +168,14 @@ def _evaluation(
     return evaluate_order(subjects, units, dataset.truth[tested], scores[tested], rivals, dataset.settings.seed)
 
 
-def _what_is_usual(model: Model, dataset: VisitDataset) -> dict[str, Any]:
-    """For the warnings of a comparison. The differences are those of validation pairs, each in its own fold."""
+def _what_is_usual(dataset: VisitDataset, processes: ProcessGroup, progress: Progress) -> dict[str, Any]:
+    """For the warnings of a comparison, from the rows that some fold learned or validated on."""
     seen = [number for number, splits in enumerate(zip(*dataset.splits, strict=True)) if set(splits) != {"test"}]
-    looks = looks_of([dataset.images[row].numpy() for row in seen], [str(dataset.rows[row].subject) for row in seen])
-    pairs = [
-        (fold, pair)
-        for fold in range(len(dataset.splits))
-        for rows in dataset.subjects(fold, "val") or dataset.subjects(fold, "train")
-        for pair in itertools.combinations(rows, 2)
-    ]
-    # They must not take longer than a short training does.
-    count, differences = min(len(pairs), _MOST_USUAL_PAIRS, 2 + (dataset.settings.epochs or 0) * len(seen) // 300), []
-    for fold, pair in (pairs[k] for k in np.random.default_rng(0).permutation(len(pairs))[:count]):
-        rows = [dataset.rows[row] for row in pair]
-        images = viewed(dataset.viewport, [row.image for row in rows], list(map(str, rows)))
-        scorer = Scorer(of_fold(model, fold), images, torch.device("cpu"))
-        differences.append(difference_between(scorer, 1, 0, rigid_motion(images[1].view, images[0].view)))
-    return {"looks": looks, "differences": usual_differences(differences, len(dataset.viewport.shape))}
+    rows, most = [dataset.rows[row] for row in seen], min(MOST_PAIRS, dataset.steps // _STEPS_FOR_EACH_USUAL_PAIR)
+    return {
+        "looks": looks_of([dataset.images[row].numpy() for row in seen], [str(row.subject) for row in rows]),
+        "limits": limits_of(rows, dataset.viewport, most, processes, progress),
+    }
 
 
 def _predictions(dataset: VisitDataset, scores: np.ndarray) -> list[Prediction]:

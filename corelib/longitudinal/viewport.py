@@ -44,9 +44,12 @@ class Viewport:
 
     def view(self, picture: Picture) -> Floats:
         """(channels, *shape), with dark at about 0 and the usual foreground at 1."""
+        return self.view_and_window(picture)[0]
+
+    def view_and_window(self, picture: Picture) -> tuple[Floats, tuple[float, float]]:
         values, inside = self._resized(picture)
         dark, bright = self.window or _window(values[:, inside])
-        return ((values - dark) / (bright - dark)).clip(*_LIMITS).astype(np.float32)
+        return ((values - dark) / (bright - dark)).clip(*_LIMITS).astype(np.float32), (dark, bright)
 
     def own_window(self, picture: Picture) -> tuple[float, float]:
         values, inside = self._resized(picture)

@@ -57,7 +57,8 @@ class PairnetRecord(TrainingRecord):
         if test := self.test:
             yield f"In order: {_figure(test['accuracy'], '.1%')} of {test['pairs']} pairs of held-out subjects."
             if untrained := test["rivals"].get("untrained"):
-                yield f"With no training: {_figure(untrained['accuracy'], '.1%')} of {untrained['pairs']} of them."
+                which = "the same pairs" if untrained["pairs"] == test["pairs"] else f"{untrained['pairs']} of them"
+                yield f"With no training: {_figure(untrained['accuracy'], '.1%')} of {which}."
             yield f"AUC {_figure(test['auc'], '.3f')}; r {_figure(test['r'], '.3f')}."
 
 
