@@ -62,7 +62,7 @@ def _examples(training: Training, subjects: list[list[Prediction]], device: str)
         covariates = {name: [values[name] for values in known] for name in known[0]}
         maps = compare_pictures(model, seen, covariates, ComparisonUse(device=device), silent, warn=False).maps
         name = "time" if visits[0].row.target is None else "target"
-        titles = [f"{name} {getattr(one.row, name):g}, score {one.score:+.3g}" for one in visits]
+        titles = [f"{name} {getattr(one.row, name):g}\nscore {one.score:+.3g}" for one in visits]
         figure = figures.maps_figure(list(zip(titles, (one.picture for one in seen), maps, strict=True)))
         yield places[place], visits[0].row.subject, data_uri(figure)
 
