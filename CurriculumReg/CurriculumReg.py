@@ -40,7 +40,8 @@ class CurriculumReg(ScriptedLoadableModule):
         parent.contributors = ["The ChronoReg developers"]
         parent.helpText = (
             "<b>Train</b> a registration network on a cohort of scans, with or without a curriculum. Then "
-            "<b>Register</b> scans like them with it. For research; not a medical device."
+            "<b>Register</b> scans like them with it. <b>Segment</b> fuses the labels of several atlases, and needs "
+            "no training. For research; not a medical device."
         )
         parent.acknowledgementText = (
             'The curriculum follows "A plug-in curriculum scheduler for improved deformable medical image '

@@ -8,6 +8,7 @@
     study = corelib.phases("4dct", "study", structures="rtss.dcm")
     course = corelib.course("planning_ct", "fractions.csv", "course", structures="rtss.dcm")
     change = corelib.track(["2023.nii.gz", "2024.nii.gz"], "change")
+    labels = corelib.segment("patient.nii.gz", "atlases.csv").labels
 
 An image is a `Volume`, a path, or a SimpleITK or nibabel image. `as_volume` makes one of an array and its spacing.
 """
@@ -43,11 +44,13 @@ if TYPE_CHECKING:
         CohortTracking,
         Course,
         Result,
+        Segmentation,
         Study,
         Tracking,
         VisitChange,
         read_result,
     )
+    from corelib.api.segmenting import segment
     from corelib.api.structures import read_structures, write_structures
     from corelib.api.tracking import track
     from corelib.api.tuning import tune
@@ -73,6 +76,7 @@ __all__ = [
     "Registration",
     "Result",
     "RigidParameters",
+    "Segmentation",
     "Structures",
     "Study",
     "Tracking",
@@ -102,6 +106,7 @@ __all__ = [
     "read_volume",
     "register",
     "rigid_parameters",
+    "segment",
     "track",
     "tune",
     "write_dose",
@@ -126,7 +131,8 @@ __getattr__ = lazy_names(
         "api.propagating": "export propagate",
         "api.radiotherapy": "accumulate course phases",
         "api.registering": "register",
-        "api.results": "Accumulation CohortTracking Course Result Study Tracking VisitChange read_result",
+        "api.results": "Accumulation CohortTracking Course Result Segmentation Study Tracking VisitChange read_result",
+        "api.segmenting": "segment",
         "api.structures": "read_structures write_structures",
         "api.tracking": "track",
         "api.tuning": "tune",

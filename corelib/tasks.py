@@ -12,6 +12,7 @@ from corelib.settings.networks import NetworkTraining
 from corelib.settings.quality import QualitySettings
 from corelib.settings.radiotherapy import PHASE_INIT, AccumulationSettings, ApplySettings, PhaseSettings
 from corelib.settings.registration import GUIDING_OPTIONS, INITS, LINEAR_OPTIONS, SLIDING_OPTIONS, RegistrationSettings
+from corelib.settings.segmentation import AtlasInputs, SegmentSettings
 from corelib.settings.task import Task
 from corelib.settings.tracking import TrackSettings
 from corelib.settings.tuning import TuningSettings
@@ -192,6 +193,16 @@ _TASKS = (
         "train_registration:train_files",
         records.NetworkRecord,
         {**_MODEL_FOLDER, "settings": NetworkTraining, "inputs": CohortInputs},
+    ),
+    Task(
+        "segment",
+        "Segment IMAGE with several atlases.\n\n"
+        "It registers each, fuses their labels, and gives volumes and a map of disagreement. "
+        "The exit code is 1 if an atlas is left out.",
+        "segment:segment_files",
+        records.SegmentationRecord,
+        {"inputs": AtlasInputs, **_FOLDER, "settings": SegmentSettings},
+        {"label_column": {"help": "The column with each label map, segmentation or RTSTRUCT. By default label."}},
     ),
     Task(
         "track",

@@ -1,4 +1,4 @@
-"""Training a network and registering nodes with it, without the panel."""
+"""Training a network, registering nodes with it, and segmenting with atlases, without the panel."""
 
 from typing import Any
 
@@ -7,9 +7,10 @@ from corelib.slicer_host.job import Job
 from corelib.slicer_host.logic import TrainingLogic, given_path
 from corelib.slicer_host.pair_logic import PairLogic
 from corelib.slicer_host.results import PairResult, TrainingResult
+from corelib.slicer_host.segment_logic import SegmentLogic
 
 
-class CurriculumRegLogic(PairLogic, TrainingLogic):
+class CurriculumRegLogic(PairLogic, SegmentLogic, TrainingLogic):
     """Each job runs in a child process and adds new nodes. The inputs are never changed.
 
     from CurriculumReg import CurriculumRegLogic
@@ -17,6 +18,7 @@ class CurriculumRegLogic(PairLogic, TrainingLogic):
     logic = CurriculumRegLogic()
     training = logic.train("cohort.csv", "model", epochs=20)
     result = logic.register(fixedNode, movingNode, model=training.modelFolder)
+    fused = logic.segment(fixedNode, "atlases.csv")
     """
 
     def train(self, cohort: AnyPath, modelFolder: AnyPath, **options: Any) -> TrainingResult:

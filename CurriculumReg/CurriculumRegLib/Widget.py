@@ -4,15 +4,16 @@ import ctk
 
 from corelib.settings.networks import CURRICULUM_PARTS, NetworkTraining, curriculum_parts
 from corelib.slicer_host.job import Job
-from corelib.slicer_host.results import JobResult, PairResult, TrainingResult
+from corelib.slicer_host.results import JobResult, PairResult, SegmentationResult, TrainingResult
 from corelib.slicer_host.reviewing import ReviewControls
 from corelib.slicer_host.training_panel import TrainingPanel
 from CurriculumRegLib.Logic import CurriculumRegLogic
+from CurriculumRegLib.SegmentSection import SegmentSection
 
 
 class CurriculumRegWidget(TrainingPanel):
     LOGIC = CurriculumRegLogic
-    TASKS = ("train-registration", "register")
+    TASKS = ("train-registration", "register", "segment")
     LEFT_OUT = (
         "curriculum",
         "model",
@@ -34,10 +35,12 @@ class CurriculumRegWidget(TrainingPanel):
             getattr(self.ui, part).checked = True
         self.ui.atlas.filters = self.ui.atlasLabel.filters = ctk.ctkPathLineEdit.Files
         self.ui.registerButton.connect("clicked()", lambda: self.start(self._register))
-        self._review = ReviewControls(self)
+        self._review, self._segmenting = ReviewControls(self), SegmentSection(self)
 
     def refresh(self, obstacle: str) -> None:
-        obstacle = self.refresh_training(obstacle) or self.pair_obstacle()
+        why_no_model = self.refresh_training(obstacle)
+        self._segmenting.refresh(obstacle, why_no_model)
+        obstacle = why_no_model or self.pair_obstacle()
         self.offer(self.ui.registerButton, "Register the moving volume with the model.", obstacle)
         result = PairResult.stored(self.state)
         self.refresh_use(obstacle, result, "Register first.")
@@ -48,6 +51,8 @@ class CurriculumRegWidget(TrainingPanel):
             self.show_chart(result.validation)
         elif isinstance(result, PairResult):
             self.logic.showWarped(result)
+        elif isinstance(result, SegmentationResult):
+            self.logic.showSegmentation(result)
 
     def training_job(self, *, overwrite: bool) -> Job[TrainingResult]:
         return self.logic.startTrain(

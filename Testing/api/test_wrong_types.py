@@ -36,7 +36,7 @@ SPACE = {"x": tuning.Range(0, 1)}
 RETURNED = {
     *("Accumulation", "Assessment", "Comparison", "Course", "DVH", "Model", "PairScore", "Prediction", "Registration"),
     *("Result", "RigidParameters", "Search", "Study", "Training", "Trial", "TunedError", "Tuning", "TuningTrial"),
-    *("ChronoRegError", "CohortTracking", "Tracking", "VisitChange"),
+    *("ChronoRegError", "CohortTracking", "Segmentation", "Tracking", "VisitChange"),
 }
 INSTANCES = {
     corelib.Grid: GRID,
@@ -61,7 +61,7 @@ RIGHT = {
     **{"shape": GRID.shape, "spacing_mm": (1, 1, 1), "subject": "a", "landmarks": corelib.Landmarks(POINTS)},
     **{"structures": STRUCTURES, "source": STRUCTURES, "masks": MASK, "fractions": "absent.csv", "cohort": ROWS},
     **{"network": NETWORK, "steps": 3, "name": "mean", "keys": ["a"], "similarity": TENSOR, "state": {}},
-    **{"model": MODEL, "images": [IMAGE], "stage": "start"},
+    **{"model": MODEL, "images": [IMAGE], "stage": "start", "atlases": "absent.csv"},
     **{"objective": lambda params: 1.0, "space": SPACE, "low": 0, "high": 1, "values": [1]},
 }
 OF_TENSORS = ("curriculum.warp", "local_correlation", "diffusion", "Curriculum.", "PaIRNet.", "Network.")

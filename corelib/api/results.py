@@ -31,6 +31,7 @@ from corelib.results.records import (
     PhasesRecord,
     Record,
     RegistrationRecord,
+    SegmentationRecord,
     TrackRecord,
     tracks,
 )
@@ -310,6 +311,38 @@ class CohortTracking(Result):
         return {row["subject"]: row["error"] for row in self._record.subjects if row["status"] == tracks.FAILED}
 
 
+class Segmentation(Result):
+    """What `corelib.segment` wrote: the `labels`, their `segments` by name, and each structure's `figures`."""
+
+    _record: SegmentationRecord
+
+    @property
+    def labels(self) -> Volume:
+        return self._volume(self.folder / names.LABELS_FILE)
+
+    @property
+    def segments(self) -> Structures:
+        """Unlike in the label map, they may overlap."""
+        return self._structures(self.folder / names.STRUCTURES_FILE)
+
+    @property
+    def disagreement(self) -> Volume:
+        """The part of the atlases that label each voxel otherwise."""
+        return self._volume(self.folder / names.DISAGREEMENT_FILE)
+
+    @property
+    def figures(self) -> dict[str, dict[str, Any]]:
+        return {row["name"]: row for row in self._record.structures}
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """Why, by atlas."""
+        return {row["subject"]: row["problem"] for row in self._record.with_status(tracks.LEFT_OUT)}
+
+    def _scan(self, path: Path) -> ImageRecord:
+        return self._record.inputs["image"]
+
+
 @checked
 def read_result(folder: AnyPath) -> Result:
     """Open any finished result folder, from Python, the command line or Slicer.
@@ -326,7 +359,7 @@ def read_result(folder: AnyPath) -> Result:
 def result_in(folder: Path) -> Result:
     record = finished_record(folder, "result")
     kinds: dict[type[Record], type[Result]] = {PhasesRecord: Study, DoseRecord: Accumulation, CourseRecord: Course}
-    kinds |= {TrackRecord: Tracking, CohortRecord: CohortTracking}
+    kinds |= {TrackRecord: Tracking, CohortRecord: CohortTracking, SegmentationRecord: Segmentation}
     return kinds.get(type(record), Result)(folder, record)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ from corelib.api.images import taken_volume
 from corelib.api.origins import image_record, origin_of
 from corelib.api.structures import write_structures
 from corelib.api.wording import in_python_words
-from corelib.files import checked_path, naming, staging
+from corelib.files import AnyPath, checked_path, naming, staging
 from corelib.geometry import Landmarks, Volume
 from corelib.geometry.structure_set import Structures
 from corelib.io import write_landmarks, write_volume
@@ -91,4 +92,17 @@ def copies_in(folder: Path) -> Iterator[Copies]:
         for path in reversed(copies.made):
             with suppress(OSError):
                 path.rmdir() if path.is_dir() else path.unlink()
+        raise
+
+
+@contextmanager
+def result_folder(out: AnyPath | None) -> Iterator[tuple[Path, Copies]]:
+    """With its copies in inputs/. Without `out` it is a temporary one, which is removed if the block fails."""
+    folder = Path(tempfile.mkdtemp(prefix="chronoreg-")) if out is None else checked_path(out)
+    try:
+        with copies_in(folder / "inputs") as copies:
+            yield folder, copies
+    except BaseException:
+        if out is None:
+            shutil.rmtree(folder, ignore_errors=True)
         raise

@@ -8,7 +8,7 @@ import typer
 
 from corelib.cli.terminal import running
 from corelib.results.names import REPORT_FILE
-from corelib.results.records import BatchRecord, CohortRecord, CourseRecord, Record
+from corelib.results.records import BatchRecord, CohortRecord, CourseRecord, Record, SegmentationRecord
 from corelib.settings.declaring import REQUIRED, Option
 from corelib.settings.task import Task
 from corelib.startup import hasten_process
@@ -28,7 +28,7 @@ def command_of(task: Task) -> Callable[..., None]:
             typer.echo(task.result.format(result))
         elif result:
             typer.echo("\n".join([*result.summary(), f"Report: {values['out'] / REPORT_FILE}"]))
-        if isinstance(result, BatchRecord | CohortRecord | CourseRecord) and result.failed:
+        if isinstance(result, BatchRecord | CohortRecord | CourseRecord | SegmentationRecord) and result.failed:
             raise typer.Exit(_SOME_FAILED)
 
     vars(command)["__signature__"] = Signature([_parameter(*item) for item in task.options.items()])

@@ -17,7 +17,8 @@ from corelib.settings.registration import RegistrationSettings
 from corelib.tasks import TASKS
 
 _SPACING_MM = 2.0, 2.0, 2.5
-_FRACTIONS = 5
+_FRACTIONS, _ATLASES = 5, 6
+_TASKS = {"4dct": "phases", "course": "course", "visits": "track", "atlases": "segment"}
 
 
 def run_demo(
@@ -34,22 +35,23 @@ def run_demo(
     spacing = (asked.spacing_mm,) * 3 if asked.spacing_mm else _SPACING_MM
     settings, inputs, rest = RegistrationSettings(device=device), out / "inputs", portion(progress, 0.3, 1)
     if kind != "pair":
-        return _from_dicom(kind, spacing, out, device=device, overwrite=overwrite, progress=progress)
+        return _from_files(kind, spacing, out, device=device, overwrite=overwrite, progress=progress)
     with ResultFolder(out, RegistrationRecord, overwrite=overwrite).claimed(()):
         progress(0, "Generating a breathing chest")
         return register_files(_write_pair(inputs, spacing), settings, out, overwrite=overwrite, progress=rest)
 
 
-def _from_dicom(
+def _from_files(
     kind: str, spacing_mm: tuple[float, float, float], out: Path, *, device: str, overwrite: bool, progress: Progress
 ) -> Record:
     # These import pydicom, which the pair does without.
+    from corelib.outputs.cohorts import write_organ_atlases
     from corelib.outputs.sample_files import write_sample_course, write_sample_study, write_sample_visits
     from corelib.samples.breathing_study import breathing_study
     from corelib.samples.course import treatment_course
     from corelib.samples.follow_up import follow_up
 
-    task, inputs = TASKS[{"course": "course", "visits": "track"}.get(kind, "phases")], out / "inputs"
+    task, inputs = TASKS[_TASKS[kind]], out / "inputs"
     given: dict[str, Any] = {"structures": inputs / "structures.dcm", "device": device, "overwrite": overwrite}
     with ResultFolder(out, task.result, overwrite=overwrite).claimed(()), staging(out) as draft:
         if inputs.exists() and not overwrite:
@@ -62,6 +64,9 @@ def _from_dicom(
         elif kind == "visits":
             folders = write_sample_visits(follow_up(spacing_mm=spacing_mm), draft / "new")
             given["images"] = [inputs / name for name in folders]
+        elif kind == "atlases":
+            files = write_organ_atlases(draft / "new", _ATLASES, spacing_mm[0])
+            given = {"device": device, "overwrite": overwrite} | {role: inputs / name for role, name in files.items()}
         else:
             write_sample_study(breathing_study(spacing_mm=spacing_mm), draft / "new")
             given["study"] = inputs / "4dct"

@@ -57,6 +57,9 @@ VISIT_MAPS = FIELD, GROWTH, ALIGNED, DIFFERENCE, FINDINGS = (
     "difference",
     "findings",
 )
+LABELS_FILE = "labels.nrrd"
+DISAGREEMENT_FILE = "disagreement.nrrd"
+ATLASES_FILE = "atlases.csv"
 HISTORY_FILE = "history.csv"
 TEST_FILE = "test_results.csv"
 MODEL_FILE = "model.json"

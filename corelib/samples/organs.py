@@ -14,6 +14,8 @@ _PARTS = (
     ((8, 3, -4), (6, 8, 7), 0.15),
     ((2, -11, 5), (9, 5, 6), 0.75),
 )
+PART_NAMES = "Organ", "Bright core", "Dark core", "Lobe"
+"""Of the labels from 1."""
 _WAVES = 6
 
 

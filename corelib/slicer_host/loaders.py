@@ -31,7 +31,7 @@ from corelib.slicer_host.verdicts import GRADE_ATTRIBUTE, mark
 from corelib.slicer_host.volumes import corners_of, fill_markups_node, fill_volume_node, own_grid
 
 DIVERGING = "vtkMRMLColorTableNodeFileDivergingBlueRed.txt"
-_BLUE_TO_YELLOW = "vtkMRMLColorTableNodeFilePlasma.txt"
+BLUE_TO_YELLOW = "vtkMRMLColorTableNodeFilePlasma.txt"
 _UTF8 = 106  # VTK_ENCODING_UTF_8
 Loaded = TypeVar("Loaded", bound=JobResult)
 
@@ -102,7 +102,7 @@ class FolderLoader:
         return node
 
     def _radius(self, file: str) -> Any:
-        node = self._volume(file, "uncertainty", (0, SHOWN_UP_TO_MM), _BLUE_TO_YELLOW)
+        node = self._volume(file, "uncertainty", (0, SHOWN_UP_TO_MM), BLUE_TO_YELLOW)
         # A slice view draws it only while it shows the volume.
         legend = slicer.modules.colors.logic().AddDefaultColorLegendDisplayNode(node)
         legend.SetTitleText("Radius, mm")

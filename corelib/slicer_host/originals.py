@@ -38,7 +38,7 @@ def link_files(files: Sequence[Path], folder: Path) -> None:
 def point_at_originals(result: Path) -> None:
     """A result's folder that the user keeps must not name our links, which go with the job."""
     record = read_record(path := result / RESULT_FILE, FORMAT_VERSION)
-    for image in record["inputs"].get("images") or record["inputs"].values():
+    for image in record["inputs"].get("images") or [own for own in record["inputs"].values() if isinstance(own, dict)]:
         if (files := list(map(file_of, image.get("instance_uids", ())))) and all(files):
             # On Windows, files on two drives have no common path.
             with suppress(ValueError):

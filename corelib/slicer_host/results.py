@@ -247,6 +247,19 @@ class TrackResult(JobResult):
         return "\n".join([text, *(f"Warning: {own}" for own in self.record["warnings"] if own not in text)])
 
 
+@dataclass(frozen=True, kw_only=True)
+class SegmentationResult(JobResult):
+    """`image` is the user's own node. `volumes` and `atlases` are tables."""
+
+    _PREFIX = "segmentation"
+
+    image: Any
+    segmentation: Any
+    disagreement: Any
+    volumes: Any
+    atlases: Any
+
+
 def require_kind(result: object, kind: Any, maker: str) -> None:
     if not isinstance(result, kind):
         raise ChronoRegError(f"Give the result of {maker}, not {type(result).__name__}.")

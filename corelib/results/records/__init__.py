@@ -10,6 +10,7 @@ from corelib.results.records.registrations import (
     RegistrationRecord,
     TuningRecord,
 )
+from corelib.results.records.segmentations import SegmentationRecord
 from corelib.results.records.studies import DoseRecord, PhasesRecord
 from corelib.results.records.tracks import CohortRecord, TrackRecord
 from corelib.results.records.trainings import ComparisonRecord, NetworkRecord, PairnetRecord, TrainingRecord
@@ -30,6 +31,7 @@ __all__ = [
     "PhasesRecord",
     "Record",
     "RegistrationRecord",
+    "SegmentationRecord",
     "TrackRecord",
     "TrainingRecord",
     "TuningRecord",
