@@ -1,5 +1,6 @@
 """The fusion alone, on fields that are given."""
 
+import logging
 import tracemalloc
 
 import numpy as np
@@ -29,9 +30,10 @@ class InPlace(Method):
         return self.result(corelib.DisplacementField(np.zeros((*grid.shape, grid.ndim)), grid), "none", 0.0)
 
 
-def fused(image, pairs, fusion, shelf=None):
+def fused(image, pairs, fusion, shelf=None, method=None):
     loaders = {str(k): lambda own=own: Atlas(own[0], list(from_labels(own[1]))) for k, own in enumerate(pairs)}
-    return segmented(image, loaders, InPlace(RegistrationSettings()), fusion, {} if shelf is None else shelf, silent)
+    method = method or InPlace(RegistrationSettings(init="none"))
+    return segmented(image, loaders, method, fusion, {} if shelf is None else shelf, silent)
 
 
 def noisy(image, seed):
@@ -100,8 +102,24 @@ def test_memory_grows_neither_with_the_atlases_nor_with_the_labels_times_the_vox
         tracemalloc.stop()
         return most
 
-    peak(1, 2)
-    assert peak(6, 5) < 1.5 * peak(2, 2)
+    # Loading the kernels takes memory too.
+    fused(subject(0)[0], [subject(0)], "weighted")
+    assert peak(5, 5) < 1.5 * peak(2, 2)
+
+
+@pytest.mark.parametrize(("warns", "grade"), [(False, "good"), (True, "check")])
+def test_a_network_is_judged_by_its_warnings_and_not_by_the_detail_that_it_matches(warns, grade):
+    class Network(InPlace):
+        def register(self, pair, progress):
+            if warns:
+                logging.getLogger("corelib.registration.methods.network").warning("The field may be wrong.")
+            return super().register(pair, progress)
+
+    image, labels = subject(0)
+    shifted = with_values(image, np.roll(image.array, (3, 3), (0, 1)))
+    pairs = [(noisy(shifted, seed), labels) for seed in range(3)]
+    assert fused(image, pairs, "majority").verdict["grade"] == "failed"
+    assert fused(image, pairs, "majority", method=Network(RegistrationSettings(model="any"))).verdict["grade"] == grade
 
 
 def test_no_atlas_is_left_out_where_each_is_wrong_on_another_structure():

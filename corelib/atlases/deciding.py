@@ -24,7 +24,7 @@ def decided(
         if (layer := next(free, None)) is None:
             layers.append(layer := [])
         layer.append(key)
-    masks = {}
+    masks: dict[str, Boxed] = {}
     for layer in layers:
         rivals, bonuses = [shares[key] for key in layer], np.zeros(len(layer))
         wanted = np.array([own.values.sum(dtype=float) for own in rivals])

@@ -16,7 +16,8 @@ from corelib.results.verdict import CHECK, FAILED, GOOD, Verdict
 
 FEWEST_ATLASES = 3
 """With fewer, no majority can tell which one is wrong."""
-_LEAST_MATCH, _USUAL_MATCH, _MATCH_BELOW_OTHERS = 0.45, 0.55, 0.2
+USUAL_MATCH = 0.55
+_LEAST_MATCH, _MATCH_BELOW_OTHERS = 0.45, 0.2
 _FAILED_AGREEMENT, _USUAL_AGREEMENT, _AGREEMENT_BELOW_OTHERS = 0.4, 0.6, 0.25
 _MOST_LEFT_OUT = 1 / 3
 _SAME_PLACE_DICE = 0.5
@@ -30,7 +31,7 @@ def unlike_the_image(matches: Mapping[int, float]) -> dict[int, str]:
         number: f"Once registered, it does not resemble the image: it matches to {match:.2f}, and the others to "
         f"{median(alike):.2f}. Check that it has the same anatomy and contrast."
         for number, match in matches.items()
-        if match < max(_LEAST_MATCH, median(alike) - _MATCH_BELOW_OTHERS)
+        if match < max(_LEAST_MATCH, min(median(alike) - _MATCH_BELOW_OTHERS, USUAL_MATCH))
     }
 
 
@@ -58,10 +59,10 @@ def verdict_of(fused: Sequence[Fused], tally: Tally, twins: Sequence[tuple[str, 
     agreement, grave, doubts = float(np.mean(dices)) if dices else 1.0, list[str](), list[str]()
     if not found:
         grave.append("No voxel got a label.")
-    if match < _USUAL_MATCH:
+    if match < USUAL_MATCH:
         (grave if match < _LEAST_MATCH else doubts).append(
             f"The atlases do not resemble the image: once registered, they match it to {match:.2f}, where over "
-            f"{_USUAL_MATCH} is usual. Check that they have the same anatomy and contrast."
+            f"{USUAL_MATCH} is usual. Check that they have the same anatomy and contrast."
         )
     if agreement < _USUAL_AGREEMENT:
         (grave if agreement < _FAILED_AGREEMENT else doubts).append(
@@ -69,6 +70,8 @@ def verdict_of(fused: Sequence[Fused], tally: Tally, twins: Sequence[tuple[str, 
         )
     elif unsure := [own for own in fused if own.agreement is not None and own.agreement < LEAST_AGREEMENT]:
         doubts.append(f"The atlases do not agree on {_names(unsure)}: their Dice is under {LEAST_AGREEMENT}.")
+    if 2 * (doubted := sum(own.is_doubted for own in tally.atlases)) > count:
+        doubts.append(f"The network warned of {doubted} of the {count} atlases. Check that it suits these scans.")
     if twins:
         pairs = listed([f"{named(first)} and {named(second)}" for first, second in twins], "; ")
         doubts.append(f"These lie in one place, but no atlas has both: {pairs}. If they are the same, name them alike.")

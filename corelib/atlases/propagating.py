@@ -3,15 +3,12 @@
 import itertools
 import math
 from collections.abc import Iterator, MutableMapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from corelib.alignment import find_start
-from corelib.alignment.search import unheard
 from corelib.atlases.atlas import Atlas, key_of
 from corelib.atlases.boxes import (
     NOWHERE,
@@ -27,22 +24,17 @@ from corelib.atlases.boxes import (
 from corelib.atlases.target import Target, scaled
 from corelib.errors import ChronoRegError
 from corelib.geometry import DisplacementField
-from corelib.geometry.arrays import Doubles, affine_in
+from corelib.geometry.arrays import Doubles
 from corelib.geometry.field import adopt_field, components_of, field_in_3d
 from corelib.geometry.grid import corners_mm
 from corelib.geometry.structures import Structure
-from corelib.progress import Progress, portion
 from corelib.quality.similarity import correlation, detail
-from corelib.registration.methods import Method
-from corelib.registration.pair import ImagePair, check_grids
 
 Shelf = MutableMapping[str, NDArray[Any]]
 FULL = 255
 """A voxel that a structure fills."""
 _EMPTY = Boxed(NOWHERE, np.zeros((0, 0, 0), np.uint8))
 _BLOCK, _MATCHED_MARGIN = 4, 4
-# Below this match, the start may have been wrong.
-_DOUBTFUL_MATCH = 0.55
 # Of the smaller structure. Neighbours that were drawn apart share less.
 _LEAST_OVERLAP = 0.1
 
@@ -52,6 +44,9 @@ class Propagated:
 
     `match` is the correlation of its detail with the image's, round its structures. Those have no coverage here.
     """
+
+    is_doubted = False
+    """By the network that registered it."""
 
     def __init__(self, name: str, atlas: Atlas, field: DisplacementField, target: Target, shelf: Shelf) -> None:
         self._name, self._shelf, field = name, shelf, field_in_3d(field)
@@ -83,29 +78,6 @@ class Propagated:
             stop = start + math.prod(shape_of(box))
             yield key, Boxed(box, values[start:stop].reshape(shape_of(box)))
             start = stop
-
-
-def propagated(name: str, atlas: Atlas, target: Target, method: Method, shelf: Shelf, progress: Progress) -> Propagated:
-    """Subjects differ too much for the search of a start to be sure, so it is tried only if the plain start fails."""
-    check_grids(target.image.grid, atlas.image.grid)
-    pair, found = ImagePair(target.image, atlas.image), list[Propagated]()
-
-    def attempt(given: ImagePair, progress: Progress) -> None:
-        with unheard():
-            field = method.register(given, progress).field
-        found.append(Propagated(f"{name} {len(found)}", atlas, field, target, shelf))
-
-    if method.takes_start_matrix and method.settings.init == "affine":
-        with suppress(ChronoRegError):
-            fixed, moving = pair.prepared(raw=False)
-            start = find_start(fixed, moving, "auto", auto_affine=True, search=False)
-            attempt(replace(pair, start=affine_in(target.image.grid.ndim, start.matrix)), portion(progress, 0, 0.8))
-    if not found:
-        attempt(pair, progress)
-    elif found[0].match < _DOUBTFUL_MATCH:
-        with suppress(ChronoRegError):
-            attempt(pair, portion(progress, 0.8, 1))
-    return max(found, key=lambda own: own.match)
 
 
 def _reach_of_blocks(field: DisplacementField) -> Doubles:

@@ -12,7 +12,8 @@ from corelib.atlases import judging
 from corelib.atlases.atlas import Atlas, numbered
 from corelib.atlases.deciding import decided
 from corelib.atlases.measuring import Fused, label_map, measured
-from corelib.atlases.propagating import Propagated, Shelf, propagated
+from corelib.atlases.propagating import Propagated, Shelf
+from corelib.atlases.registering import propagated
 from corelib.atlases.target import Target
 from corelib.atlases.voting import Tally
 from corelib.atlases.weighting import weighted_shares
