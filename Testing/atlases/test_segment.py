@@ -8,7 +8,9 @@ import pytest
 
 import corelib
 from corelib.geometry.volume import volume_in_3d
+from corelib.io.atlases import read_atlases, read_label_names
 from corelib.samples import organ_cohort
+from corelib.settings.segmentation import AtlasInputs
 from Testing.atlases.subjects import CORE, LOBE, ORGAN, cropped, relabelled, subject, table_of, with_values, worst_dice
 from Testing.radiotherapy.tools import (
     chronoreg,
@@ -203,3 +205,11 @@ def test_a_result_of_format_1_opens_whole(tmp_path):
     assert (result.disagreement.grid, result.tables["atlases"]["subject"][0]) == (labels.grid, "007")
     assert np.array_equal(result.segments["Core"].array.squeeze(), core := labels.array == CORE)
     assert result.figures["Core"]["area_cm2"] == pytest.approx(core.sum() * labels.grid.spacing_mm.prod() / 100, 1e-4)
+
+
+def test_tables_are_read_as_people_save_them():
+    Path("a.csv").write_text("Our atlases\r\nImage;Label;Split\r\na;b;Training\r\nc;n/a;train.\r\ne;f;test\r\n")
+    rows = read_atlases(AtlasInputs(image=Path(), atlases=Path("a.csv"), split="train"))
+    assert [(row.subject, row.image, row.label) for row in rows] == [("line 3", "a", "b"), ("line 4", "c", "")]
+    Path("n.csv").write_text('Index,Code,Name\n4,A,"Third\nventricle"\n11.0,B,\n')
+    assert read_label_names(Path("n.csv")) == {4: "Third ventricle", 11: "11"}

@@ -1,6 +1,7 @@
 """An atlas, and how the structures of several are told to be the same."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -32,7 +33,7 @@ class Atlas:
 
 def key_of(structure: Structure) -> str:
     """The name decides, which for a plain label map is the number. Lung_L is lung l."""
-    return re.sub(r"[\s_-]+", " ", structure.name).strip().casefold()
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", structure.name)).strip().casefold()
 
 
 def numbered(structures: Iterable[Structure]) -> dict[str, Structure]:

@@ -1,5 +1,7 @@
 """A table of atlases, and each one's image and labels."""
 
+import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -70,12 +72,12 @@ def read_atlases(inputs: AtlasInputs) -> list[AtlasRow]:
         if inputs.split:
             split = find_column(header, given.split_column or "split", required=True) or 0
             present = ", ".join(dict.fromkeys(filter(None, (row.cell(split) for row in rows)))) or "none"
-            if not (rows := [row for row in rows if row.cell(split).casefold() == inputs.split.casefold()]):
+            if not (rows := [row for row in rows if _split_key(row.cell(split)) == _split_key(inputs.split)]):
                 raise ChronoRegError(f"No row has the split {inputs.split!r}.", f"Its splits are: {present[:200]}.")
         cells = ["" if row.cell(label).lower() in UNKNOWN else row.cell(label) for row in rows]
         if not any(cells):
             raise ChronoRegError("No row names a label file.", "An atlas is an image with its labels.")
-    names = ["" if subject is None else unescaped(row.cell(subject)) for row in rows]
+    names = ["" if subject is None else _one_line(row.cell(subject)) for row in rows]
     names = [
         f"line {row.line}" if not name else name if names.count(name) == 1 else f"{name} (line {row.line})"
         for name, row in zip(names, rows, strict=True)
@@ -100,8 +102,18 @@ def read_label_names(given: Path) -> dict[int, str]:
             require_width(row, header)
             if number % 1 or int(number) in names:
                 raise ChronoRegError(f"Line {row.line} has {row.cell(value)}, which is repeated or no whole number.")
-            names[int(number)] = unescaped(row.cell(name)) or str(int(number))
+            names[int(number)] = _one_line(row.cell(name)) or str(int(number))
     return names
+
+
+def _split_key(cell: str) -> str:
+    """Training is train, as for a network."""
+    return re.sub(r"^(train|val|test)(ing|id|idate|idation)$", r"\1", column_key(unicodedata.normalize("NFKC", cell)))
+
+
+def _one_line(cell: str) -> str:
+    """A name goes into headers, and to the terminal."""
+    return " ".join("".join(" " if unicodedata.category(sign) == "Cc" else sign for sign in unescaped(cell)).split())
 
 
 def _structures_of(labels: Volume, image: Grid) -> list[Structure]:
