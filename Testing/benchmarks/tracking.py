@@ -1,7 +1,7 @@
 """How well `track` measures change: python -m Testing.benchmarks.tracking [PART ...].
 
-The parts are nodules, forms, brains, unchanged, ms, ageing, unlike and time. Settings were chosen on other cases than those
-reported, except for ms, which has only two patients.
+The parts are nodules, forms, brains, unchanged, ms, ageing, unlike and time. Settings were chosen on other cases than
+those reported, except for ms, which has only two patients.
 """
 
 import argparse
