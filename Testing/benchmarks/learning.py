@@ -1,4 +1,4 @@
-"""Registration networks on a labelled cohort: python -m Testing.benchmarks.learning default|score|ablation|networks."""
+"""Networks on a labelled cohort: python -m Testing.benchmarks.learning default|trained|score|ablation|networks."""
 
 import argparse
 import multiprocessing
@@ -6,6 +6,7 @@ import os
 import tempfile
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -23,6 +24,7 @@ from corelib.settings.networks import NetworkTraining
 from Testing.scenes import data_folder
 
 ARMS = ("none", "voxel", "blur", "tolerance", "all")
+METHODS = ("Flow", "Network", "Refined")
 NETWORKS = ("pyramid", "voxelmorph", "transmorph", "hvit")
 
 
@@ -34,24 +36,23 @@ def itk_image(array, grid, **options):
     return image
 
 
-def itk_dice(field, fixed, moving, interpolator=sitk.sitkNearestNeighbor):
+def itk_dice(field, fixed, moving):
     """SimpleITK carries the labels and scores them, so none of the product's own scoring is trusted."""
     transform = sitk.DisplacementFieldTransform(itk_image(field.vectors_mm.astype(float), field.grid, isVector=True))
     wanted, source = (itk_image(labels.array.astype(np.uint16), labels.grid) for labels in (fixed, moving))
     overlap = sitk.LabelOverlapMeasuresImageFilter()
-    overlap.Execute(wanted, sitk.Resample(source, wanted, transform, interpolator))
+    overlap.Execute(wanted, sitk.Resample(source, wanted, transform, sitk.sitkNearestNeighbor))
     shared = np.setdiff1d(np.intersect1d(fixed.array, moving.array), [0])
     return np.mean([overlap.GetDiceCoefficient(int(label)) for label in shared])
 
 
-def scored(model, rows, *, refine=False):
-    """For each pair of consecutive rows: Dice, Dice with linearly warped labels, % folded, and seconds."""
+def scored(rows, **method):
+    """For each pair of consecutive rows: Dice, % folded, and seconds."""
     scores = []
     for fixed, moving in zip(rows[::2], rows[1::2], strict=False):
-        result = corelib.register(fixed.image(), moving.image(), model=model, refine=refine)
-        dice = partial(itk_dice, result.field, fixed.label(), moving.label())
+        result = corelib.register(fixed.image(), moving.image(), **method)
         folded = 100 * (result.field.jacobian().array <= 0).mean()
-        scores.append((dice(), dice(sitk.sitkLabelLinear), folded, result.seconds))
+        scores.append((itk_dice(result.field, fixed.label(), moving.label()), folded, result.seconds))
     return np.array(scores)
 
 
@@ -81,8 +82,8 @@ def split_rows(table, split):
 def short_run(table, images, settings):
     with tempfile.TemporaryDirectory() as out, curriculum_clock() as spent:
         training = train(split_rows(table, "train")[:images] + split_rows(table, "val"), out, **settings)
-    seconds, test = training.history[-1]["seconds"], scored(training.model, split_rows(table, "test")).mean(axis=0)
-    run = {"val": training.model.description["validation"]["dice"], "test": test[0], "folded": test[2]}
+    seconds, test = training.history[-1]["seconds"], scored(split_rows(table, "test"), model=training.model).mean(0)
+    run = {"val": training.model.description["validation"]["dice"], "test": test[0], "folded": test[1]}
     run |= {"seconds": seconds, "added": 100 * spent[0] / (seconds - spent[0])}
     print(settings, {name: round(float(value), 4) for name, value in run.items()}, flush=True)
     return run
@@ -139,30 +140,49 @@ def default(options):
     score(options, model)
 
 
+def trained(options):
+    """With the options given, and with labels on only the first so many training scans. The same command resumes."""
+    rows = split_rows(options.cohort, "train")[: options.images]
+    rows[options.labelled :] = [replace(row, label=None) for row in rows[options.labelled :]]
+    settings = {name: getattr(options, name) for name in ("epochs", "dice_weight", "labeller_steps")}
+    model = train(rows + split_rows(options.cohort, "val"), options.model, **settings).model
+    print(f"{time.process_time():.0f} CPU seconds.", model.description.get("labeller"), model.description["refinement"])
+    score(options, model)
+
+
 def score(options, model=None):
     rows = split_rows(options.cohort, "test")[: options.pairs and 2 * options.pairs]
-    print("| | Dice (95 % interval) | With linear labels | Folded, % | Seconds |\n" + "|---" * 5 + "|")
-    for name, refine in (("Network", False), ("Refined", True)):
-        dice, linear, folded, times = scored(model or options.model, rows, refine=refine).T
+    model = model or corelib.curriculum.load(options.model)
+    methods = {"Flow": {"init": "affine"}, "Network": {"model": model}, "Refined": {"model": model, "refine": True}}
+    print("| | Dice (95 % interval) | Folded, % | Seconds |\n" + "|---" * 4 + "|")
+    for name in options.methods:
+        dice, folded, times = scored(rows, **methods[name]).T
         interval = "{:.3f} to {:.3f}".format(*mean_interval(dice))
-        others = f"{linear.mean():.3f} | {folded.mean():.3f} | {times.mean():.2f}"
+        others = f"{folded.mean():.3f} | {times.mean():.2f}"
         print(f"| {name} | {dice.mean():.3f} ({interval}) | {others} |")
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=("default", "score", "ablation", "networks"))
+    parser.add_argument("part", choices=("default", "trained", "score", "ablation", "networks"))
     parser.add_argument("--cohort", type=Path, default=data_folder() / "brain/hippocampus/cohort.csv")
     parser.add_argument("--epochs", type=int)
-    parser.add_argument("--images", type=int, help="Short runs train on only the first so many.")
+    parser.add_argument("--images", type=int, help="Train on only the first so many.")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--arms", nargs="+", default=ARMS, help="Gains are over the first.")
     parser.add_argument("--workers", type=int, default=1, help="Short runs at a time.")
     parser.add_argument("--curriculum", default=NetworkTraining.curriculum, help="For the default run.")
-    parser.add_argument("--model", type=Path, help="Where default keeps its model, and score finds it.")
+    parser.add_argument("--model", type=Path, help="Where default and trained keep a model, and score finds it.")
     parser.add_argument("--pairs", type=int, help="Score only the first so many test pairs.")
+    parser.add_argument("--methods", nargs="+", default=METHODS, choices=METHODS, help="What to score.")
+    parser.add_argument("--dice-weight", type=float, default=0.0)
+    parser.add_argument("--labeller-steps", type=int)
+    parser.add_argument("--labelled", type=int, default=10**6, help="Only so many training scans keep their labels.")
     options = parser.parse_args(arguments)
-    {"default": default, "score": score, "ablation": ablation, "networks": networks}[options.part](options)
+    if options.part in ("trained", "score") and not options.model:
+        parser.error(f"{options.part} needs --model")
+    parts = {"default": default, "trained": trained, "score": score, "ablation": ablation, "networks": networks}
+    parts[options.part](options)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
 import csv
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from typer.testing import CliRunner
 
 from corelib.cli import app
 from corelib.curriculum import load
+from corelib.results.records.base import read_result
 from corelib.settings.networks import NetworkTraining
 from corelib.training.tensor_files import read_tensors
 from Testing.learned.test_training import assert_same_checkpoints
@@ -54,6 +56,25 @@ def test_the_model_folder_and_its_report(trained_organs):
     )
     assert report.count("data:image/png") == 4
     assert f"<b>{record['test']['dice']['network']['mean']:.3f}</b>" in report
+    dice = {stage: own["mean"] for stage, own in record["test"]["dice"].items()}
+    assert record["test"]["over_flow"]["mean"] == pytest.approx(dice["refined"] - dice["flow"])
+    assert (f"<b>{dice['flow']:.3f}</b>" in report, "6 training scans have labels" in report) == (True, True)
+    assert f"<b>Use {'the model with --refine' if dice['refined'] > dice['flow'] else 'optical flow'}" in report
+
+
+@pytest.mark.parametrize(
+    ("gain", "kind", "advice"),
+    [
+        ({"mean": 0.05, "interval": (0.01, 0.09)}, "labels", "Use the model with --refine:"),
+        ({"mean": 0.05, "interval": None}, "none", "Use the model without --refine: .* too few pairs"),
+        ({"mean": 0.01, "interval": (-0.01, 0.03)}, "both", "Use optical flow .* not clearly better"),
+        ({"mean": -0.05, "interval": (-0.09, -0.01)}, "both", "Use optical flow with --init affine: .* by -0.050"),
+        (None, "both", "Only test pairs with labels can tell"),
+    ],
+)
+def test_the_advice_follows_the_paired_interval(trained_organs, gain, kind, advice):
+    record = replace(read_result(trained_organs), test={"over_flow": gain}, refinement={"kind": kind})
+    assert re.match(advice, record.advice)
 
 
 def test_register_with_a_model_gives_the_usual_folder(trained_organs, tmp_path):
@@ -100,7 +121,7 @@ def test_users_text_stays_text_and_a_finished_folder_needs_overwrite(cohort, tmp
     done = run("train-registration", cohort.parent / "images", *command[2:], "--overwrite", "--no-fold-free")
     assert "was not tested" in done.stdout
     assert not (tmp_path / "m/test_results.csv").exists()
-    assert (tmp_path / "m/report.html").read_text("utf-8").count("Not measured") == 2
+    assert (tmp_path / "m/report.html").read_text("utf-8").count("Not measured") == 3
 
 
 def test_every_setting_is_an_option():
@@ -127,10 +148,11 @@ def test_two_processes_under_torchrun_train_one_model_and_resume_exactly(cohort,
 import sys, torch, corelib, corelib.cli
 from Testing.learned.test_training import QUICK, StopError, stop_in
 torch.distributed.init_process_group("gloo")
-rows, options = corelib.read_cohort({str(cohort)!r}), dict(epochs=10, curriculum="all", **QUICK)
+rows = corelib.read_cohort({str(cohort)!r})
+options = dict(epochs=3, curriculum="all", dice_weight=1, labeller_steps=2, **QUICK)
 training = corelib.curriculum.train(rows, {str(tmp_path / "whole")!r}, **options)
 try:
-    corelib.curriculum.train(rows, {str(tmp_path / "parts")!r}, progress=stop_in(4), **options)
+    corelib.curriculum.train(rows, {str(tmp_path / "parts")!r}, progress=stop_in(2), **options)
 except StopError:
     corelib.cli.app(sys.argv[1:], standalone_mode=False)
 torch.save(training.model.network.state_dict(), {str(tmp_path)!r} + f"/{{torch.distributed.get_rank()}}.pt")
@@ -141,7 +163,9 @@ torch.save(training.model.network.state_dict(), {str(tmp_path)!r} + f"/{{torch.d
         "--out",
         tmp_path / "parts",
         "--epochs",
-        "10",
+        "3",
+        "--dice-weight=1",
+        "--labeller-steps=2",
         "--curriculum",
         "all",
         *QUICK,
@@ -164,7 +188,7 @@ torch.save(training.model.network.state_dict(), {str(tmp_path)!r} + f"/{{torch.d
         env=environment,
     )
     assert done.returncode == 0, done.stderr
-    assert (done.stdout.count("Test Dice"), done.stderr.count("Resuming after epoch 3")) == (1, 1)
+    assert (done.stdout.count("Test Dice"), done.stderr.count("Resuming after epoch 1")) == (1, 1)
     assert json.loads((tmp_path / "parts/result.json").read_text())["processes"] == 2
     assert_same_checkpoints(tmp_path / "whole", tmp_path / "parts")
     torch.testing.assert_close(*(torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1)), atol=0, rtol=0)

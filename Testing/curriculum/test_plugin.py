@@ -171,3 +171,25 @@ def test_the_manuals_example_trains_monais_network():
     before, after = (local_correlation(image, fixed).mean() for image in (moving, names["network"](moving, fixed)[0]))
     assert 1 - after < 0.7 * (1 - before)
     assert names["curriculum"].difficulty("scan 3").std() > 0
+
+
+def test_the_plateau_pace_waits_while_the_similarity_rises_and_survives_a_checkpoint():
+    def sigmas(level):
+        found, curriculum = [], Curriculum(Scaling(), steps=200, parts="blur", pace="plateau")
+        for step in range(200):
+            if step == 47:
+                state, curriculum = (
+                    curriculum.state_dict(),
+                    Curriculum(Scaling(), steps=200, parts="blur", pace="plateau"),
+                )
+                curriculum.load_state_dict(state)
+            curriculum.step(IMAGE, "a")
+            found.append(curriculum.blur_sigma)
+            curriculum.loss(torch.full_like(IMAGE, level(step)))
+        return found
+
+    # A stage lasts at least two windows of 5 steps, and at most 30 steps.
+    assert_allclose(sigmas(lambda step: 0.5), (1 - np.arange(200) // 10 / 6).clip(0))
+    assert_allclose(sigmas(lambda step: step / 200), (1 - np.arange(200) // 30 / 6).clip(0))
+    with pytest.raises(ChronoRegError, match="another pace than plateau"):
+        advanced(0, pace="plateau").load_state_dict(advanced(0).state_dict())

@@ -66,12 +66,13 @@ def test_any_size_starts_from_almost_no_motion(name, size, shape):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_pairs_in_a_batch_do_not_mix_and_half_precision_is_close(name):
-    network, (moving, fixed) = moving_network(name, fold_free=False), torch.rand(2, 2, 1, 18, 21, 34)
+    network, (moving, fixed) = moving_network(name, fold_free=False), torch.rand(2, 2, 1, 10, 13, 18)
     with torch.no_grad():
         alone = network(moving[1:], fixed[1:])
         assert_close(network(moving, fixed)[1:], alone, atol=2e-3 * alone.std(), rtol=0)
         with torch.autocast("cpu", torch.bfloat16):
-            half = network(moving[1:], fixed[1:])
+            # Of one small volume, torch would convolve very slowly.
+            half = network(moving, fixed)[1:]
     assert half.dtype == torch.float32
     assert (half - alone).std() < 0.2 * alone.std()
 

@@ -106,7 +106,7 @@ def test_wrong_options_and_images_are_refused(model, pair):
         (image, {"model": model, "preset": "fast"}, "belong to optical flow"),
         (image, {"model": model.network}, "not Pyramid"),
         (image, {"model": answering(model, lambda fixed: fixed.expand(-1, 3, -1, -1, -1) / 0)}, "not finite"),
-        (flat, {"model": model}, "fixed image does not suit the model.* 3D volumes"),
+        (flat, {"model": model}, "fixed image does not suit the model.* trained on 3D images"),
         (vast, {"model": model, "device": "cpu"}, "GiB of memory"),
     ):
         with pytest.raises(ChronoRegError, match=message):

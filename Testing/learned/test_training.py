@@ -58,11 +58,18 @@ def test_the_network_learns_and_its_test_scores_are_simpleitks(trained_organs):
 
     fixed, moving = organ_cohort(10)[-2:]
     record = json.loads((trained_organs / "result.json").read_text())["test"]
-    start, network, refined = (own["mean"] for own in record["dice"].values())
+    start, network, refined = (record["dice"][stage]["mean"] for stage in ("start", "network", "refined"))
     assert start + 0.01 < network < refined - 0.05
-    for stage, refine in (("network", False), ("refined", True)):
-        field = corelib.register(fixed.image, moving.image, model=trained_organs, refine=refine, device="cpu").field
+    model = {"model": trained_organs}
+    for stage, options in (("network", model), ("refined", model | {"refine": True}), ("flow", {"init": "affine"})):
+        field = corelib.register(fixed.image, moving.image, device="cpu", **options).field
         assert itk_dice(field, fixed.label, moving.label) == pytest.approx(record["dice"][stage]["mean"], abs=2e-3)
+
+
+@pytest.fixture(autouse=True)
+def _unrefined(monkeypatch):
+    """Choosing a refinement would take longer than these trainings. test_labelling.py tests that."""
+    monkeypatch.setattr(trainer, "chosen_refinement", lambda model, *others: model.description["refinement"])
 
 
 @pytest.mark.parametrize(
@@ -95,7 +102,7 @@ def test_labels_teach_only_through_the_dice_term(few, tmp_path):
 
     plain, unlabelled = last_weights(few, "a"), [replace(row, label=None) for row in few]
     assert torch.equal(plain, last_weights(unlabelled, "b"))
-    assert not torch.equal(plain, last_weights(few, "c", dice_weight=1))
+    assert not torch.equal(plain, last_weights(few, "c", dice_weight=1, labeller_steps=0))
     assert not torch.equal(plain, last_weights(few, "d", seed=1))
     with pytest.raises(ChronoRegError, match="Dice term needs labels"):
         last_weights(unlabelled, "e", dice_weight=1)
@@ -106,7 +113,9 @@ def test_an_atlas_is_the_moving_image_of_every_pair(tmp_path, monkeypatch, caplo
     rows = [replace(row, split="train" if number < 5 else "test") for number, row in enumerate(rows)]
     monkeypatch.setattr(Store, "start", lambda *arguments: seen.append(arguments[2]) or start(*arguments))
     atlas = replace(rows[0], subject="atlas")
-    training = train(rows, tmp_path, atlas=atlas, similarity="mse", dice_weight=0.1, epochs=5, **QUICK)
+    training = train(
+        rows, tmp_path, atlas=atlas, similarity="mse", dice_weight=0.1, labeller_steps=0, epochs=5, **QUICK
+    )
     assert (set(seen), [(own.fixed, own.moving) for own in training.test]) == (
         {6},
         [("006", "atlas"), ("007", "atlas")],
@@ -183,8 +192,9 @@ def test_every_bad_row_is_listed_before_anything_is_written(few, tmp_path):
         "label map is empty": {"label": Volume(0 * label.array, label.grid)},
         "labels lie outside its image": {"label": moved(label, shift_mm=(500, 0, 0))},
         "has the value 0 everywhere": {"image": Volume(0 * label.array, label.grid)},
-        "Networks register 3D volumes": {
-            "image": Volume(image.array[9], Grid(shape=image.grid.shape[1:], spacing_mm=(1, 1)))
+        "Its image is 2D and the others 3D": {
+            "label": None,
+            "image": Volume(image.array[9], Grid(shape=image.grid.shape[1:], spacing_mm=(1, 1))),
         },
         "another spacing or position": {"label": moved(label, shift_mm=(5, 0, 0))},
         "Check the units": {
@@ -231,7 +241,7 @@ def test_a_diverging_loss_keeps_the_last_good_checkpoint(few, tmp_path, monkeypa
     assert_same_checkpoints(tmp_path / "good", tmp_path / "bad")
     monkeypatch.undo()
     with pytest.raises(ChronoRegError, match="No checkpoint had been reached"):
-        train(few, tmp_path / "wild", learning_rate=50, dice_weight=1, **QUICK)
+        train(few, tmp_path / "wild", learning_rate=50, dice_weight=1, labeller_steps=0, **QUICK)
 
 
 def test_another_training_in_the_folder_is_refused_and_kept_until_it_is_replaced(few, tmp_path):
@@ -285,6 +295,7 @@ def test_a_model_trained_on_a_gpu_gives_the_same_field_on_the_cpu(few, tmp_path,
     if not (torch.cuda.is_available() or os.environ.get("CHRONOREG_REQUIRE_GPU")):
         pytest.skip("There is no usable GPU.")
     options = {"network": network, "curriculum": "all", "dice_weight": 1, "epochs": 20, "flip": True, "device": "cuda"}
+    options |= {"labeller_steps": 100}
     with pytest.raises(StopError):
         train(few, tmp_path, progress=stop_in(7), **options)
     history = train(few, tmp_path, activation_checkpointing=True, **options).history
@@ -293,4 +304,8 @@ def test_a_model_trained_on_a_gpu_gives_the_same_field_on_the_cpu(few, tmp_path,
         corelib.register(few[2].image, few[3].image, model=Path(tmp_path), refine=True, device=device).field.vectors_mm
         for device in ("cpu", "cuda")
     ]
+    corelib.register(few[2].image, few[3].image, model=(model := load(tmp_path)), refine=True, device="cuda")
+    assert {weights.device.type for part in (model.network, model._labeller) for weights in part.parameters()} == {
+        "cpu"
+    }
     assert abs(fields[0] - fields[1]).mean() < 0.2

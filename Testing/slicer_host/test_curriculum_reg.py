@@ -1,6 +1,7 @@
 """CurriculumReg on a real scene, through its .ui file and its logic."""
 
 import importlib
+import shutil
 import sys
 import types
 
@@ -36,7 +37,11 @@ def test_train_cancel_resume_register_save_and_reopen(app, panel, trained_organs
         "Choose the cohort's table.",
         "This folder holds no model yet.",
     )
-    ui.cohort.currentPath, ui.epochs.value, ui.spacing_mm.value = str(trained_organs.parent / "cohort.csv"), 10, 3.5
+    # Three of the six training scans.
+    lines = (trained_organs.parent / "cohort.csv").read_text().splitlines(True)
+    cohort = shutil.copytree(trained_organs.parent, tmp_path / "study", ignore=shutil.ignore_patterns("model"))
+    (cohort / "cohort.csv").write_text("".join(lines[:4] + lines[7:]))
+    ui.cohort.currentPath, ui.epochs.value, ui.spacing_mm.value = str(cohort / "cohort.csv"), 10, 3.5
     ui.voxel.checked, ui.blur.checked, ui.tolerance.checked = False, True, False
     before = scene_content()
     ui.trainButton.click()
@@ -89,6 +94,9 @@ def test_an_untouched_panel_has_the_default_settings(panel, monkeypatch):
     monkeypatch.setattr(panel.logic, "startTrain", lambda **options: asked.update(options))
     panel._train()
     assert NetworkTraining(**{name: asked[name] for name in vars(NetworkTraining())}) == NetworkTraining()
+    panel.ui.dice_weight.value, panel.ui.labeller_steps.value = 1, 500
+    panel._train()
+    assert (asked["dice_weight"], asked["labeller_steps"]) == (1, 500)
 
 
 def test_a_bad_table_gives_one_message_and_leaves_the_scene(panel, tmp_path):

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from corelib.curriculum import schedules
 from corelib.curriculum.difficulty import Moments, Predict, cell_side, sensitivity
 from corelib.curriculum.filters import blurred, enlarged
+from corelib.curriculum.pacing import Plateaus
 from corelib.errors import ChronoRegError
 from corelib.files import AnyPath
 from corelib.settings.checking import checked
@@ -29,7 +30,8 @@ class Curriculum:
     """Voxel weights, blur and accuracy tolerance over a run of `steps` steps. Images are (batch, 1, z, y, x).
 
     `predict(moving, fixed)` returns the field; by default it is the network. `similarity` names the map that `loss`
-    is given: "lncc" for any that is better when higher, and "mse" for any that is better when lower.
+    is given: "lncc" for any that is better when higher, and "mse" for any that is better when lower. With the `pace`
+    "plateau", blur and weights fade as the similarity stops rising, and not by the clock.
 
         curriculum = Curriculum(network, steps=epochs * len(loader))
         for names, moving, fixed in ...:
@@ -49,10 +51,12 @@ class Curriculum:
         predict: Predict | None = None,
         similarity: str = NetworkTraining.similarity,
         tolerance_schedule: str = NetworkTraining.tolerance_schedule,
+        pace: str = NetworkTraining.pace,
     ) -> None:
         if steps < 1:
             raise ChronoRegError(f"steps must be at least 1, not {steps}.")
-        self._settings = NetworkTraining(similarity=similarity, tolerance_schedule=tolerance_schedule)
+        self._settings = NetworkTraining(similarity=similarity, tolerance_schedule=tolerance_schedule, pace=pace)
+        self._plateaus = Plateaus(steps) if pace == "plateau" else None
         self._network, self._predict = network, predict or network
         self._steps, self._parts, self._begun = steps, curriculum_parts(parts), 0
         self._keys: list[str] = []
@@ -79,6 +83,20 @@ class Curriculum:
         return None if least is None else self._sign * least
 
     @property
+    def blur_sigma(self) -> float:
+        """In voxels."""
+        if "blur" not in self._parts:
+            return 0.0
+        return schedules.blur_sigma(0) * self._plateaus.ease if self._plateaus else schedules.blur_sigma(self.fraction)
+
+    @property
+    def weight_exponent(self) -> float:
+        """How strongly the voxels are weighed, from 0 to 1."""
+        if "voxel" not in self._parts or self.fraction < schedules.PROBING_ENDS:
+            return 0.0
+        return self._plateaus.ease if self._plateaus else schedules.weight_exponent(self.fraction)
+
+    @property
     def idle_share(self) -> float:
         """Of the last 100 pairs, those that were good enough, so that only the regulariser acted."""
         return sum(idle for _, idle in self._recent) / max(len(self._recent), 1)
@@ -100,7 +118,7 @@ class Curriculum:
 
     @checked
     def blur(self, image: Tensor) -> Tensor:
-        return blurred(image, schedules.blur_sigma(self.fraction)) if "blur" in self._parts else image
+        return blurred(image, self.blur_sigma)
 
     @checked
     def loss(self, similarity: Tensor) -> Tensor:
@@ -114,9 +132,11 @@ class Curriculum:
             )
         scores = self._sign * similarity.float()
         plain = weighted = scores.flatten(1).mean(1)
-        if "voxel" in self._parts and (exponent := schedules.weight_exponent(self.fraction)):
+        if exponent := self.weight_exponent:
             weights = torch.cat([self._weights(key, exponent, scores.device) for key in self._keys])
             weighted = (weights * scores).flatten(1).mean(1)
+        if self._plateaus:
+            self._plateaus.add(float(plain.detach().mean()))
         if "tolerance" not in self._parts:
             return -weighted.mean()
         return self._hinged(plain.detach(), weighted).mean()
@@ -132,12 +152,17 @@ class Curriculum:
             "recent": torch.tensor(list(self._recent), dtype=torch.float64).reshape(-1, 2),
             **{f"moments/{key}": moments.sums for key, moments in self._moments.items()},
             **{f"probes/{key}": probe for key, probe in self._probes.items()},
+            **({"plateaus": self._plateaus.state()} if self._plateaus else {}),
         }
 
     @checked
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         if state["format_version"] > _FORMAT_VERSION:
             raise ChronoRegError("This curriculum was saved by a newer ChronoReg.", "Upgrade ChronoReg.")
+        if ("plateaus" in state) != bool(self._plateaus):
+            raise ChronoRegError(f"This curriculum was saved with another pace than {self._settings.pace}.")
+        if self._plateaus:
+            self._plateaus.restore(state["plateaus"])
         keys = [name.removeprefix("probes/") for name in state if name.startswith("probes/")]
         self._begun = int(state["begun"])
         self._recent = deque(((value, bool(idle)) for value, idle in state["recent"].tolist()), _RECENT_PAIRS)

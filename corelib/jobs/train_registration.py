@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from corelib.files import writing
+from corelib.geometry.arrays import Doubles
 from corelib.io import read_cohort, read_volume
 from corelib.io.tables.delimited import write_rows, write_table
 from corelib.learned.evaluation import STAGES, PairScore
-from corelib.learned.trainer import Training, train
+from corelib.learned.refinement import NONE
+from corelib.learned.trainer import Training, train, unused_labels
 from corelib.preprocessing.cohort import CohortRow
 from corelib.progress import Progress, portion, silent
 from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval
@@ -53,7 +55,10 @@ def train_files(
         spacing_mm=training.model.spacing_mm.tolist(),
         best_epoch=training.model.description["epoch"],
         validation=training.model.description["validation"],
-        test=_test_summary(training.test) if training.test else None,
+        labeller=training.model.description.get("labeller"),
+        refinement=training.model.description["refinement"],
+        test=_test_summary(training.test, training.model.refinement) if training.test else None,
+        hint=unused_labels(training._members, training.model.settings),
         seconds={"train": training.history[-1]["seconds"]},
         warnings=warnings,
     )
@@ -72,11 +77,11 @@ def _atlas(inputs: CohortInputs) -> CohortRow | None:
     return CohortRow(subject="atlas", image=partial(read_volume, inputs.atlas), label=label)
 
 
-def _test_summary(scores: Sequence[PairScore]) -> dict[str, Any]:
+def _test_summary(scores: Sequence[PairScore], refinement: str) -> dict[str, Any]:
     labelled = [score for score in scores if score.dice["start"]]
+    dice = {stage: np.array([score.mean_dice(stage) for score in labelled]) for stage in STAGES}
 
-    def dice(stage: str) -> dict[str, Any]:
-        values = np.array([score.mean_dice(stage) for score in labelled])
+    def summary(values: Doubles) -> dict[str, Any]:
         interval = mean_interval(values) if len(values) >= FEWEST_FOR_INTERVAL else None
         return {"mean": float(values.mean()), "interval": interval}
 
@@ -85,7 +90,9 @@ def _test_summary(scores: Sequence[PairScore]) -> dict[str, Any]:
 
     return {
         "pairs": len(scores),
-        "dice": {stage: dice(stage) for stage in STAGES} if labelled else None,
+        "dice": {stage: summary(values) for stage, values in dice.items()} if labelled else None,
+        # Validation chose the stage, so the test does not flatter it.
+        "over_flow": summary(dice["network" if refinement == NONE else "refined"] - dice["flow"]) if labelled else None,
         "folded_percent": means("folded_percent"),
         "seconds": means("seconds"),
     }

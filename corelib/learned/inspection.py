@@ -11,7 +11,8 @@ import numpy as np
 from corelib.errors import ChronoRegError
 from corelib.geometry import Grid, Volume
 from corelib.geometry.grid import corners_mm
-from corelib.learned.preprocessing import require_volume, upright
+from corelib.geometry.volume import volume_in_3d
+from corelib.learned.preprocessing import dimensions, upright
 from corelib.preprocessing.cohort import CohortRow, loaded
 from corelib.preprocessing.intensities import intensity_window
 from corelib.progress import Progress
@@ -52,7 +53,8 @@ def inspect_cohort(
     found = processes.map(_facts_or_problems, everyone, progress, "Checking the images")
     problems = [*split_problems(rows)]
     problems += [(number, text) for number, entry in enumerate(found) if isinstance(entry, list) for text in entry]
-    problems += _odd_sizes({number: entry.grid for number, entry in enumerate(found) if isinstance(entry, Facts)})
+    grids = {number: entry.grid for number, entry in enumerate(found) if isinstance(entry, Facts)}
+    problems += [*_odd_sizes(grids), *_odd_dimensions(grids)]
     refuse(everyone, problems)
     splits = [*assign_splits(rows, seed), ATLAS]
     members = [Member(*parts) for parts in zip(everyone, found, splits, strict=False)]  # type: ignore[arg-type]
@@ -84,6 +86,13 @@ def _odd_sizes(grids: dict[int, Grid]) -> Iterator[tuple[int, str]]:
             yield number, f"Its image is {length:.3g} mm long and the others {usual:.3g} mm. Check the units."
 
 
+def _odd_dimensions(grids: dict[int, Grid]) -> Iterator[tuple[int, str]]:
+    usual = statistics.median_high(list(map(dimensions, grids.values())) or [3])
+    for number, grid in grids.items():
+        if dimensions(grid) != usual:
+            yield number, f"Its image is {dimensions(grid)}D and the others {usual}D. A model takes only one kind."
+
+
 def _without_the_atlas(members: list[Member]) -> list[Member]:
     *others, atlas = members
     kept = [member for member in others if member.facts.image_digest != atlas.facts.image_digest]
@@ -97,14 +106,15 @@ def _facts_or_problems(row: CohortRow) -> Facts | list[str]:
     facts, problems = None, []
     try:
         image = loaded(row.image)
-        require_volume(image.grid)
+        dimensions(image.grid)
+        image = volume_in_3d(image)
         intensity_window(image, "row's")
         facts = Facts(image.grid, [], voxel_digest(image.array, image.grid), "")
     except ChronoRegError as error:
         problems.append(str(error))
     try:
         if row.label is not None:
-            label = loaded(row.label)
+            label = volume_in_3d(loaded(row.label))
             facts = facts and replace(
                 facts, labels=_label_values(label, facts.grid), label_digest=voxel_digest(label.array, label.grid)
             )
@@ -119,9 +129,9 @@ def _label_values(label: Volume, image: Grid) -> list[int]:
         raise ChronoRegError(f"Its label map must hold at most {_MOST_LABELS:,} whole numbers. Is it an image?")
     if not values.any():
         raise ChronoRegError("Its label map is empty.", "Leave the cell blank for a scan without labels.")
-    if label.grid != image and (
-        label.grid.ndim != 3 or not image.contains(label.grid.to_world(np.argwhere(label.array)[:, ::-1])).any()
-    ):
+    if (min(label.grid.shape) == 1) != (min(image.shape) == 1):
+        raise ChronoRegError("One of its image and its label map is a slice, and the other a volume.")
+    if label.grid != image and not image.contains(label.grid.to_world(np.argwhere(label.array)[:, ::-1])).any():
         raise ChronoRegError("Its labels lie outside its image.", "Check that they were drawn on that image.")
     apart_mm = abs(corners_mm(upright(label.grid)) - corners_mm(upright(image))).max()
     if label.grid.shape == image.shape and apart_mm > image.spacing_mm.max() / 2:

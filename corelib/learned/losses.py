@@ -38,21 +38,26 @@ def diffusion(field: Tensor) -> Tensor:
 
     loss = loss + diffusion(field)
     """
-    return torch.stack([field.float().diff(dim=axis).square().mean() for axis in (2, 3, 4)]).mean()
+    axes = [axis for axis in (2, 3, 4) if field.shape[axis] > 1]
+    # A 2D image's field has only two components.
+    return torch.stack([field.float().diff(dim=axis).square().mean() for axis in axes]).mean() * (3 / len(axes))
 
 
 def soft_dice(fixed_labels: Tensor, moving_labels: Tensor, places: Tensor, count: int) -> Tensor:
     """The mean Dice of one pair's shared labels, 1 to `count`, as if each were warped linearly by itself.
 
     `places` holds the indices in the moving map that the fixed voxels go to. Only the eight voxels round each point
-    are looked up, so memory does not grow with the number of labels.
+    are looked up, so memory does not grow with the number of labels, and only where they differ.
     """
     last = torch.tensor(moving_labels.shape, device=places.device)[:, None] - 1
     places = places[0].flatten(1).clamp(torch.zeros_like(last), last)
     low, wanted = places.detach().nan_to_num().long(), fixed_labels.flatten()
+    inner = _without_borders(moving_labels, count + 1)[low[0], low[1], low[2]]
+    overlaps, volumes = (found.bincount(minlength=count + 2)[:-1].float() for found in (inner[inner == wanted], inner))
+    bordering = (inner > count).nonzero()[:, 0]
+    places, low, wanted = places.index_select(1, bordering), low[:, bordering], wanted[bordering]
     shares = (1 - (places - low), places - low)
     indices = (low, torch.minimum(low + 1, last))
-    overlaps, volumes = torch.zeros(2, count + 1, device=places.device)
     for z, y, x in itertools.product((0, 1), repeat=3):
         found = moving_labels[indices[z][0], indices[y][1], indices[x][2]]
         weights = shares[z][0] * shares[y][1] * shares[x][2]
@@ -61,6 +66,14 @@ def soft_dice(fixed_labels: Tensor, moving_labels: Tensor, places: Tensor, count
     sizes, available = (labels.flatten().bincount(minlength=count + 1) for labels in (fixed_labels, moving_labels))
     shared = ((sizes > 0) & (available > 0))[1:]
     return ((2 * overlaps / (sizes + volumes).clamp(min=1))[1:] * shared).sum() / shared.sum().clamp(min=1)
+
+
+def _without_borders(labels: Tensor, border: int) -> Tensor:
+    """`border` wherever the cube of a voxel and the seven after it holds several labels."""
+    for axis, side in enumerate(labels.shape):
+        following = torch.cat([labels.narrow(axis, 1, side - 1), labels.narrow(axis, side - 1, 1)], axis)
+        labels = torch.where(labels == following, labels, border)
+    return labels
 
 
 def _centred(image: Tensor) -> Tensor:

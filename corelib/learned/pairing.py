@@ -2,8 +2,10 @@
 
 import itertools
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,8 +13,10 @@ from corelib.learned.inspection import ATLAS
 from corelib.learned.store import Store
 
 Pairs = list[tuple[int, int]]
+Item = TypeVar("Item")
 
 _MOST_VALIDATION_PAIRS = 32
+_AFFORDABLE_VOXELS, _FEWEST_AFFORDABLE = 2**20, 3
 
 _log = logging.getLogger(__name__)
 
@@ -39,6 +43,11 @@ def validation_pairs(store: Store) -> Pairs:
         numbers = store.numbers("train")
     labelled_first = sorted(_in_turns(store, numbers), key=lambda number: not store.members[number].facts.labels)
     return _with_next(store, labelled_first[:_MOST_VALIDATION_PAIRS], "validation")
+
+
+def affordable(store: Store, items: list[Item]) -> list[Item]:
+    """The first few scans or pairs, for what is slow to measure. The larger the scans, the fewer."""
+    return items[: max(_AFFORDABLE_VOXELS // math.prod(store.usual_shape), _FEWEST_AFFORDABLE)]
 
 
 def evaluation_pairs(store: Store) -> Pairs:

@@ -12,6 +12,7 @@ from corelib.errors import ChronoRegError
 from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.grid import axes_along_lps, centred_grid, respaced
+from corelib.geometry.regridding import long_axes
 from corelib.kernels import Stack, cpu_kernels
 from corelib.learned.warping import sampled, voxel_indices
 from corelib.preprocessing.prepared_image import PreparedImage
@@ -21,29 +22,32 @@ _FEWEST_VOXELS = 4
 _SAME_SPACING = 0.05
 
 
-def require_volume(grid: Grid) -> None:
-    if grid.ndim != 3 or min(grid.shape) < _FEWEST_VOXELS:
+def dimensions(grid: Grid) -> int:
+    """2 for a 2D image or a single slice, and 3 for a volume."""
+    count = sum(side > 1 for side in grid.shape)
+    if count < 2 or any(1 < side < _FEWEST_VOXELS for side in grid.shape):
         raise ChronoRegError(
-            f"Networks register 3D volumes of at least {_FEWEST_VOXELS} voxels a side, not the shape {grid.shape}. "
-            "Optical flow also takes slices."
+            f"Networks register 2D images and volumes of at least {_FEWEST_VOXELS} voxels a side, "
+            f"not the shape {grid.shape}."
         )
+    return count
 
 
 def upright(grid: Grid) -> Grid:
-    """The same voxels, with the axes reordered and reversed to come nearest to L, P and S."""
+    """The same voxels, with the axes reordered and reversed to come nearest to L, P and S. A slice's normal is last."""
     order = axes_along_lps(grid)
-    direction = grid.direction[:, order]
-    direction = direction * np.where(direction.diagonal() < 0, -1, 1)
+    direction = grid.direction * np.where(grid.direction[np.argsort(order), range(3)] < 0, -1, 1)
+    order.sort(key=lambda axis: grid.shape[2 - axis] == 1)
+    direction = direction[:, order]
     return centred_grid(grid.centre_mm, grid.extent_mm[order], grid.spacing_mm[order], direction)
 
 
 def network_grid(grid: Grid, spacing_mm: Doubles) -> Grid:
     """The grid on which a network with this spacing along L, P and S sees an image."""
     turned = upright(grid)
-    wanted = respaced(
-        turned, np.where(abs(turned.spacing_mm / spacing_mm - 1) < _SAME_SPACING, turned.spacing_mm, spacing_mm)
-    )
-    if min(wanted.shape) < _FEWEST_VOXELS:
+    stays = (abs(turned.spacing_mm / spacing_mm - 1) < _SAME_SPACING) | ~long_axes(turned)
+    wanted = respaced(turned, np.where(stays, turned.spacing_mm, spacing_mm))
+    if min(wanted.shape[-dimensions(grid) :]) < _FEWEST_VOXELS:
         raise ChronoRegError(
             f"The image is {sizes(turned.extent_mm)} mm, too small for the network's voxels of {sizes(spacing_mm)} mm.",
             "Check the units of its spacing.",
@@ -76,9 +80,10 @@ def network_start(fixed: PreparedImage, moving: PreparedImage, init: str) -> Sta
 def usual_spacing(grids: list[Grid], most_voxels: int) -> Doubles:
     """The median along L, P and S, with the finer axes coarsened until the median image has at most so many voxels."""
     spacing = np.median([upright(grid).spacing_mm for grid in grids], axis=0)
-    volume = np.median([math.prod(grid.extent_mm) for grid in grids])
-    while volume / spacing.prod() > 1.05 * most_voxels:
-        spacing = np.maximum(spacing, 1.02 * spacing.min())
+    along = spacing[: dimensions(grids[0])]
+    volume = np.median([math.prod(grid.extent_mm[long_axes(grid)]) for grid in grids])
+    while volume / along.prod() > 1.05 * most_voxels:
+        np.maximum(along, 1.02 * along.min(), out=along)
     return spacing.round(6)
 
 
@@ -101,6 +106,11 @@ class Pair:
         fixed_usable = target[:, 1:].prod(1, keepdim=True)
         aligned, usable = _seen(source, _mapped(to_source, voxel_indices(target)))
         return cls(target[:, :1], aligned, usable * fixed_usable, fixed_usable, source, to_source)
+
+    @property
+    def unaligned(self) -> Tensor:
+        """The moving scan on its own grid."""
+        return self._source[:, :1]
 
     def places(self, field: Tensor) -> Tensor:
         """Where the field and the start take each voxel, as indices of the moving scan."""

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,12 @@ from corelib.errors import ChronoRegError
 from corelib.files import AnyPath
 from corelib.geometry import Volume
 from corelib.geometry.volume import adopt_volume
+from corelib.learned.choosing import chosen_refinement
 from corelib.learned.evaluation import PairScore, score_pair
 from corelib.learned.footprint import training_bytes
 from corelib.learned.inspection import ATLAS, Member, cohort_digest, inspect_cohort
+from corelib.learned.labelling.recipe import LabellerRecipe
+from corelib.learned.labelling.stage import Companion, with_labeller
 from corelib.learned.model import KIND, Model
 from corelib.learned.networks import build_network
 from corelib.learned.pairing import evaluation_pairs
@@ -29,7 +32,7 @@ from corelib.settings.checking import check_options, checked
 from corelib.settings.declaring import options_of
 from corelib.settings.networks import NetworkTraining
 from corelib.training.devices import needing_memory
-from corelib.training.folder import History, ModelFolder
+from corelib.training.folder import Checkpoint, History, ModelFolder
 from corelib.training.loop import Run, best_row, seeded
 from corelib.training.process_group import ProcessGroup, joined
 from corelib.training.rows import require_rows
@@ -76,7 +79,10 @@ def train(
     folder = ModelFolder(out, KIND, overwrite=overwrite)
     with joined(chosen.device) as processes:
         members = inspect_cohort(cohort, atlas, chosen.seed, processes, portion(progress, 0, 0.02))
-        chosen = chosen.resolved(_count_trainable(members, chosen))
+        is_older = bool(folder.begun_with("dice_weight")) and folder.begun_with("labeller_steps") is None
+        chosen = chosen.resolved(_count_trainable(members, chosen), begun_without_labeller=is_older)
+        if hint := unused_labels(members, chosen):
+            _log.info("%s", hint)
         grids = [member.facts.grid for member in members if member.split == "train"]
         spacing = (
             np.full(3, chosen.spacing_mm) if chosen.spacing_mm else usual_spacing(grids, _MOST_VOXELS[chosen.size])
@@ -84,13 +90,14 @@ def train(
         checkpoint = folder.resume(chosen, cohort_digest(members), processes.size)
         largest = network_grid(max(grids, key=lambda grid: math.prod(grid.extent_mm)), spacing)
 
-        with needing_memory(processes.device, training_bytes(chosen, largest), "This training", _LESS_MEMORY):
-            with folder.scratch(processes) as scratch:
-                store = Store(members, spacing, scratch)
-                store.fill(chosen.init, processes, portion(progress, 0.02, 0.06))
-                recipe = _recipe(store, chosen, processes)
-                history = Run(recipe, recipe.plan, folder, processes).fit(checkpoint, portion(progress, 0.06, 0.95))
-            model = Model(network=recipe.network, description=recipe.description(best_row(history)))
+        with (
+            needing_memory(processes.device, training_bytes(chosen, largest), "This training", _LESS_MEMORY),
+            folder.scratch(processes) as scratch,
+        ):
+            store = Store(members, spacing, scratch)
+            store.fill(chosen.init, processes, portion(progress, 0.02, 0.06))
+            recipe = _recipe(store, chosen, processes)
+            model, history = _fitted(recipe, folder, checkpoint, processes, portion(progress, 0.06, 0.95))
         test = _tested(model, store, processes, portion(progress, 0.95, 1))
         if best_row(history)["val_score"] <= history[0]["val_score"]:
             _log.warning("On the validation pairs, the network is no better than the start alone. Train for longer.")
@@ -104,6 +111,41 @@ def train(
         _difficulty=_difficulty(recipe),
         _processes=processes,
     )
+
+
+def unused_labels(members: Sequence[Member], settings: NetworkTraining) -> str | None:
+    """What training on them might gain, if there are some."""
+    count = sum(member.split == "train" and bool(member.facts.labels) for member in members)
+    if settings.dice_weight or count < 2:
+        return None
+    return (
+        f"{count} training scans have labels, which are not trained on. On hippocampi and whole brains, "
+        "--dice-weight 1 with --refine raised the Dice of such labels by GAIN."
+    )
+
+
+def _fitted(
+    recipe: RegistrationRecipe,
+    folder: ModelFolder,
+    checkpoint: Checkpoint | None,
+    processes: ProcessGroup,
+    progress: Progress,
+) -> tuple[Model, History]:
+    """Any labeller, then the network, then the choice of its refinement."""
+    store, keeper, begins = recipe.store, Companion(folder), 0.0
+    if recipe.settings.labeller_steps:
+        labelling, begins = LabellerRecipe(store, recipe.settings, processes), 0.5
+        keeper, checkpoint = with_labeller(labelling, folder, checkpoint, processes, portion(progress, 0, 0.48))
+        store.guess_labels(labelling.network.labels_of, processes, portion(progress, 0.48, begins))
+    run = Run(recipe, recipe.plan, keeper, processes)
+    history = run.fit(checkpoint, portion(progress, begins, 0.95), keeper.seconds)
+    description = {**recipe.description(best_row(history)), **keeper.description}
+    model = Model(network=recipe.network, description=description, _labeller=keeper.labeller)
+    refinement = chosen_refinement(model, store, recipe.validation_pairs, processes, portion(progress, 0.95, 1))
+    model = replace(model, description=description | {"refinement": refinement})
+    if processes.is_main:
+        keeper.publish(model.network.state_dict(), model.description)
+    return model, history
 
 
 def _count_trainable(members: Sequence[Member], settings: NetworkTraining) -> int:
@@ -131,7 +173,7 @@ def _recipe(store: Store, settings: NetworkTraining, processes: ProcessGroup) ->
         settings.network,
         processes.device.type,
         *(len(store.numbers(split)) for split in ("train", "val", "test")),
-        sizes(store.spacing_mm),
+        sizes(store.spacing_mm[: store.dimensions]),
     )
     return RegistrationRecipe(network.to(processes.device), store, settings, processes)
 

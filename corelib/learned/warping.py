@@ -1,4 +1,4 @@
-"""Fields as tensors: (batch, 3, z, y, x), in voxels and in the order of the array's axes."""
+"""Fields as tensors: (batch, 3, z, y, x), in voxels and in the order of the array's axes. A 2D image is one slice."""
 
 import torch
 from torch import Tensor
@@ -43,5 +43,14 @@ def integrated(velocity: Tensor, squarings: int = 5) -> Tensor:
 
 def jacobian(field: Tensor) -> Tensor:
     """By central differences, as (batch, z, y, x)."""
-    along_z, along_y, along_x = torch.gradient(voxel_indices(field) + field, dim=(2, 3, 4))
+    along_z, along_y, along_x = slopes(voxel_indices(field) + field)
+    if field.shape[2] == 1:
+        return along_y[:, 1] * along_x[:, 2] - along_y[:, 2] * along_x[:, 1]
     return (torch.linalg.cross(along_z, along_y, dim=1) * along_x).sum(1)
+
+
+def slopes(stack: Tensor) -> list[Tensor]:
+    """Central differences along z, y and x. Across a slice they are 0."""
+    return [
+        torch.gradient(stack, dim=axis)[0] if stack.shape[axis] > 1 else torch.zeros_like(stack) for axis in (2, 3, 4)
+    ]

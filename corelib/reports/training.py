@@ -14,6 +14,12 @@ from corelib.results.records import NetworkRecord
 from corelib.settings.networks import curriculum_parts
 
 _WORST_PAIRS = 5
+_REFINEMENTS = {
+    "none": "None",
+    "intensities": "Matching the intensities",
+    "labels": "Matching the labeller's labels",
+    "both": "Matching the labeller's labels and the intensities",
+}
 
 
 def training_report(record: NetworkRecord, training: Training) -> str:
@@ -41,5 +47,7 @@ def training_report(record: NetworkRecord, training: Training) -> str:
         pictures=uris,
         by_label=by_label,
         stages=STAGES,
+        refinements=_REFINEMENTS,
+        dimensions=training.model._dimensions,
         worst=sorted(labelled, key=lambda score: score.mean_dice("network") or 0)[:_WORST_PAIRS],
     )

@@ -15,7 +15,7 @@ from corelib.reports.figures import WIDTH_INCHES, curve, epoch_panels
 from corelib.reports.planes import planes_through, sample
 from corelib.settings.networks import curriculum_parts
 
-_STAGES = {"After the start": "0.6", "Network": "tab:blue", "Refined": "tab:orange"}
+_STAGES = {"After the start": "0.6", "Network": "tab:blue", "Refined": "tab:orange", "Optical flow": "tab:green"}
 _MOST_NAMED_LABELS = 40
 
 
@@ -38,14 +38,17 @@ def schedules_figure(training: Training) -> Figure:
     parts, epochs = curriculum_parts(training.model.settings.curriculum), training.history[-1]["epoch"]
     figure, panels = epoch_panels(len(parts) + ("tolerance" in parts))
     fractions = np.linspace(0, 1, 501)
+    by_clock = {"voxel": schedules.weight_exponent, "blur": schedules.blur_sigma}
     for part, axes in zip(parts, panels, strict=False):
+        if part in training.history[-1]:
+            curve(axes, training.history, part, None, "tab:blue")
+        elif part in by_clock:
+            axes.plot(fractions * epochs, [*map(by_clock[part], fractions)])
         if part == "voxel":
-            axes.plot(fractions * epochs, [*map(schedules.weight_exponent, fractions)])
             axes.axvspan(0, schedules.PROBING_ENDS * epochs, color="0.9", label="Probing")
             axes.set_title("Strength of the voxel weights")
             axes.legend(frameon=False, loc="upper right")
         elif part == "blur":
-            axes.plot(fractions * epochs, [*map(schedules.blur_sigma, fractions)])
             axes.set_title("Blur (sigma in voxels)")
         else:
             curve(axes, training.history, "similarity", "Reached", "tab:blue")
@@ -74,7 +77,7 @@ def labels_figure(by_label: Mapping[int, Doubles]) -> Figure:
     axes, labels = figure.subplots(), sorted(by_label, key=lambda label: -by_label[label][:, 1].mean())
     named = len(labels) <= _MOST_NAMED_LABELS
     for stage, (name, colour) in enumerate(_STAGES.items()):
-        places = np.arange(len(labels)) + 0.25 * (stage - 1) * named
+        places = np.arange(len(labels)) + 0.2 * (stage - 1.5) * named
         axes.scatter(
             places, [by_label[label][:, stage].mean() for label in labels], 30 if named else 9, colour, label=name
         )

@@ -25,9 +25,12 @@ def select_device(name: str, gpu: int = 0) -> torch.device:
     return torch.device("cuda", gpu)
 
 
-def mixed_precision(device: torch.device, wanted: bool) -> torch.autocast:
-    """Only bfloat16, whose range needs no scaling of the loss."""
-    usable = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+def mixed_precision(device: torch.device, wanted: bool, *, on_cpu: bool = False) -> torch.autocast:
+    """Only bfloat16, whose range needs no scaling of the loss. On a CPU, it pays only with matrix units (AMX)."""
+    if device.type == "cuda":
+        usable = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        usable = on_cpu and getattr(torch.cpu, "_is_amx_tile_supported", bool)()
     return torch.autocast(device.type, torch.bfloat16, enabled=wanted and usable)
 
 

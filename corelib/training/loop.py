@@ -73,7 +73,7 @@ class Plan:
     """A loss above `loss_limit` has diverged.
 
     The run stops after `patience` validations without a better score. What is validated and kept is the moving
-    average of the weights over `averaged_steps`.
+    average of the weights over `averaged_steps`. A run that is `charted` sends its rows to a panel's live chart.
     """
 
     epochs: int
@@ -83,6 +83,7 @@ class Plan:
     loss_limit: float
     patience: int | None = None
     averaged_steps: int | None = None
+    charted: bool = True
 
     @property
     def steps(self) -> int:
@@ -116,23 +117,30 @@ def seeded(device: torch.device, *seed: int) -> Iterator[np.random.Generator]:
 class Run:
     """Each epoch draws its randomness from the seed and its own number, so a checkpoint needs no random state."""
 
-    def __init__(self, recipe: Recipe, plan: Plan, folder: Keeper, processes: ProcessGroup) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        plan: Plan,
+        folder: Keeper,
+        processes: ProcessGroup,
+        optimiser: torch.optim.Optimizer | None = None,
+    ) -> None:
         self._recipe, self._plan, self._folder, self._processes = recipe, plan, folder, processes
-        self._optimiser = torch.optim.Adam(recipe.network.parameters(), betas=(0.9, 0.99), fused=True)
+        self._optimiser = optimiser or torch.optim.Adam(recipe.network.parameters(), betas=(0.9, 0.99), fused=True)
         self._best: Tensors = {}
         self._history: History = []
         weights = recipe.network.state_dict() if plan.averaged_steps else {}
         self._average = {name: value.clone() for name, value in weights.items() if value.is_floating_point()}
 
-    def fit(self, checkpoint: Checkpoint | None, progress: Progress) -> History:
+    def fit(self, checkpoint: Checkpoint | None, progress: Progress, seconds_before: float = 0.0) -> History:
         """It leaves the best weights in the network and in the folder."""
         if checkpoint:
             self._restore(checkpoint)
             _log.info("Resuming after epoch %d of %d.", self._history[-1]["epoch"], self._plan.epochs)
         else:
-            self._history = [{"epoch": 0, "seconds": 0.0, **self._validation()}]
+            self._history = [{"epoch": 0, "seconds": seconds_before, **self._validation()}]
         for row in self._history:
-            _log.debug("Epoch %d", row["epoch"], extra={"point": row})
+            self._chart(row)
         network, began = self._processes.synchronised(self._recipe.network), time.perf_counter()
         values: dict[str, list[float]] = defaultdict(list)
         for epoch in range(self._history[-1]["epoch"] + 1, self._plan.epochs + 1):
@@ -183,8 +191,12 @@ class Run:
         self._save()
         if improved:
             self._publish()
-        _log.debug("Epoch %d", epoch, extra={"point": row})
+        self._chart(row)
         _log.info("Epoch %d of %d: %s", epoch, self._plan.epochs, self._recipe.summary(row))
+
+    def _chart(self, row: Mapping[str, Any]) -> None:
+        if self._plan.charted:
+            _log.debug("Epoch %d", row["epoch"], extra={"point": row})
 
     def _has_stalled(self) -> bool:
         if self._plan.patience is None or len(self._history) < 2:

@@ -23,8 +23,11 @@ class Network(nn.Module):
     @checked
     def forward(self, moving: Tensor, fixed: Tensor) -> Tensor:
         depth, height, width = fixed.shape[2:]
-        pair = padded(torch.cat([moving, fixed], 1), [self.multiple] * 3, self.least, "replicate")
-        return self.field(pair)[..., :depth, :height, :width]
+        least = (self.least if depth > 1 else 1, self.least, self.least)
+        pair = padded(torch.cat([moving, fixed], 1), [self.multiple] * 3, least, "replicate")
+        field = self.field(pair)[..., :depth, :height, :width]
+        # Nothing leaves the plane of a 2D image.
+        return field if depth > 1 else field * field.new_tensor([0, 1, 1]).view(3, 1, 1, 1)
 
     def field(self, pair: Tensor) -> Tensor:
         raise NotImplementedError
@@ -87,9 +90,10 @@ def leaky(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> Chain:
     return Chain(Convolution(inputs, outputs, size, stride), nn.LeakyReLU(0.2))
 
 
-def padded(stack: Tensor, multiples: Sequence[int], least: int = 1, mode: str = "constant") -> Tensor:
+def padded(stack: Tensor, multiples: Sequence[int], least: Sequence[int] = (1, 1, 1), mode: str = "constant") -> Tensor:
     """Extended at the far end of each axis."""
-    extra = [max(-side % multiple, least - side) for side, multiple in zip(stack.shape[2:], multiples, strict=True)]
+    axes = zip(stack.shape[2:], multiples, least, strict=True)
+    extra = [max(-side % multiple, fewest - side) for side, multiple, fewest in axes]
     return functional.pad(stack, (0, extra[2], 0, extra[1], 0, extra[0]), mode) if any(extra) else stack
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from corelib.curriculum.filters import enlarged, local_mean
 from corelib.learned.networks.parts import Block, Convolution, Head, Network, leaky, padded
-from corelib.learned.warping import composed, integrated, warp
+from corelib.learned.warping import composed, integrated, slopes, warp
 
 _CONTRAST_WINDOW = 7
 _FORCE_GROUPS = 4
@@ -68,6 +68,6 @@ class _Update(Block):
 
     def forward(self, moving: Tensor, fixed: Tensor) -> Tensor:
         # Residual times slope is what drives optical flow. Convolutions are slow to learn such a product.
-        residual, slopes = fixed - moving, torch.gradient(fixed + moving, dim=(2, 3, 4))
-        forces = [2 * (residual * slope).unflatten(1, (_FORCE_GROUPS, -1)).mean(2) for slope in slopes]
+        residual = fixed - moving
+        forces = [2 * (residual * slope).unflatten(1, (_FORCE_GROUPS, -1)).mean(2) for slope in slopes(fixed + moving)]
         return self.layers(torch.cat([residual, fixed, *forces], 1))

@@ -26,6 +26,23 @@ class NetworkRecord(TrainingRecord):
     spacing_mm: list[float]
     best_epoch: int
     validation: Block
+    labeller: Block | None = None
+    refinement: Block | None = None
+    hint: str | None = None
+
+    @property
+    def advice(self) -> str:
+        """Whether to register with this model or with untrained optical flow."""
+        gain = self.test and self.test.get("over_flow")
+        if not (gain and self.test and self.refinement):
+            return "Only test pairs with labels can tell whether this model is better than untrained optical flow."
+        model = "the model" + (" without --refine" if self.refinement["kind"] == "none" else " with --refine")
+        flow, (low, high) = "optical flow with --init affine", gain["interval"] or (gain["mean"], gain["mean"])
+        doubt = f" (95 %: {low:+.3f} to {high:+.3f})" if gain["interval"] else ", in too few pairs to be sure"
+        figure = f"the model's Dice differs from the flow's by {gain['mean']:+.3f}{doubt}."
+        if low <= 0 <= high:
+            return f"Use {flow}, since {model} is not clearly better: {figure}"
+        return f"Use {model if low > 0 else flow}: {figure}"
 
     def _lines(self) -> Iterator[str]:
         yield (
@@ -34,13 +51,21 @@ class NetworkRecord(TrainingRecord):
         )
         if not self.test:
             yield "There are no test pairs, so the model was not tested."
-            return
-        if dice := self.test["dice"]:
+        else:
+            yield from self._test_lines(self.test)
+        if self.hint:
+            yield self.hint
+
+    def _test_lines(self, test: Block) -> Iterator[str]:
+        if dice := test["dice"]:
+            flow = f"; untrained optical flow {dice['flow']['mean']:.3f}" if "flow" in dice else ""
             yield (
                 f"Test Dice: {dice['network']['mean']:.3f}; with refinement {dice['refined']['mean']:.3f}; "
-                f"after the start alone {dice['start']['mean']:.3f}."
+                f"after the start alone {dice['start']['mean']:.3f}{flow}."
             )
-        yield f"Folded voxels: {self.test['folded_percent']['network']:.3f} %. Test pairs: {self.test['pairs']}."
+        yield f"Folded voxels: {test['folded_percent']['network']:.3f} %. Test pairs: {test['pairs']}."
+        if "over_flow" in test:
+            yield self.advice
 
 
 @dataclass(frozen=True, kw_only=True)
