@@ -26,11 +26,12 @@ def select_device(name: str, gpu: int = 0) -> torch.device:
 
 
 def mixed_precision(device: torch.device, wanted: bool, *, on_cpu: bool = False) -> torch.autocast:
-    """Only bfloat16, whose range needs no scaling of the loss. On a CPU, it pays only with matrix units (AMX)."""
+    """Only bfloat16, whose range needs no scaling of the loss. A CPU without its instructions would be slower."""
     if device.type == "cuda":
         usable = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        usable = on_cpu and getattr(torch.cpu, "_is_amx_tile_supported", bool)()
+        # Processors with AMX have these too.
+        usable = on_cpu and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
     return torch.autocast(device.type, torch.bfloat16, enabled=wanted and usable)
 
 
