@@ -120,7 +120,7 @@ def test_the_controls_of_covariates_deformation_and_imagenet_reach_the_jobs(pane
     ui.pretrained_file.currentPath = str(tmp_path / "weights.safetensors")
     panel._train()
     panel._compare()
-    assert (asked["deformation"], asked["pretrained"], asked["covariates"]) == ("on", True, "age, sex")
+    assert (asked["deformation"], asked["pretrained"], asked["covariates"]) == ("on", True, ("age", "sex"))
     assert (asked["pretrained_file"], asked["covariate_values"]) == (ui.pretrained_file.currentPath, "age=70,72; sex=F")
 
 

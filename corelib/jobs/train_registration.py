@@ -108,6 +108,6 @@ def _write_test(out: Path, training: Training) -> None:
         names = score.fixed, score.moving
         rows.append([*names, "all", *map(score.mean_dice, STAGES), *map(score.folded_percent.get, STAGES[1:])])
         for label in score.dice["start"]:
-            rows.append([*names, label, *(score.dice[stage][label] for stage in STAGES), None, None])
+            rows.append([*names, label, *(score.dice[stage][label] for stage in STAGES), *[None] * len(STAGES[1:])])
     with writing(out / TEST_FILE) as target:
         write_table(target, header, rows)

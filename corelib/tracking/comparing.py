@@ -58,4 +58,6 @@ def settled(alignment: Alignment, progress: Progress = silent, drawn: Sequence[S
         alignment.refine(compared)
         compared = alignment.compared()
     alignment.halfway = alignment.halfway.unfolded()
+    # The first field was drawn aside by the lesions themselves.
+    lesions = [lesion.placed(alignment.halfway) for lesion in lesions]
     return Settled(alignment, compared, lesions, outlined, disturbed)

@@ -5,7 +5,7 @@ A smooth field cannot follow a nodule that doubles, nor tell a new one from a sw
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,7 @@ from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles, apply_affine
 from corelib.geometry.regridding import long_axes
 from corelib.tracking.aligning import Alignment
-from corelib.tracking.halfway import LATER, SIDES
+from corelib.tracking.halfway import FIRST, LATER, SIDES, Halfway
 from corelib.tracking.outlines import Outline
 from corelib.tracking.stacks import Box, Marks, middle
 from corelib.tracking.stars import Star
@@ -85,6 +85,15 @@ class Lesion:
         if not all(self.outlines):
             return "new" if self.outlines[LATER] else "gone"
         return None if self.certainty < _SURE else "grown" if self.log_ratio > 0 else "shrunk"
+
+    def placed(self, halfway: Halfway) -> "Lesion":
+        """Where a visit lacks it, its place there is what this field says."""
+        if all(self.outlines):
+            return self
+        side = LATER if self.outlines[LATER] else FIRST
+        centre = halfway.from_visit(self.centres_mm[side][None], side)
+        first, later = (self.centres_mm[own] if own == side else halfway.to_visit(centre, own)[0] for own in SIDES)
+        return replace(self, centres_mm=(first, later))
 
     def extents(
         self, grid: Grid, margin_mm: float, centre_mm: Doubles, turns: Sequence[Doubles]
