@@ -92,6 +92,7 @@ def test_hundreds_of_findings_are_measured_as_simpleitk_does_and_the_report_is_b
         ((4, 2, 8), "0 months,6 months", 600, [91.3125, 60.875, 182.625], "doubles in 91.3 days (60.9 to 183)"),
         ((0.5, 0.25, 0.5), "year 1,year 3", -25, [-730.5, -730.5, -365.25], "halves in 730 days (365 to 730)"),
         ((2, 0.5, 4), "year 0,year 1", 100, [365.25, None, None], "+100.0 % (95 %: -50.0 to +300.0)."),
+        ((0, 0, 0.2), "year 0,year 1", -100, [None] * 3, "-100.0 % (95 %: -100.0 to -80.0)."),
         ((2, 2, 2), "0,6", None, [None] * 3, "The times have no unit"),
         ((2, 2, 2), "2024-01-31 09:00,2024-01-31 09:10", None, [None] * 3, "+100.0)."),
         (None, "day 0,day 9", None, [None] * 3, "could not be measured"),
