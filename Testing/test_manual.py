@@ -114,6 +114,8 @@ def test_the_curriculumreg_tutorial_learns_to_register_unseen_subjects(follow):
     warped = corelib.read_field("learned").warp(moving, labels=True).array
     assert np.mean([dice(fixed == label, warped == label) for label in (1, 2)]) > 0.88
     assert result_of("learned")["jacobian"]["folded_voxels"] == 0
+    taught = result_of("taught")["test"]["dice"]
+    assert taught["refined"]["mean"] > taught["flow"]["mean"] == pytest.approx(0.88, abs=0.01)
 
 
 def test_the_longitudinalcompare_tutorial_measures_and_locates_unseen_growth(follow):

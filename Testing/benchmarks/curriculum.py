@@ -123,7 +123,8 @@ def ablation(options):
                 asked = regime, network, options.size, options.spacing_mm, options.images, options.steps, arm, seed
                 folder = options.out / "-".join(map(str, asked))
                 if not (kept := folder / "scores.json").exists():
-                    settings = {"network": network, "size": options.size, "seed": seed, **ARMS[arm]}
+                    # As published, the networks predict the field itself.
+                    settings = {"network": network, "size": options.size, "fold_free": False, "seed": seed, **ARMS[arm]}
                     draft = folder / "scores.draft"
                     draft.write_text(json.dumps(one_run(rows, regime, folder, options.steps, **settings)))
                     draft.replace(kept)
