@@ -6,6 +6,7 @@ from scipy import ndimage
 
 import corelib
 from corelib.geometry.grid import box_round
+from corelib.geometry.structures import from_labels
 from corelib.tracking.changes import KINDS
 from Testing import followups
 from Testing.tracking.slices import changes
@@ -52,8 +53,11 @@ def test_nodules_in_a_breathing_lung_are_measured_and_the_ct_keeps_its_values(da
 
 def test_a_brain_that_loses_two_percent_is_measured_and_has_no_finding(data):
     made = followups.atrophied("IXI385", 0.02, "surface", 7)
-    (change,) = changes(*made.visits)
+    regions = [own for own in from_labels(made.labels) if own.millilitres > 2][::3]
+    (change,) = changes(*made.visits, structures=regions)
     assert np.average(change.growth.array, weights=made.brains[0]) == pytest.approx(made.ratio, abs=0.002)
+    truths = [np.average(made.growth, weights=own.on(made.labels.grid)) for own in regions]
+    assert [own.ratio for own in change.structures] == pytest.approx(truths, abs=0.03)
     assert not change.findings.array.any()
 
 

@@ -16,6 +16,8 @@ _MOST_POINTS, _FEWEST_POINTS = 1200, 4
 _STEP, _NEAR, _FARTHEST = 0.25, 2.0, 6.0
 # A patch's edge is that of the other visit if it is so alike, and so steep.
 _LEAST_LIKENESS, _LEAST_STEEPNESS = 0.6, 0.4
+# In voxels. The later image is resampled, and its blur moves a curved or crowded edge alike in every patch.
+_BLUR_SHIFT = 0.1
 
 
 def missed_growth(coverage: Singles, box: Box, grid: Grid, first: Singles, later: Singles) -> tuple[float, float]:
@@ -44,7 +46,8 @@ def missed_growth(coverage: Singles, box: Box, grid: Grid, first: Singles, later
     if len(shifts) < 2 ** (dimensions - 1):
         return 0.0, 0.0
     sizes = (1 + np.array(shifts) / depth_mm).clip(0.3) ** dimensions
-    return float(np.log(sizes.mean())), float(sizes.std(ddof=1) / sizes.mean() / math.sqrt(len(sizes)))
+    scatter = sizes.std(ddof=1) / sizes.mean() / math.sqrt(len(sizes))
+    return float(np.log(sizes.mean())), math.hypot(scatter, dimensions * _BLUR_SHIFT * voxel_mm / depth_mm)
 
 
 def _surface(coverage: Singles, box: Box, grid: Grid) -> tuple[Doubles, Doubles, Doubles]:
