@@ -11,6 +11,7 @@ from corelib.samples import follow_up
 from corelib.samples.tumours import tumour_visits
 from corelib.tracking.boundaries import missed_growth
 from corelib.tracking.changes import KINDS
+from corelib.tracking.detecting import _outline_of
 from corelib.tracking.outlines import outline_at
 from corelib.tracking.stars import ball, star_of
 from Testing.tracking.slices import changes, disc, visit
@@ -46,6 +47,13 @@ def test_an_outline_has_the_volume_of_what_was_drawn(form, seed):
     outline = outline_at(image, ball(GRID, np.zeros(3), 0.85 * radius), 1)
     assert (outline.radius_mm / radius) ** 3 == pytest.approx(1, abs=0.1)
     assert outline.centre_mm == pytest.approx(centre, abs=0.1 * radius)
+
+
+@pytest.mark.parametrize(("radius_mm", "is_its_own"), [(7, True), (9, False)])
+def test_an_outline_far_beyond_a_given_structure_is_another_things(radius_mm, is_its_own):
+    image = corelib.Volume(filled(np.linalg.norm(POINTS, axis=-1) - radius_mm), GRID)
+    assert outline_at(image, drawn := ball(GRID, np.zeros(3), 6), 1, is_centred=True)
+    assert bool(_outline_of(image, drawn)) == is_its_own
 
 
 def test_only_a_structure_that_its_middle_sees_whole_is_a_star():

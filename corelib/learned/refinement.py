@@ -42,6 +42,8 @@ class Refinement:
 REFINEMENTS = {
     INTENSITIES: Refinement(1, 0, 40, 0.7, 1.3, momentum=0.9),
     LABELS: Refinement(0, 20, 30, 0.5, 0.7),
+    # A few smooth structures bear this. Many small ones would be torn.
+    "close": Refinement(0, 200, 30, 0.5, 0.7),
     "both": Refinement(1, 2, 20, 0.5, 0.5, halved=True),
 }
 

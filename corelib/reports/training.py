@@ -18,6 +18,7 @@ _REFINEMENTS = {
     "none": "None",
     "intensities": "Matching the intensities",
     "labels": "Matching the labeller's labels",
+    "close": "Matching the labeller's labels closely",
     "both": "Matching the labeller's labels and the intensities",
 }
 

@@ -33,6 +33,8 @@ _MOST_ERROR = {True: 0.12, False: 0.055}
 _FREE, _ROUND, _BEYOND_DOUBT = 0.8, 0.13, 10.0
 # With so many times the radius, an outline is of the organ round a lesion.
 _ENCLOSING = 4.0
+# With so many times the drawn radius, it has run on into tissue of the same brightness.
+_OVERRUN = 1.4
 
 
 def lesions_in(alignment: Alignment, compared: Compared, drawn: Sequence[Star]) -> list[Lesion]:
@@ -57,7 +59,8 @@ def lesions_in(alignment: Alignment, compared: Compared, drawn: Sequence[Star]) 
 
 def _outline_of(image: Volume, star: Star) -> Outline | None:
     values = star.profiles(image.array, image.grid, star.radii_mm[:, None] * np.array([0.7, 1.3]))
-    return outline_at(image, star, 1 if np.nansum(values[:, 0] - values[:, 1]) > 0 else -1, is_centred=True)
+    outline = outline_at(image, star, 1 if np.nansum(values[:, 0] - values[:, 1]) > 0 else -1, is_centred=True)
+    return outline if outline and outline.radius_mm < _OVERRUN * star.radius_mm else None
 
 
 def _outlines(alignment: Alignment, side: int, both: Sequence[Blobs], unrest: Singles) -> Iterator[Outline]:
