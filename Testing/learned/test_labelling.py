@@ -21,9 +21,11 @@ from corelib.learned.inference import ready_on
 from corelib.learned.labelling.labeller import Labeller, body_places, in_cells
 from corelib.learned.labelling.patches import patch_shape, random_patch
 from corelib.learned.labelling.recipe import labelling_loss
+from corelib.learned.networks.parts import Convolution
 from corelib.learned.warping import jacobian, voxel_indices
 from corelib.preprocessing.prepared_image import PreparedImage
 from corelib.samples import organ_cohort
+from corelib.training.devices import mixed_precision
 from corelib.training.muon import orthogonalised
 from corelib.training.tensor_files import read_tensors, write_tensors
 from Testing.benchmarks.learning import itk_dice
@@ -205,3 +207,14 @@ def test_inference_leaves_the_callers_network_on_its_device_and_in_its_mode():
         assert (ready.head.bias.device, ready.training) == (device, False)
         assert (network.head.bias.device.type, network.training) == ("cpu", True)
     assert ready_on(network.eval(), torch.device("cpu")) is network
+
+
+@pytest.mark.parametrize("shape", [(2, 2, 2), (1, 5, 2), (4, 2, 5), (3, 3, 3), (4, 6, 4)])
+def test_a_convolutions_gradient_holds_in_mixed_precision_however_small_the_image(shape):
+    torch.manual_seed(0)
+    layer, image = Convolution(96, 96), torch.randn(1, 96, *shape).contiguous(memory_format=torch.channels_last_3d)
+    gradients = []
+    for wanted in (False, True):
+        with mixed_precision(torch.device("cpu"), wanted, on_cpu=True):
+            gradients += torch.autograd.grad(layer(image).float().square().sum(), layer.weight)
+    assert (gradients[0] - gradients[1]).norm() < 0.02 * gradients[0].norm()

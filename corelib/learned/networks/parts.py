@@ -66,6 +66,10 @@ class Convolution(nn.Conv3d):
         super().__init__(inputs, outputs, size, stride, (size - 1) // 2, bias=bias)
 
     def forward(self, input: Tensor) -> Tensor:
+        if input.is_cpu and torch.is_autocast_enabled("cpu") and min(input.shape[2:]) < self.kernel_size[0]:
+            # In bfloat16, oneDNN's gradient of the weights is wrong for an image that is narrower than the kernel.
+            with torch.autocast("cpu", enabled=False):
+                return self.forward(input.float())
         # For one small volume, torch would choose a routine that is ten times as slow as oneDNN's.
         plain = input.is_cpu and input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
         if plain and len(input) == 1 and torch.backends.mkldnn.is_available():
