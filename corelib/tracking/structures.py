@@ -18,8 +18,8 @@ from corelib.tracking.stacks import Box, Marks, Singles
 _Z95, _LEAST_SEEN = 1.96, 0.9
 # In voxels: by how much a whole surface may be misplaced, and each patch of it. Then a patch's side.
 _SURFACE_ERROR, _PATCH_ERROR, _PATCH = 0.003, 0.035, 4.0
-# The part of a change that the field may miss, and of the gap between the two one-way registrations.
-_MISSED, _DISCORD = 0.06, 0.5
+# The part of a change that the field may miss.
+_MISSED = 0.06
 # A structure is a lesion if they share this part of the larger.
 _SAME_PLACE = 0.3
 # What may be left of a lesion that is gone: these voxels, and this part of it.
@@ -61,7 +61,8 @@ def measured(structure: Structure, size: float, maps: Maps) -> Measured | None:
             return Measured(size=0.0, ratio=0.0, ratio_low=0.0, ratio_high=unseen)
         error = math.hypot(lesion.ratio_error, math.log(ratio) - lesion.log_ratio)
     else:
-        discord = _DISCORD * abs(forward - backward) / ratio
+        # What refining took from the one-way registrations, such as a breath that swelled a nodule, is partly left.
+        discord = math.hypot(forward - ratio, backward - ratio) / (math.sqrt(2) * ratio)
         error = math.hypot(_surface_error(coverage, grid), _MISSED * math.log(ratio), discord)
         missed, doubt = missed_growth(coverage, box, grid, maps.first, maps.later)
         if (excess := missed**2 - (_CHANCE * doubt) ** 2) > 0:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from corelib.results import names
-from corelib.results.records.base import ENDING, Block, Record
-from corelib.results.records.tracks import SIZE_COLUMNS, figure, named
+from corelib.results.records.base import ENDING, Block
+from corelib.results.records.tracks import SizesRecord, figure, named
 
 USED, LEFT_OUT, PASSED_OVER = "used", "left out", "passed over"
 """An atlas that is left out has a fault. One that is passed over has none."""
@@ -14,7 +14,7 @@ _MOST_LINES, _MOST_LISTED = 12, 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class SegmentationRecord(Record):
+class SegmentationRecord(SizesRecord):
     """Each of `structures` is a row of structure_volumes.csv, and each of `atlases` one of atlases.csv."""
 
     task = "segment"
@@ -23,20 +23,10 @@ class SegmentationRecord(Record):
         *(names.VOLUMES_FILE, names.ATLASES_FILE, *ENDING),
     )
 
-    unit: str
-    """Of sizes: ml or, in 2D, cm2."""
     failed: int
     """The number of atlases that are left out."""
     structures: list[Block]
     atlases: list[Block]
-
-    @property
-    def size_column(self) -> str:
-        return SIZE_COLUMNS[self.unit]
-
-    @property
-    def shown_unit(self) -> str:
-        return self.unit.replace("2", "²")
 
     def with_status(self, status: str) -> list[Block]:
         return [row for row in self.atlases if row["status"] == status]

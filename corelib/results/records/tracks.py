@@ -16,7 +16,21 @@ _MOST_LINES = 12
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrackRecord(Record):
+class SizesRecord(Record):
+    unit: str
+    """Of sizes: ml or, in 2D, cm2."""
+
+    @property
+    def size_column(self) -> str:
+        return SIZE_COLUMNS[self.unit]
+
+    @property
+    def shown_unit(self) -> str:
+        return self.unit.replace("2", "²")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrackRecord(SizesRecord):
     """`visits`, `structures` and `findings` are the rows of its tables; of the findings, only the weightiest."""
 
     task = "track"
@@ -26,20 +40,10 @@ class TrackRecord(Record):
     )
     AFTER_INTERRUPT = "The result is not finished. For a cohort, the same command resumes."
 
-    unit: str
-    """Of sizes: ml or, in 2D, cm2."""
     different_patients: bool
     visits: list[Block]
     structures: list[Block]
     findings: list[Block]
-
-    @property
-    def size_column(self) -> str:
-        return SIZE_COLUMNS[self.unit]
-
-    @property
-    def shown_unit(self) -> str:
-        return self.unit.replace("2", "²")
 
     @property
     def lacks_time_unit(self) -> bool:
