@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from corelib.results import names
-from corelib.results.records.base import ENDING, Block
-from corelib.results.records.tracks import SizesRecord, figure, named
+from corelib.results.records.base import ENDING, Block, Record
+from corelib.results.records.tracks import WithSizes, figure, named
 
 USED, LEFT_OUT, PASSED_OVER = "used", "left out", "passed over"
 """An atlas that is left out has a fault. One that is passed over has none."""
@@ -14,7 +14,7 @@ _MOST_LINES, _MOST_LISTED = 12, 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class SegmentationRecord(SizesRecord):
+class SegmentationRecord(WithSizes, Record):
     """Each of `structures` is a row of structure_volumes.csv, and each of `atlases` one of atlases.csv."""
 
     task = "segment"

@@ -16,7 +16,7 @@ _MOST_LINES = 12
 
 
 @dataclass(frozen=True, kw_only=True)
-class SizesRecord(Record):
+class WithSizes:
     unit: str
     """Of sizes: ml or, in 2D, cm2."""
 
@@ -30,7 +30,7 @@ class SizesRecord(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrackRecord(SizesRecord):
+class TrackRecord(WithSizes, Record):
     """`visits`, `structures` and `findings` are the rows of its tables; of the findings, only the weightiest."""
 
     task = "track"
