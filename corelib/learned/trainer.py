@@ -120,7 +120,7 @@ def unused_labels(members: Sequence[Member], settings: NetworkTraining) -> str |
         return None
     return (
         f"{count} training scans have labels, which are not trained on. On hippocampi and whole brains, "
-        "--dice-weight 1 with --refine raised the Dice of such labels by 0.04 to 0.07 over a model without them."
+        "--dice-weight 1 with --refine raised the Dice of such labels by 0.04 to 0.08 over a model without them."
     )
 
 
