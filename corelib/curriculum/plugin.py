@@ -208,9 +208,10 @@ class Curriculum:
         enough = math.inf if tolerance is None else self._sign * tolerance
         self._recent.extend((value, value >= enough) for value in plain.tolist() if math.isfinite(value))
         if len(self._recent) == _RECENT_PAIRS and self.idle_share > 0.5:
+            has_other = self._settings.tolerance_schedule == "paper"
             self._warn_once(
                 "Most pairs already meet the tolerance, so they teach nothing and the regulariser shrinks the field. "
-                "Take the calibrated tolerance schedule, or leave tolerance out of the curriculum."
+                f"Leave tolerance out of the curriculum{', or take its calibrated schedule' if has_other else ''}."
             )
         return -weighted if tolerance is None else (plain < enough) * (enough - weighted)
 
