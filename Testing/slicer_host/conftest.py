@@ -103,3 +103,12 @@ def workers():
     return [
         own for own in children if own.status() != psutil.STATUS_ZOMBIE and "corelib.execution.worker" in own.cmdline()
     ]
+
+
+@pytest.fixture
+def without_torch(monkeypatch):
+    """A Slicer in which torch is not installed."""
+    from corelib.slicer_host import installing
+
+    versions = {name: one for name, one in installing.installed_versions().items() if name != "torch"}
+    monkeypatch.setattr(installing, "installed_versions", lambda: versions)

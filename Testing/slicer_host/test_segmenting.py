@@ -6,7 +6,6 @@ import slicer
 
 import corelib
 from corelib.geometry.volume import volume_in_3d
-from corelib.slicer_host import installing
 from corelib.slicer_host.volumes import add_segment, structures_from_node, volume_from_node
 from Testing.atlases.subjects import CORE, LOBE, ORGAN, subject, table_of, worst_dice
 from Testing.slicer_host.conftest import ROOT, save_and_reopen, scene_content, volume_node
@@ -16,10 +15,7 @@ from Testing.slicer_host.test_panel import finish
 
 
 @pytest.fixture
-def panel(app, monkeypatch):
-    """In a Slicer without torch."""
-    versions = {name: one for name, one in installing.installed_versions().items() if name != "torch"}
-    monkeypatch.setattr(installing, "installed_versions", lambda: versions)
+def panel(app, without_torch):
     opened = app.open("CurriculumReg")
     yield opened
     opened.cleanup()

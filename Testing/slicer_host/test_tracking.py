@@ -9,7 +9,6 @@ import slicer
 import corelib
 from corelib.geometry.volume import volume_in_3d
 from corelib.samples.follow_up import follow_up
-from corelib.slicer_host import installing
 from corelib.slicer_host.volumes import structures_from_node, volume_from_node
 from Testing.slicer_host.conftest import ROOT, save_and_reopen, scene_content, volume_node, world_points
 from Testing.slicer_host.test_panel import finish
@@ -19,10 +18,7 @@ SPACING_MM = 6, 6, 6
 
 
 @pytest.fixture
-def panel(app, monkeypatch):
-    """In a Slicer without torch."""
-    versions = {name: one for name, one in installing.installed_versions().items() if name != "torch"}
-    monkeypatch.setattr(installing, "installed_versions", lambda: versions)
+def panel(app, without_torch):
     opened = app.open("LongitudinalCompare")
     yield opened
     opened.cleanup()

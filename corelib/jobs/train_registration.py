@@ -11,7 +11,7 @@ import numpy as np
 from corelib.files import writing
 from corelib.geometry.arrays import Doubles
 from corelib.io import read_cohort, read_volume
-from corelib.io.tables.delimited import write_rows, write_table
+from corelib.io.tables.delimited import write_rows
 from corelib.learned.evaluation import STAGES, PairScore
 from corelib.learned.refinement import NONE
 from corelib.learned.trainer import Training, train, unused_labels
@@ -101,13 +101,12 @@ def _test_summary(scores: Sequence[PairScore], refinement: str) -> dict[str, Any
 def _write_test(out: Path, training: Training) -> None:
     if not training.test:
         return
-    header = ["fixed", "moving", "label", *(f"dice_{stage}" for stage in STAGES)]
-    header += [f"folded_percent_{stage}" for stage in STAGES[1:]]
-    rows: list[list[Any]] = []
+    rows: list[dict[str, Any]] = []
     for score in training.test:
-        names = score.fixed, score.moving
-        rows.append([*names, "all", *map(score.mean_dice, STAGES), *map(score.folded_percent.get, STAGES[1:])])
+        names = {"fixed": score.fixed, "moving": score.moving}
+        folded = {f"folded_percent_{stage}": score.folded_percent[stage] for stage in STAGES[1:]}
+        rows.append(names | {"label": "all"} | {f"dice_{stage}": score.mean_dice(stage) for stage in STAGES} | folded)
         for label in score.dice["start"]:
-            rows.append([*names, label, *(score.dice[stage][label] for stage in STAGES), *[None] * len(STAGES[1:])])
+            rows.append(names | {"label": label} | {f"dice_{stage}": score.dice[stage][label] for stage in STAGES})
     with writing(out / TEST_FILE) as target:
-        write_table(target, header, rows)
+        write_rows(target, rows)
