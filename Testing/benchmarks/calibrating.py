@@ -17,7 +17,7 @@ import corelib
 from corelib.geometry.arrays import affine_in_3d
 from corelib.geometry.sampling import values_at_points
 from corelib.registration.uncertainty import estimating
-from corelib.registration.uncertainty.calibration import LEAST_GUESS, WEIGHTS_FILE, predicted
+from corelib.registration.uncertainty.calibration import LEAST_GUESS, WEIGHTS_FILE, for_pair, predicted
 from Testing.benchmarks import known_motions
 
 _POINTS, _HIDDEN, _LAWS, _FOLDS = 6000, 16, 6, 2
@@ -48,9 +48,9 @@ def registered(known):
     result = corelib.register(known.fixed, known.moving, device="cpu", **known.options)
     if not result.supported:
         return None
-    with mock.patch.object(estimating, "radius_mm", side_effect=lambda signs: signs.adrift_mm) as asked:
+    with mock.patch.object(estimating, "radius_mm", side_effect=lambda _, signs: signs.adrift_mm) as asked:
         corelib.assess(known.fixed, known.moving, result, fixed_mask=known.options.get("fixed_mask"), device="cpu")
-    return samples_of(known, result.field, *asked.call_args.args)
+    return samples_of(known, result.field, asked.call_args.args[1])
 
 
 class Radius(torch.nn.Module):
@@ -74,7 +74,7 @@ class Radius(torch.nn.Module):
 
 
 def radii_of(weights, pair):
-    return predicted(weights, pair["local"].T, pair["overall"], list(pair["vectors"].T))
+    return predicted(np, for_pair(weights, pair["overall"]), pair["local"].T, list(pair["vectors"].T))
 
 
 def _correlation(first, second, weights):

@@ -1,20 +1,62 @@
-// Enough of CUDA to build the kernels as host C++. Threads run one after another, which is faithful
-// because the kernels use neither shared memory nor barriers; one that did would not compile here.
+// Enough of CUDA to build the kernels as host C++. Threads run one after another. Those of a lone
+// block run each until its next barrier, so that a missing barrier shows.
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstring>
+#include <functional>
 #include <type_traits>
 #include <utility>
+#include <vector>
+
+#include <ucontext.h>
 
 #define __global__
 #define __device__
+#define __launch_bounds__(threads)
+#define __shared__ static
+using std::isfinite;
 using std::isnan;
 using std::max;
 using std::min;
 
 struct Dimensions { unsigned x; };
-static Dimensions blockIdx, blockDim, threadIdx;
+static Dimensions gridDim, blockIdx, blockDim, threadIdx;
+
+inline int atomicExch(int* address, int value) { return std::exchange(*address, value); }
+inline int atomicAdd(int* address, int value) { return std::exchange(*address, *address + value); }
+
+static std::vector<ucontext_t> fibres;
+static ucontext_t scheduler;
+static std::function<void()> body;
+static unsigned waiting;
+
+// Among several blocks it does nothing, so they must not depend on it.
+inline void __syncthreads() {
+    if (fibres.empty()) return;
+    ++waiting;
+    swapcontext(&fibres[threadIdx.x], &scheduler);
+}
+
+// False if only some of the threads reach a barrier, which hangs a GPU.
+inline bool run_lone_block() {
+    constexpr std::size_t room = 1 << 15;
+    static std::vector<char> stacks(1024 * room);
+    fibres.resize(blockDim.x);
+    for (unsigned thread = 0; thread < blockDim.x; ++thread) {
+        getcontext(&fibres[thread]);
+        fibres[thread].uc_stack.ss_sp = &stacks[thread * room];
+        fibres[thread].uc_stack.ss_size = room;
+        fibres[thread].uc_link = &scheduler;
+        makecontext(&fibres[thread], [] { body(); }, 0);
+    }
+    do {
+        waiting = 0;
+        for (threadIdx.x = blockDim.x; threadIdx.x-- > 0;) swapcontext(&scheduler, &fibres[threadIdx.x]);
+    } while (waiting == blockDim.x);
+    fibres.clear();
+    return waiting == 0;
+}
 
 template <class T> T argument(const void* bytes) {
     T value;
@@ -23,11 +65,16 @@ template <class T> T argument(const void* bytes) {
 }
 
 template <class... A, std::size_t... I>
-void run_threads(void (*kernel)(A...), unsigned blocks, unsigned threads, void** values, std::index_sequence<I...>) {
-    blockDim.x = threads;
+bool run_threads(void (*kernel)(A...), unsigned blocks, unsigned threads, void** values, std::index_sequence<I...>) {
+    gridDim.x = blocks, blockDim.x = threads, blockIdx.x = 0;
+    if (blocks == 1 && threads == 1024) {
+        body = [=] { kernel(argument<A>(values[I])...); };
+        return run_lone_block();
+    }
     // Backwards, so that a kernel which depends on the order of its threads disagrees with the reference.
     for (blockIdx.x = blocks; blockIdx.x-- > 0;)
         for (threadIdx.x = threads; threadIdx.x-- > 0;) kernel(argument<A>(values[I])...);
+    return true;
 }
 
 // A GPU reads whatever bytes it is given. Here, a wrong count, size or kind of argument returns false.
@@ -36,8 +83,7 @@ template <class... A>
 bool launch(void (*kernel)(A...), unsigned blocks, unsigned threads, int count, const int* sizes, void** values) {
     const int expected[] = {(std::is_floating_point_v<A> ? -1 : 1) * int(sizeof(A))...};
     if (count != sizeof...(A) || !std::equal(sizes, sizes + count, expected)) return false;
-    run_threads(kernel, blocks, threads, values, std::index_sequence_for<A...>{});
-    return true;
+    return run_threads(kernel, blocks, threads, values, std::index_sequence_for<A...>{});
 }
 
 #define LAUNCHER(name) \

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-_FUNCTIONS = "clip copyto flatnonzero isfinite log maximum minimum ones percentile sqrt tanh zeros"
+_FUNCTIONS = "clip copyto exp flatnonzero isfinite log maximum minimum multiply ones percentile sqrt tanh vdot zeros"
 _GUARD = 64
 _SENTINEL = np.float32(-1.2345e30)
 
@@ -77,6 +77,10 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod"):
     for _form in ("", "r", "i"):
         setattr(DeviceArray, f"__{_form}{_name}__", _lifted(getattr(np.ndarray, f"__{_form}{_name}__")))
 for _name in (
+    "__abs__",
+    "__and__",
+    "__invert__",
+    "__matmul__",
     "__gt__",
     "__le__",
     "__lt__",
@@ -95,13 +99,22 @@ for _name in (
 
 
 def kernel_names(source):
-    return re.findall(r"__global__ void (\w+)", source)
+    return re.findall(r"__global__ void (?:__launch_bounds__\(\w+\) )?(\w+)", source)
 
 
 def build_library(source, folder):
     launchers = "".join(f"LAUNCHER({name})\n" for name in kernel_names(source))
     (folder / "kernels.cpp").write_text(f'#include "cuda_on_host.h"\n{source}\n{launchers}')
-    flags = ["-std=c++17", "-O2", "-shared", "-fPIC", "-Wall", "-Werror", "-Wno-unknown-pragmas"]
+    flags = [
+        "-std=c++17",
+        "-O2",
+        "-shared",
+        "-fPIC",
+        "-Wall",
+        "-Werror",
+        "-Wno-unknown-pragmas",
+        "-fno-strict-aliasing",
+    ]
     subprocess.run(
         ["c++", *flags, "-I", Path(__file__).parent, "kernels.cpp", "-o", "kernels.so"], cwd=folder, check=True
     )
@@ -118,7 +131,9 @@ def _launcher(function, allocations):
         values = [np.array(value) for value in arguments]
         sizes = (ctypes.c_int * len(values))(*(-v.nbytes if v.dtype.kind == "f" else v.nbytes for v in values))
         pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
-        assert function(grid[0], block[0], len(values), sizes, pointers), "The arguments do not fit the kernel."
+        assert function(grid[0], block[0], len(values), sizes, pointers), (
+            "The arguments do not fit the kernel, or it would hang."
+        )
         assert all(array.guards_are_whole() for array in allocations), "A kernel wrote past an array."
         allocations.clear()
 
@@ -132,6 +147,8 @@ def cupy_on_host(folder):
     allocations = []
     for name in _FUNCTIONS.split():
         setattr(cupy, name, _lifted(getattr(np, name)))
+
+    cupy.concatenate = lambda arrays: DeviceArray(np.concatenate(list(map(_on_device, arrays))))
 
     def empty(shape, dtype):
         guarded = np.full(np.prod(shape) + 2 * _GUARD, _SENTINEL, dtype)

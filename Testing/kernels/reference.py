@@ -85,3 +85,19 @@ def horn_schunck(fixed, warped, field, spacing, smoothness, weights, sweeps):
         mean = sum(weights[a] * (shifted(field, a, 1) + shifted(field, a, -1)) for a in range(3))
         field = mean - gradient * ((gradient * mean).sum(axis=0) + change) / (smoothness**2 + (gradient**2).sum(axis=0))
     return field
+
+
+def unfolded(field, spacing, safe, rounds):
+    for _ in range(rounds):
+        slopes = []
+        for axis in range(3):
+            slope = (shifted(field, axis, 1) - field) / spacing[axis]
+            for other in {0, 1, 2} - {axis}:
+                slope = (slope + shifted(slope, other, 1)) / 2
+            slopes.append(slope)
+        corners = np.linalg.det(np.eye(3) + np.einsum("ac...->...ca", slopes)) < safe
+        for axis in range(3):
+            corners = corners | shifted(corners, axis, -1)
+        mean = (field + sum(shifted(field, axis, by) for axis in range(3) for by in (-1, 1))) / 7
+        field = np.where(corners, mean, field)
+    return field

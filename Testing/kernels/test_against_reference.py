@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse.linalg import spsolve
 
 from corelib.flow.chebyshev import chebyshev_steps
-from corelib.kernels.bands import Samples, linear_band, pooling_band, spline_band
+from corelib.kernels import ADD, DIVIDE, KEEP, MULTIPLY, SUBTRACT
+from corelib.kernels.bands import Samples, linear_band, pooling_band, slope_band, spline_band
 from Testing.kernels import reference
 
 SPACING = (0.8, 1.3, 2.5)
@@ -35,16 +36,58 @@ def test_filter(kernels, shape, factor, make):
     assert_allclose(kernels.download(result), reference.filtered(stack, x, y, z), atol=1e-5)
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_filter_with_any_bands_and_arithmetic(kernels, seed):
+    random = np.random.default_rng(seed)
+    shape, makers = tuple(random.integers(1, (9, 30, 90))), (linear_band, lambda s: linear_band(s, 2.0), spline_band)
+    bands = [resizing(shape, random.choice((0.3, 1, 1, 1.7)), makers[random.integers(3)])[axis] for axis in range(3)]
+    stack, factor = noise(2, *shape), noise(2, *shape, seed=1) if seed % 2 else None
+    plain = reference.filtered(stack if factor is None else stack * factor, *bands)
+    operand = noise(1 + seed // 12, *plain.shape[1:], seed=2)
+    with np.errstate(divide="ignore"):
+        operation, expected = [
+            (None, plain), (ADD, operand + plain), (SUBTRACT, operand - plain), (MULTIPLY, operand * plain),
+            (DIVIDE, operand / plain), (KEEP, np.where(plain > 0, operand, np.nan)),
+        ][seed // 2 % 6]  # fmt: skip
+    given = kernels.upload(operand)
+    result = kernels.filter(
+        kernels.upload(stack), **dict(zip("xyz", bands, strict=True)),
+        times=factor if factor is None else kernels.upload(factor),
+        then=operation and (operation, given), out=given if operation and len(operand) == 2 else None,
+    )  # fmt: skip
+    clear = abs(plain) > 0.01
+    assert_allclose(kernels.download(result)[clear], expected[clear], rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [2, 3, 21])
+def test_slopes_are_numpys(kernels, size):
+    stack = noise(2, 3, 4, size)
+    expected = np.gradient(stack, 1.5, axis=3)
+    for one_sided in (True, False):
+        result = kernels.filter(kernels.upload(stack), x=slope_band(size, 1.5, one_sided=one_sided))
+        assert_allclose(kernels.download(result), expected, atol=1e-5)
+        expected[..., [0, -1]] = 0
+
+
+def test_warp_adds_to_a_stack_or_into_it(kernels, shape):
+    image, field, earlier = noise(2, *shape), noise(3, *shape, seed=1), noise(2, *shape, seed=2)
+    once, options = reference.warp(image, np.eye(4), field, np.eye(3), None), {"field": kernels.upload(field)}
+    total = kernels.warp(kernels.upload(image), shape, np.eye(4), plus=kernels.upload(earlier), **options)
+    kernels.warp(kernels.upload(image), shape, np.eye(4), plus=total, out=total, **options)
+    assert_allclose(kernels.download(total), earlier + 2 * once, atol=1e-3)
+
+
 @pytest.mark.parametrize("outside", [None, np.nan, -7.0])
 def test_warp(kernels, shape, outside):
-    image, field, band = noise(2, *shape), noise(3, 3, 8, 9, seed=1), spline_band(Samples(3, 5, -0.2, 0.6))
+    image, field = noise(2, *shape), noise(3, 3, 4, 6, seed=1)
+    bands = tuple(spline_band(Samples(old, new, -0.2, 0.6)) for old, new in ((6, 9), (4, 8), (3, 5)))
     matrix = np.diag([*(np.array(shape[::-1]) / (9, 8, 5)), 1]) + 0.02 * noise(4, 4, seed=2)
     to_image = 0.3 * noise(3, 3, seed=3)
     result = kernels.warp(
         kernels.upload(image), (5, 8, 9), matrix,
-        field=kernels.upload(field), z_band=band, vector_to_image=to_image, outside=outside,
+        field=kernels.upload(field), bands=bands, vector_to_image=to_image, outside=outside,
     )  # fmt: skip
-    enlarged = np.einsum("Zz,czyx->cZyx", reference.dense(band), field)
+    enlarged = reference.filtered(field, *bands)
     assert_allclose(kernels.download(result), reference.warp(image, matrix, enlarged, to_image, outside), atol=5e-4)
 
 
@@ -84,7 +127,7 @@ def test_skipping_what_is_marked_changes_no_motion_tensor(kernels):
     warped = kernels.warp(kernels.upload(moving), shape, matrix, outside=np.nan, marks=kernels.upload(fixed))
     whole = reference.warp(moving, matrix, np.zeros((3, *shape)), np.eye(3), np.nan)
     result = kernels.motion_tensor(kernels.upload(fixed), warped, SPACING, bands, 1.7, 0.9)
-    assert np.isnan(kernels.download(warped)[:, 20]).all()
+    assert np.isnan(kernels.download(warped)[0, 20]).all()
     assert_allclose(
         kernels.download(result), reference.motion_tensor(fixed, whole, SPACING, bands, 1.7, 0.9), atol=1e-4
     )
@@ -97,6 +140,19 @@ def test_motion_tensor_leaves_out_what_touches_nan(kernels, shape, channels):
     result = kernels.motion_tensor(kernels.upload(fixed), kernels.upload(warped), SPACING, bands, 1.7, 0.9)
     expected = reference.motion_tensor(fixed, warped, SPACING, bands, 1.7, 0.9)
     assert_allclose(kernels.download(result), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("factor", "make"), [(1, lambda s: linear_band(s, 1.5)), (1.6, pooling_band), (0.2, linear_band)]
+)
+def test_motion_tensor_with_bands_that_are_wide_enlarge_or_leave_gaps(kernels, shape, factor, make):
+    fixed, warped, bands = noise(2, *shape), noise(2, *shape, seed=1), resizing(shape, factor, make)
+    expected = reference.motion_tensor(fixed, warped, SPACING, bands, 1.7, 0.9)
+    shares = noise(1, *expected.shape[1:], seed=2)
+    result = kernels.motion_tensor(
+        *map(kernels.upload, (fixed, warped)), SPACING, bands, 1.7, 0.9, kernels.upload(shares)
+    )
+    assert_allclose(kernels.download(result), shares * expected, atol=2e-4)
 
 
 def linear_problem(kernels, shape):
@@ -113,6 +169,53 @@ def test_relaxation_converges_to_the_direct_solution(kernels, shape):
     for _ in range(8):
         field = kernels.relax(system, field, chebyshev_steps(30))
     assert_allclose(kernels.download(field), exact, atol=1e-3)
+
+
+@pytest.mark.parametrize("sweeps", [1, 5, 12, 31])
+def test_sweeps_in_one_call_are_those_of_one_call_each(kernels, monkeypatch, sweeps):
+    system, field, _ = linear_problem(kernels, (7, 12, 19))
+    together = kernels.download(kernels.relax(system, field, chebyshev_steps(sweeps)))
+    monkeypatch.setattr(type(kernels), "most_nodes_swept_at_once", 0)
+    assert_array_equal(kernels.download(kernels.relax(system, field, chebyshev_steps(sweeps))), together)
+
+
+@pytest.mark.parametrize("rounds", [1, 4, 200])
+@pytest.mark.parametrize("shape", [(9, 14, 17), (1, 20, 15)], ids=str)
+def test_unfolding_is_the_plain_iteration_over_all_cells(kernels, shape, rounds):
+    field = 0.5 * noise(3, *shape)
+    expected, result = reference.unfolded(field, SPACING, 0.3, rounds), kernels.upload(field)
+    kernels.unfold(result, kernels.zeros(1, *shape), SPACING, 0.6, 0.3, rounds)
+    assert (expected != field).mean() > 0.1
+    assert_allclose(kernels.download(result), expected, atol=1e-5)
+
+
+def test_unfolding_begins_only_at_suspects(kernels):
+    field, jacobian = np.zeros((3, 5, 6, 40)), np.ones((1, 5, 6, 40))
+    field[0, 2, 3, [5, 30]], jacobian[0, 2, 3, 5] = 9, 0
+    result = kernels.upload(field)
+    kernels.unfold(result, kernels.upload(jacobian), SPACING, 0.6, 0.3, 200)
+    assert_allclose(
+        kernels.download(result)[..., :20], reference.unfolded(field, SPACING, 0.3, 200)[..., :20], atol=1e-5
+    )
+    assert_array_equal(kernels.download(result)[..., 20:], field[..., 20:])
+
+
+def test_arithmetic_on_each_voxel(kernels, shape):
+    stack = noise(3, *shape)
+    assert_allclose(kernels.download(kernels.lengths(kernels.upload(stack)))[0], np.linalg.norm(stack, axis=0), 1e-6)
+    stack[0, 0, 0, 0], stack[1, -1, -1, -1] = np.nan, np.inf
+    both, shared = map(kernels.download, kernels.in_common(kernels.upload(stack[:1]), kernels.upload(stack[1:2])))
+    assert_array_equal(shared[0], np.isfinite(stack[:2]).all(axis=0))
+    assert_array_equal(both, np.where(shared, stack[:2], 0))
+    kernels.rescale(scaled := kernels.copy_of(stack), -0.5, 1.5)
+    assert_allclose(kernels.download(scaled), (stack.clip(-0.5, 1.5) + 0.5) / 2, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [bool, np.uint8, np.int16, ">i2", np.int64, np.float32])
+def test_a_copy_is_float32_and_leaves_its_original_alone(kernels, kind):
+    original = np.arange(24).reshape(1, 2, 3, 4).astype(kind)[..., ::-1]
+    kernels.rescale(copy := kernels.copy_of(original), 0, 46)
+    assert_allclose(46 * kernels.download(copy), original.astype(float), rtol=1e-6)
 
 
 def test_chebyshev_steps_beat_plain_jacobi(kernels):

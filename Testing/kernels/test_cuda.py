@@ -1,4 +1,6 @@
+import contextlib
 import importlib.util
+import math
 import sys
 import types
 
@@ -9,8 +11,14 @@ import corelib
 from corelib.kernels import select_kernels
 from corelib.kernels.cpu import KERNELS
 from corelib.kernels.cuda import COMPILER_OPTIONS, cuda_source
+from corelib.progress import silent
+from corelib.registration.methods import method_of
+from corelib.registration.pair import ImagePair
+from corelib.registration.qa.assessing import assess
+from corelib.settings.quality import QualitySettings
+from corelib.settings.registration import RegistrationSettings
 from Testing.conftest import needs
-from Testing.host.cupy_on_host import kernel_names
+from Testing.host.cupy_on_host import cupy_on_host, kernel_names
 from Testing.scenes import mean_distance, moved, rotation
 
 
@@ -52,6 +60,19 @@ def test_the_host_build_rejects_arguments_that_do_not_fit(cuda_on_host):
         kernels.run("jacobian", kernels.zeros(3, 2, 2, 2), 1.0, kernels.zeros(1, 2, 2, 2))
 
 
+@pytest.mark.parametrize(("barrier", "total"), [("__syncthreads();", 1023), ("", 0), ("if (i) __syncthreads();", None)])
+def test_the_host_build_shows_a_barrier_that_is_missing_or_not_reached_by_all(tmp_path, barrier, total):
+    source = f"""extern "C" __global__ void pass(unsigned long long at) {{
+        float* values = (float*)at; const int i = threadIdx.x;
+        values[i] = 1; {barrier} if (i) values[1024] += values[i - 1];
+    }}"""
+    launch = cupy_on_host(tmp_path).RawModule(code=source, options=()).get_function("pass")
+    values = np.zeros(1025, np.float32)
+    with pytest.raises(AssertionError, match="hang") if total is None else contextlib.nullcontext():
+        launch((1,), (1024,), (np.uint64(values.ctypes.data),))
+        assert values[-1] == total
+
+
 @pytest.mark.parametrize("kernels", ["cuda-on-host", "gpu"], indirect=True)
 @pytest.mark.parametrize("preset", ["default", "fast", "accurate", "paper"])
 def test_cuda_and_cpu_fields_agree(request, kernels, preset):
@@ -84,9 +105,24 @@ def test_only_the_images_go_up_and_only_the_field_comes_down(cuda_on_host, coars
     cuda_on_host.downloads.clear()
     params = {"iterations": 3} if preset == "paper" else {}
     corelib.register(coarse_phantom.exhale, coarse_phantom.inhale, preset=preset, params=params)
-    shape = coarse_phantom.exhale.grid.shape
+    shape, (*thumbnails, field) = coarse_phantom.exhale.grid.shape, cuda_on_host.downloads
     assert [upload for upload in cuda_on_host.uploads if len(upload) == 4] == [(1, *shape)] * 2
-    assert cuda_on_host.downloads == [(3, *shape)]
+    assert field == (3, *shape)
+    assert [math.prod(own) < 40**3 for own in thumbnails] == [True] * 2
+
+
+def test_the_checks_use_the_images_and_fields_that_are_on_the_device(cuda_on_host, coarse_phantom):
+    def assessed(device):
+        method = method_of(RegistrationSettings("fast", device=device))
+        solution = method.solve(ImagePair(coarse_phantom.exhale, coarse_phantom.inhale), silent, both_ways=True)
+        cuda_on_host.uploads.clear()
+        return assess(solution, QualitySettings())
+
+    on_cpu, on_cuda = assessed("cpu"), assessed("cuda")
+    assert not {(channels, *coarse_phantom.exhale.grid.shape) for channels in (1, 3)} & set(cuda_on_host.uploads)
+    assert on_cuda.verdict == on_cpu.verdict
+    assert on_cuda.measured.match == pytest.approx(on_cpu.measured.match, abs=1e-3)
+    assert np.median(abs(on_cuda.radius.array / on_cpu.radius.array - 1)) < 0.01
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
@@ -95,8 +131,9 @@ def test_a_trial_downloads_only_the_vectors_at_its_points(cuda_on_host, coarse_p
     options = {"preset": preset, "params": {"iterations": 3} if preset == "paper" else {}, "vary": ["smoothness"]}
     cuda_on_host.downloads.clear()
     tuned = corelib.tune(coarse_phantom.exhale, coarse_phantom.inhale, evaluations=4, **marks, **options)
-    # The first is the untuned field, which is a part of the result.
-    assert cuda_on_host.downloads[1 : len(tuned.trials)] == [(3, tuned.points)] * 3
+    # The untuned field, which is a part of the result, comes before them.
+    first = cuda_on_host.downloads.index((3, *coarse_phantom.exhale.grid.shape))
+    assert cuda_on_host.downloads[first + 1 : first + len(tuned.trials)] == [(3, tuned.points)] * 3
 
 
 def test_a_compile_error_is_named_and_auto_warns_of_it(host_cupy, monkeypatch, caplog):

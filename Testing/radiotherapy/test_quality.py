@@ -12,6 +12,7 @@ from corelib.geometry.structures import Structure, boxed, from_labels
 from corelib.io.images.itk_images import to_itk
 from corelib.io.structures import StoredStructures, write_structures
 from corelib.quality.structures import dice, surface_distance_mm
+from corelib.registration.methods import Solution
 from corelib.registration.methods.flow import FlowMethod
 from Testing.radiotherapy.tools import ball, chronoreg, record
 from Testing.scenes import textured
@@ -75,7 +76,9 @@ def test_inverse_consistency_sees_two_registrations_disagree(monkeypatch):
     assert check()["after"] < 0.42
     field = corelib.DisplacementField(np.broadcast_to(SHIFT, (*GRID.shape, 3)), GRID)
     result = corelib.Registration(field=field, params={"method": "imported"}, init="none", device="cpu", seconds=0)
-    monkeypatch.setattr(FlowMethod, "register_reversibly", lambda *_: (result, lambda _: field))
+    monkeypatch.setattr(
+        FlowMethod, "solve_reversibly", lambda method, pair, _: Solution(method, pair, result, lambda _: field)
+    )
     assert [check()[key] for key in ("after", "status")] == [pytest.approx(12), "failed"]
 
 

@@ -12,6 +12,7 @@ from corelib.geometry.structures import from_labels, label_layers, pulled
 from corelib.quality.sliding import sliding_folds
 from corelib.radiotherapy.accumulation import structure_doses
 from corelib.radiotherapy.ventilation import ventilation
+from corelib.registration.methods import Solution
 from corelib.registration.methods.flow import FlowMethod
 from Testing.radiotherapy.tools import chronoreg, record, voxels
 from Testing.scenes import textured
@@ -67,7 +68,11 @@ def test_a_fold_within_a_sliding_organ_is_told_from_its_surface():
 
 def test_a_slide_passes_the_checks_and_two_that_disagree_do_not(monkeypatch):
     def registered(back):
-        monkeypatch.setattr(FlowMethod, "register_reversibly", lambda *_: (result, lambda _: back.field(way=-1)))
+        monkeypatch.setattr(
+            FlowMethod,
+            "solve_reversibly",
+            lambda method, pair, _: Solution(method, pair, result, lambda _: back.field(way=-1)),
+        )
         output = chronoreg("register", "fixed.nrrd", "moving.nrrd", "--out", "run", "--overwrite")
         return record(Path("run")), output
 

@@ -24,9 +24,8 @@ def test_both_fields_are_those_of_separate_registrations(coarse_phantom, monkeyp
     if place == "little memory":
         monkeypatch.setattr("corelib.registration.methods.flow.FlowMethod._spare_bytes", lambda *_: 6 * voxels.nbytes)
     options = {"preset": preset, "init": "auto" if place == "moved" else "none"}
-    result, reverse = method_of(RegistrationSettings(**options)).register_reversibly(
-        ImagePair(fixed, moving, mask), silent
-    )
+    solution = method_of(RegistrationSettings(**options)).solve_reversibly(ImagePair(fixed, moving, mask), silent)
+    result, reverse = solution.result, solution.reverse
     assert_array_equal(
         result.field.vectors_mm, corelib.register(fixed, moving, fixed_mask=mask, **options).field.vectors_mm
     )
@@ -40,5 +39,5 @@ def test_nan_is_blamed_only_on_the_image_that_has_it(awkward, caplog):
     voxels = awkward.array.copy()
     voxels[0, 0, :3] = np.nan
     moving = corelib.Volume(voxels, awkward.grid)
-    method_of(RegistrationSettings()).register_reversibly(ImagePair(awkward, moving), silent)[1](silent)
+    method_of(RegistrationSettings()).solve_reversibly(ImagePair(awkward, moving), silent).reverse(silent)
     assert [message[:22] for message in caplog.messages if "NaN" in message] == ["The moving image has 3"]

@@ -17,7 +17,7 @@ from corelib.errors import ChronoRegError
 from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles, affine, apply_affine
 from corelib.geometry.regridding import coarsened, long_axes
-from corelib.kernels import cpu_kernels
+from corelib.kernels import Kernels, cpu_kernels
 from corelib.preprocessing.prepared_image import PreparedImage
 
 _SEARCH_VOXELS = 20**3
@@ -43,15 +43,22 @@ class Start:
 
 
 def find_start(
-    fixed: PreparedImage, moving: PreparedImage, init: str, *, auto_affine: bool = False, search: bool = True
+    fixed: PreparedImage,
+    moving: PreparedImage,
+    init: str,
+    *,
+    auto_affine: bool = False,
+    search: bool = True,
+    kernels: Kernels | None = None,
 ) -> Start:
-    """The start that `init` asks for, for two scans on the host. With `auto_affine`, auto is none or affine.
+    """The start that `init` asks for, for two scans on the device of `kernels`. Only a search needs them whole.
 
-    Without `search`, the intensities are taken to rise together, and the rotation to be moderate.
+    With `auto_affine`, auto is none or affine. Without `search`, the intensities are taken to rise together, and the
+    rotation to be moderate.
     """
     smaller = min(fixed.grid, moving.grid, key=lambda grid: spacing_for(grid, _FIT_VOXELS))
-    fit_mm = spacing_for(smaller, _FIT_VOXELS)
-    coarse = [scan.on(cpu_kernels(), coarsened(scan.grid, fit_mm)) for scan in (fixed, moving)]
+    fit_mm, kernels = spacing_for(smaller, _FIT_VOXELS), kernels or cpu_kernels()
+    coarse = [scan.on(kernels, coarsened(scan.grid, fit_mm)).downloaded(kernels) for scan in (fixed, moving)]
     pair = thumbnail(coarse[0], fit_mm), thumbnail(coarse[1], fit_mm)
     stored = Start("none", np.eye(4))
     centred = Start("centre", affine(np.eye(3), coarse[1].grid.centre_mm - coarse[0].grid.centre_mm))
@@ -61,7 +68,7 @@ def find_start(
     else:
         best, is_trusted = _rough_fit(coarse, pair, spacing_for(smaller, _SEARCH_VOXELS), centred.matrix, doubt=search)
         if not is_trusted:
-            found = searched(fixed, moving, best)
+            found = searched(fixed.downloaded(kernels), moving.downloaded(kernels), best)
             start = Start("rigid", found.matrix, was_searched=True)
             may_stay = init == "auto" and agreement(*pair, stored.matrix)[1] >= _LEAST_OVERLAP
             if may_stay and (not found.beats_stored or _is_slight(pair, found.matrix, fit_mm)):
@@ -80,10 +87,12 @@ def find_start(
     return start
 
 
-def start_of_flow(fixed: PreparedImage, moving: PreparedImage, init: str) -> Start:
+def start_of_flow(fixed: PreparedImage, moving: PreparedImage, init: str, kernels: Kernels | None = None) -> Start:
     """Across contrasts the flow leans on its start, and may be no more than that. So there it is refined."""
-    start = find_start(fixed, moving, init)
+    kernels = kernels or cpu_kernels()
+    start = find_start(fixed, moving, init, kernels=kernels)
     if start.was_searched or (init in ("auto", "rigid") and (fixed.is_cone_beam or moving.is_cone_beam)):
+        fixed, moving = fixed.downloaded(kernels), moving.downloaded(kernels)
         # Where nothing is matched at full resolution, the flow's own checks say so.
         with suppress(ChronoRegError):
             matrix = refine_alignment(fixed, moving, start.matrix, rigid=True)

@@ -38,4 +38,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Otherwise Python searches all modules for garbage as it exits.
     atexit.register(gc.freeze)
+    # Building all commands would take a tenth of a second.
+    asked = [command for command in app.registered_commands if [command.name] == sys.argv[1:2]]
+    app.registered_commands = asked or app.registered_commands
     app(prog_name="chronoreg")

@@ -8,7 +8,7 @@ from corelib.flow.context import SolverContext
 from corelib.flow.pyramid import Level
 from corelib.flow.terms import DESCRIPTOR_WEIGHT, Channels, Term, marked, self_similarity, shared_term
 from corelib.geometry.regridding import blurring_bands, filtered, long_axes
-from corelib.kernels import Kernels, Stack
+from corelib.kernels import MULTIPLY, Kernels, Stack
 from corelib.kernels.bands import Band
 from corelib.preprocessing.prepared_image import PreparedImage
 from corelib.quality.local_correlation import LocalCorrelation, local_correlation
@@ -54,7 +54,7 @@ class CorrelationTerm(Term):
         local = self.correlation(kernels, self.warped(kernels, vectors, bands))
         gains = local.r / local.deviations
         gains[1:] = kernels.xp.sqrt(gains[1:] * gains[1:])
-        details = local.details * filtered(kernels, gains, local.up)
+        details = filtered(kernels, gains, local.up, then=(MULTIPLY, local.details), out=local.details)
         return details[:1], details[1:]
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from corelib.flow.folding import jacobian_on
 from corelib.flow.layer import Layer
-from corelib.geometry.regridding import blurring_bands, filtered, long_axes
-from corelib.kernels import Stack
+from corelib.geometry.regridding import blurring_bands, filtered, long_axes, slope_bands
+from corelib.kernels import ADD, SUBTRACT
 
 # Of the Jacobian's logarithm. Where it varies by much more than this, the variation is taken to be real.
 _MOTTLE = 0.095
@@ -24,16 +24,15 @@ def evened(layer: Layer, sigma_mm: float) -> Layer:
     trend, around = (blurring_bands(nodes, nodes, reach * sigma_mm) for reach in (_TREND, _NEIGHBOURHOOD))
     for _ in range(steps):
         detail = xp.log(xp.maximum(jacobian_on(kernels, vectors, nodes), _LEAST_JACOBIAN))
-        detail = detail - filtered(kernels, detail, trend)
+        detail = filtered(kernels, detail, trend, then=(SUBTRACT, detail))
         if gate is None:
             excess = filtered(kernels, detail * detail, around) / np.float32(_MOTTLE**2)
             excess *= excess
             gate = np.float32(sigma_mm**2 / 2 / steps) / (1 + excess * excess)
-        _add_slopes(vectors, (gate * detail)[0], spacing.tolist())
+        potential = gate * detail
+        for axis in np.flatnonzero(long_axes(nodes)).tolist():
+            component = vectors[axis : axis + 1]
+            filtered(
+                kernels, potential, slope_bands(nodes, axis, one_sided=False), then=(ADD, component), out=component
+            )
     return layer.holding(vectors)
-
-
-def _add_slopes(vectors: Stack, potential: Stack, spacing_mm: list[float]) -> None:
-    for axis, step_mm in enumerate(spacing_mm):
-        before, inner, after = ((..., slice(*ends), *[slice(None)] * axis) for ends in ((-2,), (1, -1), (2, None)))
-        vectors[axis][inner] += (potential[after] - potential[before]) / (2 * step_mm)

@@ -14,6 +14,7 @@ from corelib.flow.folding import unfolded
 from corelib.flow.layer import Layer, tiling_nodes
 from corelib.flow.pyramid import AlignedPair, Level, build_pyramid, level_scales, shared_resolution
 from corelib.flow.result import Flow
+from corelib.flow.skipping import Linearisation, matter_of
 from corelib.flow.sliding import Slide, joined, separated
 from corelib.flow.terms import Term, feature_terms
 from corelib.geometry import Grid
@@ -79,6 +80,7 @@ def _coarse_to_fine(
         layer = Layer(kernels, pair.guess.vectors, pair.guess.nodes)
     # Only local contrast is sharp enough to tell which side of a surface a voxel is on.
     may_slide = data_term == SAME_CONTRAST and parameters.sliding_rounds and parameters.contrast_weight
+    matter = matter_of(kernels, levels, parameters.air_margin) if data_term == SAME_CONTRAST else None
     while levels:
         level = levels.pop()
         index = len(levels)
@@ -86,6 +88,8 @@ def _coarse_to_fine(
         coarse = level.scale_mm > _COARSE_BEYOND * finest_mm
         separates = may_slide and coarse and levels[-1].scale_mm <= _COARSE_BEYOND * finest_mm
         terms = make_terms(kernels, level, parameters, context, coarse=coarse)
+        if matter and level.scale_mm < matter.scale_mm:
+            terms = [matter.without_air(kernels, term) for term in terms]
         nodes = tiling_nodes(finest, level.fixed.grid, parameters.node_spacing * max(finest_mm, level.scale_mm / 2))
         layer, slide = layer.on(nodes), slide and slide.on(layer, nodes)
         share = portion(progress, work[index + 1 :].sum() / work.sum(), work[index:].sum() / work.sum())
@@ -125,11 +129,18 @@ def _refined(
     progress: Progress,
 ) -> Layer:
     stiffness = layer.kernels.xp.ones((1, *layer.nodes.shape), np.float32)
-    weights, links = slide.weights(layer) if slide else ([], 1)
+    weights, links = slide.weights(layer) if slide else ([None] * len(terms), 1)
+    parts = [
+        Linearisation(term, shares, parameters.settled_step * scale_mm)
+        for term, shares in zip(terms, weights, strict=False)
+    ]
     for warp, afresh in enumerate(linearises):
         if afresh:
             # The search for sliding has left little for self-similarity's reach to find.
-            tensor = layer.tensor(terms[:1] if slide and not warp and sum(linearises) > 2 else terms, weights)
+            first, *others = parts[:1] if slide and not warp and sum(linearises) > 2 else parts
+            tensor = first.about(layer)
+            for other in others:
+                tensor += other.about(layer)
             if anchor_mm:
                 pull = (parameters.smoothness / anchor_mm) ** 2
                 tensor[:3] += pull

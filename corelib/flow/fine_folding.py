@@ -11,7 +11,7 @@ from corelib.flow.folding import LEAST_JACOBIAN, jacobian_on
 from corelib.flow.layer import Layer
 from corelib.geometry import Grid
 from corelib.geometry.regridding import samples_between
-from corelib.kernels import Kernels, Stack
+from corelib.kernels import Stack
 
 _SUSPECT, _SAFE = 0.6, 0.3
 _MOST_SMOOTHINGS, _MOST_CHECKS = 200, 20
@@ -23,11 +23,11 @@ _ITSELF_AND_SIDES = _AROUND[abs(_AROUND).sum(axis=1) <= 1]
 def finely_unfolded(layer: Layer, voxels: Grid | None) -> Layer:
     """Smoothed only where it all but folds. None skips the check of each voxel."""
     kernels, nodes, layer = layer.kernels, layer.nodes, layer.holding(layer.vectors.copy())
-    _smooth(layer, _spread(layer, _below(kernels, layer.vectors, nodes, _SUSPECT), -_CORNERS))
+    _smooth(layer, jacobian_on(kernels, layer.vectors, nodes))
     if voxels is None:
         return layer
     for _ in range(_MOST_CHECKS):
-        low = _below(kernels, layer.at(voxels), voxels, LEAST_JACOBIAN)
+        low = kernels.xp.flatnonzero(jacobian_on(kernels, layer.at(voxels), voxels) < LEAST_JACOBIAN)
         if not len(low):
             break
         cells = 0 * low
@@ -36,31 +36,14 @@ def finely_unfolded(layer: Layer, voxels: Grid | None) -> Layer:
             cells = cells * axis.input_size + cell
         for _ in range(2):
             _average(layer, _spread(layer, cells, _CORNERS))
-        _smooth(layer, _spread(layer, cells, _AROUND))
+        suspects = kernels.xp.ones((1, *nodes.shape), np.float32)
+        suspects.reshape(-1)[_spread(layer, cells, _CORNERS)] = 0
+        _smooth(layer, suspects)
     return layer
 
 
-def _below(kernels: Kernels, vectors: Stack, grid: Grid, least: float) -> Stack:
-    return kernels.xp.flatnonzero(jacobian_on(kernels, vectors, grid) < least)
-
-
-def _smooth(layer: Layer, cells: Stack) -> None:
-    for _ in range(_MOST_SMOOTHINGS):
-        if not len(low := cells[_cell_jacobians(layer, cells) < _SAFE]):
-            return
-        _average(layer, _spread(layer, low, _CORNERS))
-        cells = _spread(layer, low, _AROUND)
-
-
-def _cell_jacobians(layer: Layer, cells: Stack) -> Stack:
-    """In the middle of each cell, where the spline's slopes are steepest."""
-    corners, columns = _vectors_at(layer, cells, _CORNERS).reshape(3, 2, 2, 2, len(cells)), []
-    for axis, step_mm in enumerate(layer.nodes.spacing_mm.tolist()):
-        first, last = (corners[(slice(None),) * (3 - axis) + (end,)] for end in (0, 1))
-        columns.append((last - first).sum(axis=(1, 2)) / (4 * step_mm))
-        columns[axis][axis] += 1
-    x, y, z = columns
-    return sum(x[i] * (y[j] * z[k] - y[k] * z[j]) for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)))
+def _smooth(layer: Layer, jacobian: Stack) -> None:
+    layer.kernels.unfold(layer.vectors, jacobian, layer.nodes.spacing_mm, _SUSPECT, _SAFE, _MOST_SMOOTHINGS)
 
 
 def _average(layer: Layer, places: Stack) -> None:

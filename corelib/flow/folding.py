@@ -48,9 +48,9 @@ def _smoothed_until(
 ) -> Stack:
     up, down = bands_between(nodes, probes, basis), bands_between(probes, nodes, pooling_band)
     blur = blurring_bands(nodes, nodes, nodes.spacing_mm)
-    for _ in range(_MOST_SMOOTHINGS):
+    for done in range(_MOST_SMOOTHINGS):
         jacobian = jacobian_on(kernels, filtered(kernels, vectors, up), probes)
-        if jacobian.min().item() >= least:
+        if not done % kernels.rounds_between_checks and jacobian.min().item() >= least:
             break
         too_low = filtered(kernels, (jacobian < least).astype(np.float32), down)
         share = kernels.xp.minimum(_SMOOTHING_GAIN * filtered(kernels, too_low, blur), 1)

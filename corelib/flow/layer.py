@@ -1,6 +1,5 @@
 """One smooth field, and Horn and Schunck's step on it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,23 +37,15 @@ class Layer:
     def warped(self, term: Term) -> Stack:
         return term.warped(self.kernels, self.vectors, bands_between(self.nodes, term.fixed.grid, spline_band))
 
-    def tensor(self, terms: Sequence[Term], weights: Sequence[Stack] = ()) -> Stack:
-        """The data terms, linearised about this field. Each may have a weight for each node."""
-        total = None
-        for index, term in enumerate(terms):
-            up = bands_between(self.nodes, term.fixed.grid, spline_band)
-            part = self.tensor_of(term, *term.compared(self.kernels, self.vectors, up))
-            if weights:
-                part *= weights[index]
-            if total is not None:
-                part += total
-            total = part
-        return total
+    def tensor(self, term: Term, shares: Stack | None) -> Stack:
+        """The data term, linearised about this field. It may have a weight for each node."""
+        up = bands_between(self.nodes, term.fixed.grid, spline_band)
+        return self.tensor_of(term, *term.compared(self.kernels, self.vectors, up), shares)
 
-    def tensor_of(self, term: Term, fixed: Stack, warped: Stack) -> Stack:
+    def tensor_of(self, term: Term, fixed: Stack, warped: Stack, shares: Stack | None) -> Stack:
         grid = term.fixed.grid
         down = bands_between(grid, self.nodes, pooling_band)
-        return self.kernels.motion_tensor(fixed, warped, grid.spacing_mm, down, term.weight, term.outlier)
+        return self.kernels.motion_tensor(fixed, warped, grid.spacing_mm, down, term.weight, term.outlier, shares)
 
     def stiffening(self) -> Stack:
         return stiffening(self.kernels, self.vectors, self.nodes)

@@ -1,5 +1,7 @@
 """Which of two fields each place follows. Organs slide along their surface, so evidence is gathered along the slip."""
 
+from functools import partial
+
 import numpy as np
 
 from corelib.flow.given_region import GivenRegion
@@ -32,25 +34,29 @@ def second_share(
     `slip` is the second field less the first. Where the images leave it open, a place follows its neighbours.
     """
     xp = kernels.xp
-    length = xp.sqrt(slip[:1] * slip[:1] + slip[1:2] * slip[1:2] + slip[2:] * slip[2:])
+    length = kernels.lengths(slip)
     reach = slip * (np.float32(_ALONG * scale_mm) / (length + np.float32(0.7 * scale_mm)))
     gains, prior = given.evidence(gains, grid) if given else (gains, 0)
     evidence = blurred_along(kernels, gains, grid, reach, 2)
-    evidence += prior
+    if given:
+        evidence += prior
     evidence /= _TEMPERATURE
     across = blurring_bands(grid, grid, _ACROSS * grid.spacing_mm.max())
     neighbours = blurred_along(kernels, filtered(kernels, xp.tanh(evidence), across), grid, reach, 1)
     neighbours *= _AGREEMENT / _TEMPERATURE
     evidence += neighbours
-    return (xp.tanh(evidence) + 1) / 2, xp.clip(length * np.float32(2 / (_LEAST_SLIP * scale_mm)) - 1, 0, 1)
+    side = xp.tanh(evidence, out=evidence)
+    kernels.rescale(side, -1, 1)
+    kernels.rescale(length, _LEAST_SLIP * scale_mm / 2, _LEAST_SLIP * scale_mm)
+    return side, length
 
 
 def blurred_along(kernels: Kernels, values: Stack, grid: Grid, reach_mm: Stack, passes: int) -> Stack:
     """The mean over a line through each voxel, from -`reach_mm` to +`reach_mm`, at 3 ** `passes` points."""
     for done in range(passes):
-        step, total = np.diag(2 / 3 ** (done + 1) / grid.spacing_mm), values.copy()
-        for way in (1, -1):
-            total += kernels.warp(values, grid.shape, np.eye(4), field=reach_mm, vector_to_image=way * step)
-        values = total
+        step = np.diag(2 / 3 ** (done + 1) / grid.spacing_mm)
+        sampled = partial(kernels.warp, values, grid.shape, np.eye(4), field=reach_mm)
+        values = sampled(vector_to_image=step, plus=values)
+        sampled(vector_to_image=-step, plus=values, out=values)
     values /= 3**passes
     return values

@@ -11,6 +11,7 @@ from corelib.geometry.composing import then_matrix
 from corelib.geometry.field import adopt_field, components_of
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import bands_between, coarsened, filtered, regridded, samples_between
+from corelib.geometry.vectors import add_shifts, turned
 from corelib.kernels import Kernels, Stack, cpu_kernels
 from corelib.kernels.bands import Samples, linear_band, spline_band
 from corelib.settings.flow import SAME_CONTRAST
@@ -61,28 +62,26 @@ class Flow:
 
     def displacements(self, kernels: Kernels, grid: Grid) -> Stack:
         """World displacements on a grid parallel to the nodes, with the start included."""
-        to_world = (self.start[:3, :3] @ self.nodes.direction).tolist()
-        rotated = kernels.zeros(*self.vectors.shape)
-        for row, column in np.argwhere(to_world).tolist():
-            rotated[row] += to_world[row][column] * self.vectors[column]
+        to_world = self.start[:3, :3] @ self.nodes.direction
+        rotated = turned(kernels, to_world, self.vectors)
         basis = linear_band if self.degree == 1 else spline_band
         dense = filtered(kernels, rotated, bands_between(self.nodes, grid, basis))
 
         # The start is added on the dense grid, because the basis flattens a slope at the faces.
-        shifts = (self.start - np.eye(4)) @ grid.index_to_world
-        z, y, x = np.indices(grid.shape, sparse=True)
-        for axis, (per_x, per_y, per_z, at_origin) in enumerate(shifts[:3]):
-            for part in (per_x * x + per_y * y + at_origin, per_z * z):
-                if part.any():
-                    dense[axis] += kernels.upload(part)
+        add_shifts(kernels, dense, self.start, grid)
         return dense
 
 
 def dense_field(kernels: Kernels, flow: Flow, grid: Grid) -> DisplacementField:
+    return dense_field_and_copy(kernels, flow, grid)[0]
+
+
+def dense_field_and_copy(kernels: Kernels, flow: Flow, grid: Grid) -> tuple[DisplacementField, Stack]:
+    """Also its components on the device."""
     if not kernels.xp.isfinite(flow.vectors).all():
         raise ChronoRegError("The solver diverged.", "Raise the smoothness, and check the images for extreme values.")
-    components = kernels.download(flow.displacements(kernels, grid_in_3d(grid)))
-    return adopt_field(components, grid, affine_in(grid.ndim, flow.start))
+    components = flow.displacements(kernels, grid_in_3d(grid))
+    return adopt_field(kernels.download(components), grid, affine_in(grid.ndim, flow.start)), components
 
 
 def rough_flow(kernels: Kernels, field: DisplacementField) -> Flow:

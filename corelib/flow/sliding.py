@@ -68,8 +68,7 @@ def separated(
         return first, None
 
     def stepped(layer: Layer, warped: Stack, weight: Stack, stiffness: Stack, smoothness: float) -> Layer:
-        tensor = layer.tensor_of(term, fixed, warped)
-        tensor *= weight
+        tensor = layer.tensor_of(term, fixed, warped, weight)
         system = layer.system(tensor, stiffness, smoothness * parameters.smoothness, scale_mm)
         return layer.relaxed(system, sweeps)
 
@@ -96,7 +95,7 @@ def joined(first: Layer, slide: Slide, term: Term, scale_mm: float, parameters: 
     second = slide.second.on(nodes)
     warped = second.warped(term)
     gains = gain(kernels, term.fixed, first.warped(term), warped, slide.grid)
-    tensor, smoothness = second.tensor_of(term, fixed, warped) * slide.share, _SECOND_SMOOTHNESS * parameters.smoothness
+    tensor, smoothness = second.tensor_of(term, fixed, warped, slide.share), _SECOND_SMOOTHNESS * parameters.smoothness
     del warped
     second = second.relaxed(second.system(tensor, 1 + second.stiffening(), smoothness, scale_mm), parameters.sweeps)
 

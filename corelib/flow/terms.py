@@ -13,7 +13,7 @@ from corelib.geometry import Grid
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.grid import box_round, voxel_centres_mm
 from corelib.geometry.regridding import blurring_bands, coarsened, filtered
-from corelib.kernels import Kernels, Stack
+from corelib.kernels import DIVIDE, SUBTRACT, Kernels, Stack
 from corelib.kernels.bands import Band
 from corelib.preprocessing.prepared_image import PreparedImage
 from corelib.settings.flow import FeatureParameters
@@ -61,23 +61,25 @@ class Channels:
 
 @dataclass(frozen=True)
 class Term:
+    """NaN in `marks` leaves out more than the fixed channels do."""
+
     fixed: Channels
     moving: Channels
     weight: float = 1.0
     outlier: float = _NO_OUTLIERS
+    marks: Stack | None = None
 
     def warped(self, kernels: Kernels, vectors: Stack, bands: tuple[Band, ...]) -> Stack:
         """The moving channels on the fixed ones' grid, through the field that `bands` make of `vectors`."""
-        x, y, z = bands
         return kernels.warp(
             self.moving.values,
             self.fixed.grid.shape,
             np.round(self.moving.grid.world_to_index @ self.fixed.grid.index_to_world, 6),
-            field=kernels.filter(vectors, x=x, y=y),
-            z_band=z,
+            field=vectors,
+            bands=bands,
             vector_to_image=np.diag(1 / self.moving.grid.spacing_mm),
             outside=np.nan,
-            marks=self.fixed.values,
+            marks=self.fixed.values if self.marks is None else self.marks,
         )
 
     def compared(self, kernels: Kernels, vectors: Stack, bands: tuple[Band, ...]) -> tuple[Stack, Stack]:
@@ -162,9 +164,9 @@ def _local_contrast(kernels: Kernels, scan: PreparedImage, scale_mm: float, floo
         blurring_bands(grid, coarse, 0.9 * np.maximum(sigma_mm, 0.7 * grid.spacing_mm)),
         blurring_bands(coarse, grid, 0),
     )
-    contrast = scan.intensities - filtered(kernels, filtered(kernels, scan.intensities, down), up)
-    deviation = kernels.xp.sqrt(filtered(kernels, contrast * contrast, down) + floor**2)
-    contrast /= filtered(kernels, deviation, up)
+    contrast = filtered(kernels, filtered(kernels, scan.intensities, down), up, then=(SUBTRACT, scan.intensities))
+    deviation = kernels.xp.sqrt(filtered(kernels, contrast, down, times=contrast) + floor**2)
+    filtered(kernels, deviation, up, then=(DIVIDE, contrast), out=contrast)
     return marked(kernels, scan, grid, contrast)
 
 

@@ -1,6 +1,7 @@
 """Resample stacks between 3D grids whose axes are parallel, on any device."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 from corelib.geometry.arrays import Doubles
 from corelib.geometry.grid import Grid, respaced
 from corelib.kernels import Kernels, Stack
-from corelib.kernels.bands import Band, Samples, linear_band
+from corelib.kernels.bands import Band, Samples, identity_band, linear_band, slope_band
 
 # An axis this close to a wanted spacing keeps its voxels: resampling would blur more than it saves.
 _CLOSE_ENOUGH = 1.2
@@ -31,9 +32,16 @@ def blurring_bands(source: Grid, target: Grid, sigma_mm: ArrayLike) -> tuple[Ban
     return tuple(map(linear_band, samples_between(source, target), sigmas))
 
 
-def filtered(kernels: Kernels, stack: Stack, bands: tuple[Band, ...]) -> Stack:
+def slope_bands(grid: Grid, axis: int, *, one_sided: bool) -> tuple[Band, ...]:
+    """The slope per millimetre along x, y or z."""
+    bands = [identity_band(side) for side in grid.shape[::-1]]
+    bands[axis] = slope_band(bands[axis].size, float(grid.spacing_mm[axis]), one_sided=one_sided)
+    return tuple(bands)
+
+
+def filtered(kernels: Kernels, stack: Stack, bands: tuple[Band, ...], **arithmetic: Any) -> Stack:
     x, y, z = bands
-    return kernels.filter(stack, x=x, y=y, z=z)
+    return kernels.filter(stack, x=x, y=y, z=z, **arithmetic)
 
 
 def regridded(kernels: Kernels, stack: Stack, source: Grid, target: Grid) -> Stack:

@@ -7,12 +7,24 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from corelib.errors import ChronoRegError
-from corelib.kernels.interface import FLOW_KERNELS, HOST_KERNELS, Kernels, Stack
+from corelib.kernels.interface import ADD, DIVIDE, FLOW_KERNELS, HOST_KERNELS, KEEP, MULTIPLY, SUBTRACT, Kernels, Stack
 
 if TYPE_CHECKING:
     from corelib.kernels.cpu import CpuKernels
 
-__all__ = ["Kernels", "Stack", "cpu_kernels", "load_for_flow", "loading_cached_kernels", "select_kernels"]
+__all__ = [
+    "ADD",
+    "DIVIDE",
+    "KEEP",
+    "MULTIPLY",
+    "SUBTRACT",
+    "Kernels",
+    "Stack",
+    "cpu_kernels",
+    "load_for_flow",
+    "loading_cached_kernels",
+    "select_kernels",
+]
 
 _log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ _NEGLIGIBLE_WEIGHT = 1e-5
 
 @dataclass(frozen=True, eq=False)
 class Band:
-    """`output[j] = sum(weights[j, k] * input[starts[j] + k])`. Starts never decrease; rows sum to 1."""
+    """`output[j] = sum(weights[j, k] * input[starts[j] + k])`. Starts never decrease."""
 
     starts: NDArray[np.int32]
     weights: NDArray[np.float32]
@@ -31,6 +31,13 @@ class Band:
     def is_identity(self) -> bool:
         return self.taps == 1 and np.array_equal(self.starts, np.arange(self.input_size))
 
+    @cached_property
+    def is_tent(self) -> bool:
+        """Whether each input adds to at most two outputs, which are neighbours."""
+        used = self.weights != 0
+        firsts, stops = self.starts + used.argmax(axis=1), self.starts + self.taps - used[:, ::-1].argmax(axis=1)
+        return bool((np.maximum.accumulate(stops)[:-2] <= np.minimum.accumulate(firsts[::-1])[::-1][2:]).all())
+
 
 @dataclass(frozen=True)
 class Samples:
@@ -44,6 +51,11 @@ class Samples:
     @property
     def positions(self) -> NDArray[np.floating[Any]]:
         return (self.first + self.step * np.arange(self.size))[:, None]
+
+
+@lru_cache(maxsize=256)
+def identity_band(size: int) -> Band:
+    return Band(np.arange(size, dtype=np.int32), np.ones((size, 1), np.float32), size)
 
 
 @lru_cache(maxsize=1024)
@@ -74,6 +86,15 @@ def pooling_band(samples: Samples) -> Band:
     reach = int(np.ceil(width))
     indices = np.floor(samples.positions) + np.arange(1 - reach, reach + 1)
     return _pack(indices, np.maximum(1 - abs(indices - samples.positions) / width, 0), samples.input_size)
+
+
+@lru_cache(maxsize=64)
+def slope_band(size: int, step: float, *, one_sided: bool) -> Band:
+    """Central differences per unit of length, for at least two values. At both ends they are 0, or `one_sided`."""
+    weights = np.zeros((size, min(size, 3)), np.float32)
+    weights[1:-1, 0], weights[1:-1, -1] = -0.5 / step, 0.5 / step
+    weights[0, :2] = weights[-1, -2:] = np.array([-1, 1]) * one_sided / step
+    return Band(np.clip(np.arange(size) - 1, 0, size - weights.shape[1]).astype(np.int32), weights, size)
 
 
 @lru_cache(maxsize=64)

@@ -4,16 +4,16 @@ Arrays are contiguous float32 stacks of shape (channels, z, y, x) that live on t
 numbers, and the channels of a field, are in x, y, z order. NaN marks a voxel that holds no information.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from corelib.kernels.bands import Band, Samples, linear_band
+from corelib.kernels.bands import Band, Samples, identity_band, linear_band
 from corelib.kernels.powers import EXACT_REACH, power_series
 
 Stack = Any
@@ -22,18 +22,25 @@ Stack = Any
 DESCRIPTOR_CHANNELS = 12
 TENSOR_CHANNELS = 9
 SYSTEM_CHANNELS = 12
+ADD, SUBTRACT, MULTIPLY, DIVIDE, KEEP = 1, 2, 3, 4, 5
+"""What `Kernels.filter` can do with its result, which is the second operand. KEEP gives the first, or NaN where the
+second is not positive."""
+# A call's constants hold the steps of so many.
+_MOST_SWEEPS_AT_ONCE = 12
 
-HOST_KERNELS = ("filter_axis", "jacobian", "warp")
+HOST_KERNELS = ("filter_axes", "in_common", "jacobian", "rescale", "warp")
 """The start and the checks run these on the CPU, whatever the device."""
 FLOW_KERNELS = {
     "features": (
         *HOST_KERNELS,
         "assemble",
+        "lengths",
         "match_gain",
         "motion_tensor",
         "normalise_distances",
         "patch_distances",
         "relax",
+        "unfold",
     ),
     "intensity": (*HOST_KERNELS, "brightness_constraint", "jacobi"),
 }
@@ -49,6 +56,10 @@ class Kernels(ABC):
     device: str
     description: str
     xp: ModuleType
+    most_nodes_swept_at_once: int
+    """A system up to this size is swept several times in one call, by threads that can wait for each other."""
+    rounds_between_checks: int
+    """Of a loop whose spare rounds change nothing. To read a result, the host must wait for the device."""
 
     @abstractmethod
     def free_bytes(self) -> int:
@@ -59,6 +70,10 @@ class Kernels(ABC):
         """The array on the device, as float32. It may share memory with `array`."""
 
     @abstractmethod
+    def copy_of(self, array: NDArray[Any]) -> Stack:
+        """An array of any type on the device, as float32 that may be changed."""
+
+    @abstractmethod
     def download(self, stack: Stack) -> NDArray[np.float32]:
         """The array on the host. It may share memory with `stack`."""
 
@@ -66,29 +81,48 @@ class Kernels(ABC):
     def run(self, name: str, *arguments: Stack | Band | NDArray[np.float32] | float) -> None:
         """Run a kernel. Its last argument is the stack that it writes."""
 
+    @abstractmethod
+    def filter_passes(self, x: Band, y: Band, z: Band) -> list[tuple[Band, ...]]:
+        """The calls in which the device best applies three bands."""
+
     def empty(self, *shape: int) -> Stack:
         return self.xp.empty(shape, np.float32)
 
     def zeros(self, *shape: int) -> Stack:
         return self.xp.zeros(shape, np.float32)
 
-    def filter(self, stack: Stack, *, x: Band | None = None, y: Band | None = None, z: Band | None = None) -> Stack:
-        """Apply a band along each given axis. Where none changes anything, `stack` itself comes back."""
-        passes = [(axis, band) for axis, band in ((1, z), (2, y), (3, x)) if band and not band.is_identity]
-        # The pass along x does not vectorise, so it runs where the array is smallest.
-        if x and x.size > x.input_size:
-            passes.reverse()
-        for axis, band in passes:
-            before, after = stack.shape[:axis], stack.shape[axis + 1 :]
-            filtered = self.empty(*before, band.size, *after)
-            rows, width = math.prod(before), math.prod(after)
+    def filter(
+        self,
+        stack: Stack,
+        *,
+        x: Band | None = None,
+        y: Band | None = None,
+        z: Band | None = None,
+        times: Stack | None = None,
+        then: tuple[int, Stack] | None = None,
+        out: Stack | None = None,
+    ) -> Stack:
+        """Apply a band along each given axis. Where nothing changes, `stack` itself comes back.
+
+        Arithmetic beside it needs no pass of its own: `stack` is first multiplied by `times`, and `then` is an
+        operation with its first operand. That may have a single channel, or be `out`.
+        """
+        x, y, z = (band or identity_band(side) for band, side in zip((x, y, z), stack.shape[:0:-1], strict=True))
+        if x.is_identity and y.is_identity and z.is_identity and times is None and then is None:
+            return stack
+        if times is None or z.is_identity:
+            passes = self.filter_passes(x, y, z)
+        else:
+            passes = self.filter_passes(x, y, identity_band(z.input_size))
+            passes.append((identity_band(x.size), identity_band(y.size), z))
+        while passes:
+            x, y, z = passes.pop(0)
+            operation, operand = (0, self._nothing) if passes or then is None else then
+            result = self.empty(len(stack), z.size, y.size, x.size) if passes or out is None else out
             self.run(
-                "filter_axis",
-                stack.reshape(1, rows, band.input_size, width),
-                band,
-                filtered.reshape(1, rows, band.size, width),
+                "filter_axes", stack, self._nothing if times is None else times, x, y, z, operation, operand, result
             )
-            stack = filtered
+            stack, times = result, None
         return stack
 
     def warp(
@@ -98,32 +132,50 @@ class Kernels(ABC):
         index_to_image: NDArray[np.floating[Any]],
         *,
         field: Stack | None = None,
-        z_band: Band | None = None,
+        bands: tuple[Band, ...] | None = None,
         vector_to_image: ArrayLike = ((1, 0, 0), (0, 1, 0), (0, 0, 1)),
         outside: float | None = None,
         marks: Stack | None = None,
+        plus: Stack | None = None,
+        out: Stack | None = None,
     ) -> Stack:
         """Sample `image` trilinearly at `index_to_image @ index + vector_to_image @ field[index]`.
 
-        `z_band` enlarges the field along z on the way. Points more than half a voxel beyond the image get
-        `outside`, or with None the nearest edge value. Where the first channel of `marks` is NaN, a device may skip
-        the work and write `outside`.
+        The x, y and z `bands` enlarge the field on the way. Points more than half a voxel beyond the image get
+        `outside`, or with None the nearest edge value. So does the first channel where that of `marks` is NaN; with
+        `marks`, the other channels hold anything in both cases. `plus` is added, and may be `out`.
         """
         if field is None:
-            field, z_band = self.zeros(3, 1, *shape[1:]), linear_band(Samples(1, shape[0]))
-        warped = self.empty(len(image), *shape)
+            field, bands = self._no_field, tuple(linear_band(Samples(1, side)) for side in shape[::-1])
+        warped = self.empty(len(image), *shape) if out is None else out
         self.run(
             "warp",
             image,
             field,
-            z_band or linear_band(Samples(shape[0], shape[0])),
+            *(bands or map(identity_band, shape[::-1])),
             _constants(np.hstack([index_to_image[:3], vector_to_image])),
             np.inf if outside is None else 0.5,
             outside or 0.0,
-            self.zeros(1, 1, 1, 1) if marks is None else marks,
+            self._nothing if marks is None else marks,
+            self._nothing if plus is None else plus,
             warped,
         )
         return warped
+
+    def rescale(self, stack: Stack, low: float, high: float) -> None:
+        """In place: that range becomes [0, 1], and what lies beyond it is clipped."""
+        self.run("rescale", low, high, 1 / (high - low), stack)
+
+    def lengths(self, vectors: Stack) -> Stack:
+        """Of each voxel's vector."""
+        self.run("lengths", vectors, lengths := self.empty(1, *vectors.shape[1:]))
+        return lengths
+
+    def in_common(self, first: Stack, second: Stack) -> tuple[Stack, Stack]:
+        """Two images in one stack, with 0 where either is not finite; and 1 where both are."""
+        stack = self.empty(3, *first.shape[1:])
+        self.run("in_common", first, second, stack)
+        return stack[:2], stack[2:]
 
     def jacobian(self, field: Stack, world_to_index: NDArray[np.floating[Any]]) -> Stack:
         """det(I + grad u) by central differences, one-sided at the faces. The matrix is 3 x 3."""
@@ -139,18 +191,29 @@ class Kernels(ABC):
         x, y, z = bands
         distances = self.empty(DESCRIPTOR_CHANNELS, image.shape[1], y.size, x.size)
         self.run("patch_distances", image, _constants(reach), x, y, distances)
-        descriptor = self.filter(distances, z=z)
-        self.run("normalise_distances", floor**2, descriptor)
+        descriptor = self.empty(DESCRIPTOR_CHANNELS, z.size, y.size, x.size)
+        self.run("normalise_distances", distances, z, floor**2, descriptor)
         return descriptor
 
     def motion_tensor(
-        self, fixed: Stack, warped: Stack, spacing_mm: ArrayLike, bands: tuple[Band, ...], weight: float, outlier: float
+        self,
+        fixed: Stack,
+        warped: Stack,
+        spacing_mm: ArrayLike,
+        bands: tuple[Band, ...],
+        weight: float,
+        outlier: float,
+        shares: Stack | None = None,
     ) -> Stack:
-        """The linearised data term, pooled by the x, y and z `bands`: xx, yy, zz, xy, xz, yz, xt, yt, zt."""
+        """The linearised data term, pooled by the x, y and z `bands`: xx, yy, zz, xy, xz, yz, xt, yt, zt.
+
+        `shares` weigh the pooled voxels.
+        """
         x, y, z = bands
-        rows = self.empty(TENSOR_CHANNELS, fixed.shape[1], y.size, fixed.shape[3])
-        self.run("motion_tensor", fixed, warped, _constants(spacing_mm), weight, outlier, y, rows)
-        return self.filter(rows, x=x, z=z)
+        now, later = (y, None) if y.is_tent else (identity_band(y.input_size), y)
+        planes = self.empty(TENSOR_CHANNELS, fixed.shape[1], now.size, x.size)
+        self.run("motion_tensor", fixed, warped, _constants(spacing_mm), weight, outlier, x, now, planes)
+        return self.filter(planes, y=later, z=z, then=None if shares is None else (MULTIPLY, shares))
 
     def match_gain(self, fixed: Stack, first: Stack, second: Stack, most: float) -> Stack:
         """By how much `second` matches one channel better than `first`. Squared differences count up to `most`."""
@@ -167,10 +230,19 @@ class Kernels(ABC):
     def relax(self, system: Stack, field: Stack, steps: NDArray[np.floating[Any]]) -> Stack:
         """One block Jacobi sweep for each row of `steps`: the weights of the update and of the momentum."""
         field, previous = field.copy(), field.copy()
-        for gain, momentum in steps:
-            self.run("relax", system, field, gain, momentum, previous)
-            field, previous = previous, field
+        count = _MOST_SWEEPS_AT_ONCE if field.size <= 3 * self.most_nodes_swept_at_once else 1
+        for first in range(0, len(steps), count):
+            self.run("relax", system, _constants(part := steps[first : first + count]), field, previous)
+            field, previous = (previous, field) if len(part) % 2 else (field, previous)
         return field
+
+    def unfold(
+        self, field: Stack, jacobian: Stack, spacing_mm: ArrayLike, suspect: float, safe: float, rounds: int
+    ) -> None:
+        """In place: smooth the cells whose Jacobian is under `safe`, beginning where `jacobian` is under `suspect`."""
+        work = self.empty(8, *field.shape[1:])
+        work[:2] = 0
+        self.run("unfold", jacobian, _constants(spacing_mm), suspect, safe, rounds, work, field)
 
     def brightness_constraint(
         self, fixed: Stack, warped: Stack, field: Stack, spacing_mm: ArrayLike, smoothness: float
@@ -204,6 +276,15 @@ class Kernels(ABC):
             constant, earlier_constant = gain * constant + series[order] - earlier_constant, constant
             on_pass(done / (len(series) - 1))
         return latest
+
+    @cached_property
+    def _nothing(self) -> Stack:
+        """For an argument that is left out."""
+        return self.xp.zeros((0, 0, 0, 0), np.float32)
+
+    @cached_property
+    def _no_field(self) -> Stack:
+        return self.zeros(3, 1, 1, 1)
 
 
 def _constants(values: ArrayLike) -> NDArray[np.float32]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from corelib.geometry import Volume
+from corelib.kernels import Kernels, cpu_kernels
 from corelib.preprocessing.field_of_view import field_of_view
 from corelib.preprocessing.prepared_image import PreparedImage
 
@@ -18,11 +19,13 @@ def cone_beam_view(volume: Volume) -> np.typing.NDArray[np.bool_] | None:
     return None if inside is None or _is_wide_cylinder(inside, volume) else inside
 
 
-def within_field_of_view(image: PreparedImage, volume: Volume) -> PreparedImage:
-    """`image`, prepared from `volume` and still on the host. Unless that is a CBCT, it comes back as it is."""
+def within_field_of_view(image: PreparedImage, volume: Volume, kernels: Kernels | None = None) -> PreparedImage:
+    """`image`, prepared from `volume` by `kernels`. Unless that is a CBCT, it comes back as it is."""
     if (inside := cone_beam_view(volume)) is None:
         return image
-    known = inside[None].astype(np.float32) if image.known is None else image.known * inside
+    known = (kernels or cpu_kernels()).copy_of(inside[None])
+    if image.known is not None:
+        known *= image.known
     return replace(image, intensities=image.intensities * known, known=known, is_cone_beam=True)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from corelib.errors import ChronoRegError
 from corelib.geometry.grid import Grid, grid_in_3d
 from corelib.geometry.volume import Volume, adopt_volume, lowest_value, resampled
+from corelib.kernels import Kernels, cpu_kernels
 from corelib.preprocessing.prepared_image import PreparedImage
 
 # CT scanners fill the corners beyond their field of view with -2000 or less; air is -1000.
@@ -102,24 +103,25 @@ def _window_above_padding(values: np.ndarray, lowest: float) -> Window | None:
     return Window(low, high, (low + _NO_TISSUE_BELOW) / 2) if has_gap else None
 
 
-def prepared(volume: Volume, mask: Volume | None, role: str, *, raw: bool) -> PreparedImage:
+def prepared(
+    volume: Volume, mask: Volume | None, role: str, *, raw: bool, kernels: Kernels | None = None
+) -> PreparedImage:
     """Intensities scaled to [0, 1], or with `raw` left as they are. Unknown voxels get the background's value."""
-    grid, window = grid_in_3d(volume.grid), intensity_window(volume, role)
-    voxels = volume.array.reshape(1, *grid.shape)
-    intensities = voxels.astype(np.float32)
-    unknown = None if window.padded_below is None else voxels < window.padded_below
+    grid, window, kernels = grid_in_3d(volume.grid), intensity_window(volume, role), kernels or cpu_kernels()
+    intensities = kernels.copy_of(volume.array.reshape(1, *grid.shape))
+    unknown = None if window.padded_below is None else intensities < window.padded_below
     if window.padded_above is not None:
-        unknown = voxels > window.padded_above if unknown is None else unknown | (voxels > window.padded_above)
-    if voxels.dtype.kind == "f" and not (finite := np.isfinite(intensities)).all():
+        above = intensities > window.padded_above
+        unknown = above if unknown is None else unknown | above
+    if volume.array.dtype.kind == "f" and not (finite := kernels.xp.isfinite(intensities)).all():
         unknown = ~finite if unknown is None else unknown | ~finite
     if unknown is not None:
-        np.copyto(intensities, window.low, where=unknown)
+        kernels.xp.copyto(intensities, np.float32(window.low), where=unknown)
     if not raw:
-        np.clip(intensities, window.low, window.high, out=intensities)
-        intensities -= window.low
-        intensities *= 1 / (window.high - window.low)
+        kernels.rescale(intensities, window.low, window.high)
     known = None if unknown is None else (~unknown).astype(np.float32)
-    return PreparedImage(grid, intensities, known, None if mask is None else mask_on(volume.grid, mask, role)[None])
+    region = None if mask is None else kernels.upload(mask_on(volume.grid, mask, role)[None])
+    return PreparedImage(grid, intensities, known, region)
 
 
 def mask_on(grid: Grid, mask: Volume, role: str) -> np.typing.NDArray[np.float32]:

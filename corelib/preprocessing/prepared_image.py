@@ -1,5 +1,6 @@
 """An image prepared for matching."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -32,7 +33,13 @@ class PreparedImage:
         return self.intensities, self.known, self.region
 
     def uploaded(self, kernels: Kernels) -> "PreparedImage":
-        intensities, known, region = (None if layer is None else kernels.upload(layer) for layer in self.layers)
+        return self._moved(kernels.upload)
+
+    def downloaded(self, kernels: Kernels) -> "PreparedImage":
+        return self._moved(kernels.download)
+
+    def _moved(self, move: Callable[[Stack], Stack]) -> "PreparedImage":
+        intensities, known, region = (None if layer is None else move(layer) for layer in self.layers)
         return replace(self, intensities=intensities, known=known, region=region)
 
     def on(self, kernels: Kernels, grid: Grid) -> "PreparedImage":

@@ -9,7 +9,7 @@ import numpy as np
 
 from corelib.geometry import Grid
 from corelib.geometry.regridding import blurring_bands, coarsened, filtered
-from corelib.kernels import Kernels, Stack
+from corelib.kernels import KEEP, MULTIPLY, SUBTRACT, Kernels, Stack
 from corelib.kernels.bands import Band
 
 # Windows that deviate less than this in both images have little say in a summary.
@@ -51,19 +51,15 @@ def local_correlation(
     xp, coarse = kernels.xp, coarsened(grid, sigma_mm)
     down = blurring_bands(grid, coarse, 0.9 * np.maximum(sigma_mm, 0.7 * grid.spacing_mm))
     up = blurring_bands(coarse, grid, 0)
-    shared = xp.isfinite(first + second)
-    details = kernels.zeros(2, *grid.shape)
-    xp.copyto(details[:1], first, where=shared)
-    xp.copyto(details[1:], second, where=shared)
-    shared = shared.astype(np.float32)
+    details, shared = kernels.in_common(first, second)
     parts = filtered(kernels, shared, down)
     counts = xp.maximum(parts, _TINY)
-    details -= filtered(kernels, filtered(kernels, details, down) / counts, up)
-    details *= shared
-    variances = filtered(kernels, details * details, down) / counts
+    filtered(kernels, filtered(kernels, details, down) / counts, up, then=(SUBTRACT, details), out=details)
+    kernels.filter(details, then=(MULTIPLY, shared), out=details)
+    variances = filtered(kernels, details, down, times=details) / counts
     deviations, larger = xp.sqrt(variances + floor**2), xp.maximum(variances[:1], variances[1:])
-    r = filtered(kernels, details[:1] * details[1:], down) / (counts * deviations[:1] * deviations[1:])
-    xp.copyto(details[:1], np.float32(np.nan), where=shared < 0.5)
+    r = filtered(kernels, details[:1], down, times=details[1:]) / (counts * deviations[:1] * deviations[1:])
+    kernels.filter(shared, then=(KEEP, details[:1]), out=details[:1])
     return LocalCorrelation(details, deviations, r, parts * larger / (larger + _FEATURELESS**2), up)
 
 

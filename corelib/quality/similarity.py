@@ -1,11 +1,13 @@
 """How well two images on one grid match. A high value does not prove a field right; a low one shows it wrong."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 
 from corelib.geometry import Grid
 from corelib.geometry.regridding import coarsened, long_axes, regridded
-from corelib.kernels import cpu_kernels
+from corelib.kernels import MULTIPLY, cpu_kernels
 from corelib.kernels.bands import mirrored_band
 from corelib.quality.local_correlation import local_correlation
 
@@ -24,8 +26,8 @@ def correlation(first: NDArray[np.float32], second: NDArray[np.float32]) -> floa
     if not shared.any():
         return 0.0
     a, b = (values - values.mean(dtype=np.float64) for values in (first[shared], second[shared]))
-    spread = np.sqrt((a * a).sum() * (b * b).sum())
-    return float((a * b).sum() / spread) if spread > 0 else 0.0
+    spread = np.sqrt(np.einsum("i,i", a, a) * np.einsum("i,i", b, b))
+    return float(np.einsum("i,i", a, b) / spread) if spread > 0 else 0.0
 
 
 def detail(image: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -33,16 +35,16 @@ def detail(image: NDArray[np.float32]) -> NDArray[np.float32]:
 
     Any two chests correlate well by their outlines alone. Their details do so only where they truly match.
     """
-    kernels, known = cpu_kernels(), np.isfinite(image)
+    kernels, stack = cpu_kernels(), np.ascontiguousarray(image[None], np.float32)
     z, y, x = (mirrored_band(side, _DETAIL_SIGMA) for side in image.shape)
-
-    def blurred(values: np.ndarray) -> NDArray[np.float32]:
-        return kernels.filter(kernels.upload(values[None]), x=x, y=y, z=z)[0]
-
-    share = np.maximum(blurred(known), 1e-3)
-    difference = image - blurred(np.where(known, image, 0)) / share
-    energy = blurred(np.where(known, difference, 0) ** 2) / share
-    return np.asarray(difference / np.sqrt(energy + 0.03**2), np.float32)
+    blurred, (values, known) = partial(kernels.filter, x=x, y=y, z=z), kernels.in_common(stack, stack)
+    per_share = 1 / np.maximum(blurred(known), 1e-3)
+    difference = stack - blurred(values[:1], then=(MULTIPLY, per_share))
+    values = kernels.in_common(difference, difference)[0][:1]
+    energy = blurred(values, times=values, then=(MULTIPLY, per_share))
+    energy += 0.03**2
+    difference /= np.sqrt(energy, out=energy)
+    return difference[0]
 
 
 def cross_contrast_match(first: NDArray[np.float32], second: NDArray[np.float32], grid: Grid) -> float:

@@ -13,6 +13,7 @@ from corelib.geometry.arrays import Doubles
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import long_axes
 from corelib.geometry.structures import Structure
+from corelib.kernels import Kernels
 from corelib.preprocessing.intensities import prepared
 from corelib.preprocessing.prepared_image import PreparedImage
 from corelib.quality.landmark_error import LandmarkPairs
@@ -45,10 +46,10 @@ class ImagePair:
         start, guides = None if matrix is None else np.linalg.inv(matrix), self.guides and self.guides.swapped()
         return ImagePair(self.moving, self.fixed, self.moving_mask, self.fixed_mask, start=start, guides=guides)
 
-    def prepared(self, *, raw: bool) -> list[PreparedImage]:
+    def prepared(self, *, raw: bool, kernels: Kernels | None = None) -> list[PreparedImage]:
         images = []
         for role, volume, mask in (("fixed", self.fixed, self.fixed_mask), ("moving", self.moving, self.moving_mask)):
-            images.append(prepared(volume, mask, role, raw=raw))
+            images.append(prepared(volume, mask, role, raw=raw, kernels=kernels))
             if images[-1].known is not None and (count := np.count_nonzero(~np.isfinite(volume.array))):
                 _log.warning(
                     "The %s image has %s NaN or infinite voxels. They, and places where they are dense, were not "

@@ -60,6 +60,10 @@ class FeatureParameters(Parameters):
     mask_margin: float = number(
         3.0, 0, 20, "How far beyond a mask the images are matched, so that its own edge counts."
     )
+    air_margin: float = number(12.0, 0, 100, "How far beyond the body the air is still matched; 0 matches all of it.")
+    settled_step: float = number(
+        0.4, 0, 10, "Where the field has moved less, self-similarity is not linearised again; 0 always does so."
+    )
 
 
 class NetworkParameters(Parameters):
@@ -93,7 +97,13 @@ _FIRST_FEATURE_NAMES = {
     *("smoothness", "contrast_weight", "noise_floor", "finest_scale_mm", "node_spacing"),
     *("descriptor_reach", "descriptor_spacing", "pyramid_factor", "warps", "sweeps"),
 }
-_LATER_NUMBERS_OFF = {"sliding_rounds": 0, "jacobian_blur": 0.0, "mask_margin": 0.0}
+_LATER_NUMBERS_OFF = {
+    "sliding_rounds": 0,
+    "jacobian_blur": 0.0,
+    "mask_margin": 0.0,
+    "air_margin": 0.0,
+    "settled_step": 0.0,
+}
 _LATER_FEATURES_OFF = {"data_term": SAME_CONTRAST, **_LATER_NUMBERS_OFF}
 
 

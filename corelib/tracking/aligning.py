@@ -78,7 +78,8 @@ def registered_both_ways(first: Volume, later: Volume, device: str, progress: Pr
     """The mean of the default registration in each direction, and the two for their assessment."""
     check_grids(first.grid, later.grid)
     method, pair = method_of(RegistrationSettings(device=device)), ImagePair(first, later)
-    forward, reverse = method.register_reversibly(pair, portion(progress, 0, 0.45))
-    backward, visits = reverse(portion(progress, 0.45, 0.9)), visits_of(first, later)
-    alignment = Alignment(visits, halfway_between(visits, (forward.field, backward)))
-    return alignment, Solution(method, pair, forward, lambda _: backward)
+    solution = method.solve_reversibly(pair, portion(progress, 0, 0.45))
+    assert solution.reverse
+    backward, visits = solution.reverse(portion(progress, 0.45, 0.9)), visits_of(first, later)
+    alignment = Alignment(visits, halfway_between(visits, (solution.result.field, backward)))
+    return alignment, Solution(method, pair, solution.result, lambda _: backward)

@@ -1,24 +1,27 @@
 """Threaded, vectorised kernels in Numba. Each is compiled, or loaded from Numba's cache, when it is first needed."""
 
+import math
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from corelib.kernels.bands import Band
+from corelib.kernels.bands import Band, identity_band
 from corelib.kernels.cpu import (
     aligning,
     descriptor,
     filtering,
     inverting,
     jacobian,
-    mismatch,
     motion_tensor,
     paper,
     relaxation,
+    unfolding,
+    voxelwise,
     warping,
 )
+from corelib.kernels.cpu.lanes import WIDTH
 from corelib.kernels.cpu.loading import load
 from corelib.kernels.cpu.threads import run_on_threads, thread_count
 from corelib.kernels.interface import Kernels, Stack
@@ -30,17 +33,21 @@ KERNELS = {
         warping.warp,
         motion_tensor.motion_tensor,
         descriptor.patch_distances,
-        filtering.filter_axis,
+        filtering.filter_axes,
         inverting.invert,
         aligning.match_patches,
-        jacobian.jacobian,
         paper.jacobi,
         relaxation.relax,
+        unfolding.unfold,
         relaxation.assemble,
+        jacobian.jacobian,
         descriptor.normalise_distances,
         paper.brightness_constraint,
         aligning.vote,
-        mismatch.match_gain,
+        voxelwise.match_gain,
+        voxelwise.lengths,
+        voxelwise.in_common,
+        voxelwise.rescale,
     )
 }
 """The slowest to compile come first."""
@@ -49,15 +56,35 @@ KERNELS = {
 class CpuKernels(Kernels):
     device = "cpu"
     xp = np
+    most_nodes_swept_at_once = 2**15
+    rounds_between_checks = 1
 
     def __init__(self) -> None:
-        self.description = f"CPU, {thread_count()} threads"
+        self.threads = thread_count()
+        self.description = f"CPU, {self.threads} threads"
 
     def free_bytes(self) -> int:
         return free_host_bytes()
 
+    def empty(self, *shape: int) -> Stack:
+        """It begins at a cache line, and so does each row whose width is a multiple of 16."""
+        size = math.prod(shape)
+        room = np.empty(size + WIDTH, np.float32)
+        first = -room.ctypes.data // 4 % WIDTH
+        return room[first : first + size].reshape(shape)
+
+    def filter_passes(self, x: Band, y: Band, z: Band) -> list[tuple[Band, ...]]:
+        """The kernel blends planes first, so planes that shrink much get a pass of their own before that."""
+        if z.is_identity or 2 * x.size * y.size * z.input_size > x.input_size * y.input_size * z.size:
+            return [(x, y, z)]
+        return [(x, y, identity_band(z.input_size)), (identity_band(x.size), identity_band(y.size), z)]
+
     def upload(self, array: ArrayLike) -> Stack:
         return np.ascontiguousarray(array, np.float32)
+
+    def copy_of(self, array: NDArray[Any]) -> Stack:
+        np.copyto(stack := self.empty(*array.shape), array, "unsafe")
+        return stack
 
     def download(self, stack: Stack) -> NDArray[np.float32]:
         return stack

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 Starts = NDArray[np.int32]
 Tickets = NDArray[np.int64]
+Pointer = Any
 
 # Read-only types also accept writable arrays, so each kernel is compiled once.
 STACK = types.Array(types.float32, 4, "C", readonly=True)

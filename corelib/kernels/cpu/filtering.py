@@ -1,91 +1,87 @@
-"""out[j] = sum_k weights[j, k] source[starts[j] + k], along one axis.
+"""out = operand <operation> (X Y Z (source factor)), for a band along each axis.
 
-Moves 4 bytes for each input value and 4 for each output value.
+Moves 4 bytes for each value of each array. The passes between them stay in the cache.
 """
 
 import numpy as np
-from numba import uint64
 
-from corelib.kernels.cpu.compiling import BAND, OUTPUT, STACK, Floats, Starts, Tickets, called, inlined, kernel
-from corelib.kernels.cpu.lanes import WIDTH, load, load_whole, spread, store, store_whole
+from corelib.kernels.cpu.compiling import BAND, NUMBER, OUTPUT, STACK, Floats, Pointer, Starts, Tickets, inlined, kernel
+from corelib.kernels.cpu.lanes import WIDTH, above, chosen, load, pointer, spread, store
+from corelib.kernels.cpu.loops import rolled
+from corelib.kernels.cpu.rows import band_blocks, blend_rows, changes, filter_rows, scratch
 from corelib.kernels.cpu.threads import claimed
+from corelib.kernels.interface import ADD, DIVIDE, KEEP, MULTIPLY, SUBTRACT
 
 # The values that a thread claims at once.
-_RUN = 2**15
-
-
-@called
-def band_blocks(starts: Starts, weights: Floats) -> Floats:
-    """For each register of outputs: what each input, from the first output's start on, adds to each of them."""
-    size, taps = weights.shape
-    reach = 0
-    for j in range(size):
-        reach = max(reach, starts[j] - starts[j - j % WIDTH] + taps)
-    blocks = np.zeros(((size + WIDTH - 1) // WIDTH, reach, WIDTH), np.float32)
-    for j in range(size):
-        for k in range(taps):
-            blocks[j // WIDTH, starts[j] - starts[j - j % WIDTH] + k, j % WIDTH] = weights[j, k]
-    return blocks
+_RUN = 2**14
 
 
 @inlined
-def filter_four_rows(source: Floats, starts: Starts, blocks: Floats, out: Floats, rows: tuple[int, ...]) -> None:
-    """Filter along the contiguous axis of 2D arrays. Four rows share each weight and hide the add's latency."""
-    a, b, c, d = uint64(rows[0]), uint64(rows[1]), uint64(rows[2]), uint64(rows[3])
-    size, reach = len(starts), blocks.shape[1]
-    for j in range(0, size, WIDTH):
-        sum_a = sum_b = sum_c = sum_d = spread(0)
-        for k in range(min(reach, source.shape[1] - starts[j])):
-            weight, i = load_whole(blocks, j * reach + k * WIDTH), uint64(starts[j] + k)
-            sum_a += weight * spread(source[a, i])
-            sum_b += weight * spread(source[b, i])
-            sum_c += weight * spread(source[c, i])
-            sum_d += weight * spread(source[d, i])
-        store(out, rows[0] * size, j, size, sum_a)
-        store(out, rows[1] * size, j, size, sum_b)
-        store(out, rows[2] * size, j, size, sum_c)
-        store(out, rows[3] * size, j, size, sum_d)
+def _combine(first: Pointer, operation: int, second: Pointer, size: int, out: Pointer) -> None:
+    for i in rolled(0, size, WIDTH):
+        a, b = load(first, 0, i, size), load(second, 0, i, size)
+        if operation == MULTIPLY:
+            b = a * b
+        elif operation == SUBTRACT:
+            b = a - b
+        elif operation == DIVIDE:
+            b = a / b
+        elif operation == ADD:
+            b = a + b
+        elif operation == KEEP:
+            b = chosen(above(b, spread(0)), a, spread(np.nan))
+        store(out, 0, i, size, b)
 
 
 @inlined
-def blend_rows(source: Floats, first: int, column: int, weights: Floats, out: Floats) -> None:
-    """The weighted sum of consecutive rows of `source`, from a column on. Rows wrap round, so it may be a ring."""
-    (count, width), size = source.shape, len(out)
-    begin, end = first % count * width + column, count * width
-    whole = size - size % (4 * WIDTH)
-    for x in range(0, whole, 4 * WIDTH):
-        a = b = c = d = spread(0)
-        row = begin
-        for weight in weights:
-            share, i = spread(weight), row + x
-            a, b = a + share * load_whole(source, i), b + share * load_whole(source, i + WIDTH)
-            c, d = c + share * load_whole(source, i + 2 * WIDTH), d + share * load_whole(source, i + 3 * WIDTH)
-            row = row + width if row + width < end else column
-        for part, values in enumerate((a, b, c, d)):
-            store_whole(out, x + part * WIDTH, values)
-    for x in range(whole, size, WIDTH):
-        total, row = spread(0), begin
-        for weight in weights:
-            total += spread(weight) * load(source, row, x, size)
-            row = row + width if row + width < end else column
-        store(out, 0, x, size, total)
+def _filter_plane(
+    source: Pointer, factor: Pointer, has_factor: bool, ny: int, nx: int, x: tuple[Starts, Floats], blocks: Floats,
+    y: tuple[Starts, Floats], z: tuple[Starts, Floats], k: int, passes: tuple[bool, ...], work: Floats, out: Pointer,
+) -> Pointer:  # fmt: skip
+    """Where the plane `k` of the result is: at `out`, unless no pass was needed."""
+    half, left = len(work) // (2 * WIDTH) * WIDTH, passes[0] + passes[1] + passes[2] + has_factor
+    # The pass along x costs most, so it has the fewer rows.
+    x_step = 3 if len(y[0]) <= ny else 1
+    plane = source if passes[2] else pointer(source, k * ny * nx)
+    for step in rolled(0, 4, 1):
+        left -= 1
+        target = pointer(work, left % 2 * half) if left else out
+        if step == 0 and has_factor:
+            _combine(plane, MULTIPLY, pointer(factor, k * ny * nx), ny * nx, target)
+        elif step == x_step and passes[0]:
+            filter_rows(plane, ny, nx, nx, x[0], blocks, target)
+            nx = len(x[0])
+        elif (step == 0 and passes[2]) or (step == 2 and passes[1]):
+            (starts, weights), first, count, width = (y, 0, len(y[0]), nx) if step else (z, k, 1, ny * nx)
+            for j in rolled(0, count, 1):
+                blend_rows(plane, width, starts, weights, first + j, pointer(target, j * width))
+            ny = count if step else ny
+        else:
+            left += 1
+            continue
+        plane = target
+    return plane
 
 
-@kernel(STACK, *BAND, OUTPUT)
-def filter_axis(tickets: Tickets, source: Floats, starts: Starts, weights: Floats, out: Floats) -> None:
-    """Shapes are (1, rows, axis, width)."""
-    _, rows, size, width = out.shape
-    if width == 1:
-        lines, out_lines = source.reshape(rows, source.shape[2]), out.reshape(rows, size)
-        last, blocks = rows - 1, band_blocks(starts, weights)
-        run = 4 * (_RUN // (4 * size) + 1)
-        for first in claimed(tickets, rows, run):
-            for row in range(first, min(first + run, rows), 4):
-                four = (row, min(row + 1, last), min(row + 2, last), min(row + 3, last))
-                filter_four_rows(lines, starts, blocks, out_lines, four)
-    else:
-        run = _RUN // width + 1
-        for first in claimed(tickets, rows * size, run):
-            for task in range(first, min(first + run, rows * size)):
-                row, j = task // size, task % size
-                blend_rows(source[0, row], starts[j], 0, weights[j], out[0, row, j])
+@kernel(STACK, STACK, *BAND, *BAND, *BAND, NUMBER, STACK, OUTPUT)
+def filter_axes(
+    tickets: Tickets, source: Floats, factor: Floats, x_starts: Starts, x_weights: Floats, y_starts: Starts,
+    y_weights: Floats, z_starts: Starts, z_weights: Floats, operation: float, operand: Floats, out: Floats,
+) -> None:  # fmt: skip
+    """An empty `factor` is 1, and any other needs the identity along z. `operand` may have one channel, or be `out`."""
+    (channels, depth, ny, nx), (_, nz, height, width) = source.shape, out.shape
+    x, y, z, size = (x_starts, x_weights), (y_starts, y_weights), (z_starts, z_weights), height * width
+    passes = changes(x_starts, x_weights, nx), changes(y_starts, y_weights, ny), changes(z_starts, z_weights, depth)
+    blocks, work = band_blocks(x_starts, x_weights), scratch(2 * (max(ny, height) * max(nx, width) + WIDTH))
+    last, run = scratch(size if operation else 0), _RUN // max(size, ny * nx) + 1
+    for first in claimed(tickets, channels * nz, run):
+        for task in rolled(first, min(first + run, channels * nz), 1):
+            start, k, target = task // nz * depth * ny * nx, task % nz, pointer(out, task * size)
+            plane = _filter_plane(
+                pointer(source, start), pointer(factor, start), len(factor) > 0, ny, nx, x, blocks, y, z, k, passes,
+                work, pointer(last, 0) if operation else target,
+            )  # fmt: skip
+            if operation:
+                _combine(
+                    pointer(operand, (task if len(operand) > 1 else k) * size), int(operation), plane, size, target
+                )

@@ -1,8 +1,8 @@
 """Neighbouring float32 values in one register, with +, -, * and /.
 
 The compiler vectorises only innermost loops, so a sum over channels or taps would go through memory at each step.
-LLVM maps these vectors onto whatever the processor has. A row is the `size` values of a contiguous array from the
-flat index `start` on. Nothing beyond it is read or written.
+LLVM maps these vectors onto whatever the processor has. A row is the `size` values of a contiguous array, or of a
+pointer, from the flat index `start` on. Nothing beyond it is read or written.
 """
 
 import operator
@@ -14,17 +14,16 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from corelib.kernels.cpu.compiling import Floats, inlined
-
 WIDTH = 16
 
 Lanes = Any
+EVERY_LANE = (1 << WIDTH) - 1
 
 _VALUES = ir.VectorType(ir.FloatType(), WIDTH)
 _INDEX, _LANE = ir.IntType(64), ir.IntType(32)
 _NUMBERS = ir.VectorType(_LANE, WIDTH)(list(range(WIDTH)))
+_BITS = ir.VectorType(ir.IntType(1), WIDTH)
 _ALIGNMENT = _LANE(4)
-_MASKED_STORE = f"llvm.masked.store.v{WIDTH}f32.p0"
 _PLACE = [types.int64] * 3
 
 
@@ -32,13 +31,14 @@ class _LanesType(types.Type):
     pass
 
 
-_LANES = _LanesType("Lanes")
+_LANES, _DOUBLES = _LanesType("Lanes"), _LanesType("DoubleLanes")
+_DOUBLE_VALUES = ir.VectorType(ir.DoubleType(), WIDTH)
 
 
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _VALUES)
+        super().__init__(manager, kind, _VALUES if kind == _LANES else _DOUBLE_VALUES)
 
 
 def _repeated(builder: Any, value: Any) -> Any:
@@ -52,8 +52,24 @@ def _call(builder: Any, name: str, returned: Any, *arguments: Any) -> Any:
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """The first two arguments are an array and a flat index."""
-    return builder.gep(context.make_array(signature.args[0])(context, builder, arguments[0]).data, [arguments[1]])
+    """The first two arguments are an array or a pointer, and a flat index."""
+    kind, first = signature.args[0], arguments[0]
+    first = context.make_array(kind)(context, builder, first).data if isinstance(kind, types.Array) else first
+    return builder.gep(first, [arguments[1]])
+
+
+@intrinsic
+def pointer(_: Any, array: Any, index: Any) -> Any:
+    """To a flat index. It does not keep the array alive: that must be an argument, or be used in the loop round it."""
+    return types.CPointer(array.dtype)(array, types.int64), _address
+
+
+def _whole(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any = _VALUES) -> Any:
+    return builder.bitcast(_address(context, builder, signature, arguments), kind.as_pointer())
+
+
+def _as_number(builder: Any, bits: Any) -> Any:
+    return builder.zext(builder.bitcast(bits, ir.IntType(WIDTH)), _INDEX)
 
 
 class _Window:
@@ -121,20 +137,23 @@ def store(_: Any, array: Any, start: Any, x: Any, size: Any, values: Any) -> Any
                 builder.store(arguments[4], window.address, align=4)
             with partial:
                 masking = arguments[4], window.address, _ALIGNMENT, window.inside()
-                _call(builder, _MASKED_STORE, ir.VoidType(), *masking)
+                _call(builder, f"llvm.masked.store.v{WIDTH}f32.p0", ir.VoidType(), *masking)
 
     return types.void(array, *_PLACE, _LANES), generate
 
 
-@inlined
-def load_whole(array: Floats, index: int) -> Lanes:
+@intrinsic
+def load_whole(_: Any, array: Any, index: Any) -> Any:
     """From a flat index on. The caller knows that they are all there."""
-    return load(array, index, 0, WIDTH)
+    return _LANES(array, types.int64), lambda *call: call[1].load(_whole(*call), align=4)
 
 
-@inlined
-def store_whole(array: Floats, index: int, values: Lanes) -> None:
-    store(array, index, 0, WIDTH, values)
+@intrinsic
+def store_whole(_: Any, array: Any, index: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _whole(context, builder, signature, arguments), align=4)
+
+    return types.void(array, types.int64, _LANES), generate
 
 
 @intrinsic
@@ -164,23 +183,62 @@ def counting(_: Any) -> Any:
 @intrinsic
 def above(_: Any, first: Any, second: Any) -> Any:
     """One bit for each lane."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.zext(builder.bitcast(builder.fcmp_ordered(">", *arguments), ir.IntType(WIDTH)), _INDEX)
-
-    return types.int64(_LANES, _LANES), generate
+    return types.int64(_LANES, _LANES), lambda _, builder, __, both: _as_number(
+        builder, builder.fcmp_ordered(">", *both)
+    )
 
 
 @intrinsic
-def store_where(_: Any, array: Any, index: Any, bits: Any, values: Any) -> Any:
-    """From a flat index on, only the lanes whose bit is set."""
+def known(_: Any, values: Any) -> Any:
+    """One bit for each lane that is not NaN."""
+    return types.int64(_LANES), lambda _, builder, __, one: _as_number(builder, builder.fcmp_ordered("==", *one, *one))
+
+
+@intrinsic
+def chosen(_: Any, bits: Any, first: Any, second: Any) -> Any:
+    """The first where a lane's bit is set."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.bitcast(builder.trunc(arguments[0], ir.IntType(WIDTH)), _BITS), *arguments[1:])
+
+    return _LANES(types.int64, _LANES, _LANES), generate
+
+
+@intrinsic
+def store_cells(_: Any, cells: Any, index: Any, x: Any, y: Any, z: Any, height: Any, width: Any) -> Any:
+    """The flat indices of voxels, as int32, each less its lane's number. So they are equal where they are in a row."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, arguments), _VALUES.as_pointer())
-        mask = builder.bitcast(builder.trunc(arguments[2], ir.IntType(WIDTH)), ir.VectorType(ir.IntType(1), WIDTH))
-        _call(builder, _MASKED_STORE, ir.VoidType(), arguments[3], address, _ALIGNMENT, mask)
+        flat = builder.fptosi(arguments[4], _NUMBERS.type)
+        for place, side in zip(arguments[3:1:-1], arguments[5:], strict=True):
+            flat = builder.mul(flat, _repeated(builder, builder.trunc(side, _LANE)))
+            flat = builder.add(flat, builder.fptosi(place, _NUMBERS.type))
+        address = _whole(context, builder, signature, arguments, _NUMBERS.type)
+        builder.store(builder.sub(flat, _NUMBERS), address, align=4)
 
-    return types.void(array, types.int64, types.int64, _LANES), generate
+    return types.void(cells, types.int64, _LANES, _LANES, _LANES, types.int64, types.int64), generate
+
+
+@intrinsic
+def cells_equal(_: Any, cells: Any, index: Any, cell: Any) -> Any:
+    """One bit for each lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        stored = builder.load(_whole(context, builder, signature, arguments, _NUMBERS.type), align=4)
+        return _as_number(builder, builder.icmp_signed("==", stored, _repeated(builder, arguments[2])))
+
+    return types.int64(cells, types.int64, types.int32), generate
+
+
+@intrinsic
+def widened(_: Any, values: Any) -> Any:
+    """In double precision. Only arithmetic and `narrowed` take the result."""
+    return _DOUBLES(_LANES), lambda _, builder, __, one: builder.fpext(*one, _DOUBLE_VALUES)
+
+
+@intrinsic
+def narrowed(_: Any, values: Any) -> Any:
+    return _LANES(_DOUBLES), lambda _, builder, __, one: builder.fptrunc(*one, _VALUES)
 
 
 def _llvm(name: str) -> Callable[..., Any]:
@@ -197,16 +255,20 @@ def floor(_: Any, values: Any) -> Any:
     return _LANES(_LANES), _llvm("floor")
 
 
+def _picking(comparison: str) -> Callable[..., Any]:
+    return lambda _, builder, __, both: builder.select(builder.fcmp_ordered(comparison, *both), *both)
+
+
 @intrinsic
 def least(_: Any, first: Any, second: Any) -> Any:
-    """Never NaN, unless both are."""
-    return _LANES(_LANES, _LANES), _llvm("minnum")
+    """The second, if either is NaN."""
+    return _LANES(_LANES, _LANES), _picking("<")
 
 
 @intrinsic
 def most(_: Any, first: Any, second: Any) -> Any:
-    """Never NaN, unless both are."""
-    return _LANES(_LANES, _LANES), _llvm("maxnum")
+    """The second, if either is NaN."""
+    return _LANES(_LANES, _LANES), _picking(">")
 
 
 @intrinsic
@@ -222,7 +284,7 @@ def where_known(_: Any, test: Any, values: Any) -> Any:
 def _define(operation: Any, instruction: str) -> None:
     @type_callable(operation)
     def result_type(_: Any) -> Any:
-        return lambda first, second: _LANES if first == second == _LANES else None
+        return lambda first, second: first if first == second and isinstance(first, _LanesType) else None
 
     @lower_builtin(operation, _LanesType, _LanesType)
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -1,10 +1,10 @@
-"""out(x) = image(A x + B u(x)), trilinear.
+"""out(x) = image(A x + B u(x)), trilinear, where three bands enlarge the stored vectors to u.
 
-Moves 8 bytes per voxel and channel, and 12 for each stored vector of the field.
+Moves 8 bytes per voxel and channel, and 12 for each stored vector.
 """
 
 import numpy as np
-from numba import int64
+from numba import float32
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from corelib.kernels.cpu import lanes
@@ -15,62 +15,18 @@ from corelib.kernels.cpu.compiling import (
     OUTPUT,
     STACK,
     Floats,
+    Pointer,
     Starts,
     Tickets,
     inlined,
     kernel,
 )
-from corelib.kernels.cpu.filtering import blend_rows
-from corelib.kernels.cpu.lanes import WIDTH, Lanes, above, load, load_whole, prefetch, spread, store, store_whole
-from corelib.kernels.cpu.spans import known_span
+from corelib.kernels.cpu.lanes import WIDTH, Lanes, chosen, load, load_whole, pointer, prefetch, spread, store_whole
+from corelib.kernels.cpu.loops import rolled
+from corelib.kernels.cpu.rows import band_blocks, blend_rows, changes, filter_rows, scratch
 from corelib.kernels.cpu.threads import claimed
 
-# The rows of a buffer: three each of vectors, cells and places within the cells.
-_CELLS, _FRACTIONS, _ROWS = 3, 6, 9
-
-
-@inlined
-def _locate(
-    matrix: Floats, axis: int, first: int, y: int, z: int, size: int, margin: float, work: Floats, within: Starts
-) -> None:
-    """Along one axis of the image, for a row of points. `within` has a bit for each, which is cleared beyond it."""
-    m, room = matrix[7 * axis :], work.shape[1]
-    start, last, last_cell = m[1] * np.float32(y) + m[2] * np.float32(z) + m[3], size - 1, max(size - 2, 0)
-    per_x, per_u, per_v, per_w = spread(m[0]), spread(m[4]), spread(m[5]), spread(m[6])
-    for block in range(len(within)):
-        x = block * WIDTH
-        u, v, w = load_whole(work, x), load_whole(work, room + x), load_whole(work, 2 * room + x)
-        position = spread(start) + per_x * (spread(first + x) + lanes.counting()) + (per_u * u + per_v * v + per_w * w)
-        clamped = lanes.least(lanes.most(position, spread(0)), spread(last))
-        cell = lanes.least(lanes.floor(clamped), spread(last_cell))
-        store_whole(work, (_CELLS + axis) * room + x, cell - spread(axis == 0) * lanes.counting())
-        store_whole(work, (_FRACTIONS + axis) * room + x, clamped - cell)
-        within[block] &= ~above(lanes.most(position - clamped, clamped - position), spread(margin))
-
-
-@inlined
-def _find_groups(work: Floats, within: Starts, height: int, width: int, groups: Starts) -> int:
-    """Points of a register that lie in neighbouring cells need no gathering. A smooth field makes few such groups.
-
-    Each has its register's place in the row, the flat index of that register's first cell, and its bits.
-    """
-    count, room = 0, work.shape[1]
-    for block in range(len(within)):
-        at, pending = _CELLS * room + block * WIDTH, int64(within[block])
-        xs, ys, zs = load_whole(work, at), load_whole(work, at + room), load_whole(work, at + 2 * room)
-        while pending:
-            first = np.uint64(block * WIDTH + trailing_zeros(pending))
-            x, y, z = work[_CELLS, first], work[_CELLS + 1, first], work[_CELLS + 2, first]
-            dx, dy, dz = xs - spread(x), ys - spread(y), zs - spread(z)
-            others = pending & above(dx * dx + dy * dy + dz * dz, spread(0))
-            group = groups[np.uint64(count)]
-            group[0], group[1], group[2] = (
-                block * WIDTH,
-                (int64(z) * height + int64(y)) * width + int64(x),
-                pending ^ others,
-            )
-            count, pending = count + 1, others
-    return count
+_COPIED = 2 * WIDTH
 
 
 @inlined
@@ -80,65 +36,121 @@ def _between(a: Lanes, b: Lanes, t: Lanes) -> Lanes:
 
 
 @inlined
-def _along_x(image: Floats, start: int, i: int, t: Lanes, is_safe: bool) -> Lanes:
-    _, depth, height, width = image.shape
-    j, size = i + (width > 1), depth * height * width
-    if is_safe:
-        return _between(load_whole(image, start + i), load_whole(image, start + j), t)
-    return _between(load(image, start, i, size), load(image, start, j, size), t)
+def _sampled(cell: Pointer, dx: int, dy: int, dz: int, tx: Lanes, ty: Lanes, tz: Lanes) -> Lanes:
+    def along_x(i: int) -> Lanes:
+        return _between(load_whole(cell, i), load_whole(cell, i + dx), tx)
+
+    return _between(_between(along_x(0), along_x(dy), ty), _between(along_x(dz), along_x(dz + dy), ty), tz)
 
 
 @inlined
-def _interpolate(image: Floats, channel: int, work: Floats, groups: Starts, out: Floats, at: int) -> None:
-    (_, depth, height, width), room = image.shape, work.shape[1]
-    dy, dz, size = (height > 1) * width, (depth > 1) * width * height, depth * height * width
-    start, limit = channel * size, size - dz - dy - 1 - WIDTH
-    for group in groups:
-        i, place = int64(group[1]), _FRACTIONS * room + group[0]
-        tx, ty, tz = load_whole(work, place), load_whole(work, place + room), load_whole(work, place + 2 * room)
-        prefetch(image, start + i + 2 * dy)
-        prefetch(image, start + i + 2 * dy + dz)
-        prefetch(out, at + group[0] + out.shape[3])
-        safe = 0 <= i <= limit
-        near = _between(_along_x(image, start, i, tx, safe), _along_x(image, start, i + dy, tx, safe), ty)
-        far = _between(_along_x(image, start, i + dz, tx, safe), _along_x(image, start, i + dz + dy, tx, safe), ty)
-        lanes.store_where(out, at + group[0], group[2], _between(near, far, tz))
+def _copy_corners(channel: Pointer, size: int, i: int, dy: int, dz: int, corners: Pointer) -> None:
+    """At the ends of the image a whole register would reach beyond it."""
+    for k in rolled(0, 4 * _COPIED, 1):
+        corners[k] = channel[min(max(i + k // _COPIED % 2 * dy + k // (2 * _COPIED) * dz + k % _COPIED, 0), size - 1)]
 
 
 @inlined
-def _warp_row(
-    image: Floats, matrix: Floats, margin: float, outside: float, at: tuple[int, int, int], count: int,
-    work: Floats, bits: Starts, groups: Starts, out: Floats,
+def _located(
+    m: Pointer, x: Lanes, y: int, z: int, u: Lanes, v: Lanes, w: Lanes, size: int
+) -> tuple[Lanes, Lanes, Lanes]:
+    """Along one axis of the image: the cell, the place within it, and the distance beyond the outermost centres."""
+    start = spread(m[1] * float32(y) + m[2] * float32(z) + m[3])
+    position = start + spread(m[0]) * x + (spread(m[4]) * u + spread(m[5]) * v + spread(m[6]) * w)
+    clamped = lanes.least(lanes.most(position, spread(0)), spread(size - 1))
+    cell = lanes.least(lanes.floor(clamped), spread(max(size - 2, 0)))
+    return cell, clamped - cell, lanes.most(position - clamped, clamped - position)
+
+
+@inlined
+def _locate_row(
+    image: Floats, rows: Pointer, stride: int, nx: int, starts: Starts, weights: Floats, matrix: Floats, margin: float,
+    marks: Pointer, is_marked: bool, y: int, z: int, cells: Starts, fractions: Floats, wanted: Starts,
 ) -> None:  # fmt: skip
-    """`count` points from the z, y and x of `at` on, whose vectors are in `work`."""
-    (channels, depth, height, width), (_, nz, ny, nx), (z, y, first) = image.shape, out.shape, at
-    within = bits[: (count + WIDTH - 1) // WIDTH]
-    for block in range(len(within)):
-        within[block] = (1 << min(count - block * WIDTH, WIDTH)) - 1
-    for axis, size in enumerate((width, height, depth)):
-        _locate(matrix, axis, first, y, z, size, margin, work, within)
-    found = groups[: _find_groups(work, within, height, width, groups)]
-    for channel in range(channels):
-        row = ((channel * nz + z) * ny + y) * nx
-        for x in range(0, nx, WIDTH):
-            store(out, row, x, nx, spread(outside))
-        _interpolate(image, channel, work, found, out, row + first)
+    """`rows` are the vectors before their band along y, and `stride` apart for each axis."""
+    (_, depth, height, width), taps = image.shape, weights.shape[1]
+    shares, first = pointer(weights, y * taps), pointer(rows, pointer(starts, y)[0] * nx)
+    for x in rolled(0, nx, WIDTH):
+        bits = lanes.EVERY_LANE >> max(x + WIDTH - nx, 0)
+        if is_marked:
+            bits &= lanes.known(load(marks, 0, x, nx))
+        if bits:
+            u = v = w = spread(0)
+            for k in rolled(0, taps, 1):
+                share, at = spread(shares[k]), k * nx + x
+                u, v = u + share * load_whole(first, at), v + share * load_whole(first, stride + at)
+                w += share * load_whole(first, 2 * stride + at)
+            xs = spread(x) + lanes.counting()
+            i, tx, past_x = _located(pointer(matrix, 0), xs, y, z, u, v, w, width)
+            j, ty, past_y = _located(pointer(matrix, 7), xs, y, z, u, v, w, height)
+            k, tz, past_z = _located(pointer(matrix, 14), xs, y, z, u, v, w, depth)
+            bits &= ~lanes.above(lanes.most(lanes.most(past_x, past_y), past_z), spread(margin))
+            lanes.store_cells(cells, x, i, j, k, height, width)
+            store_whole(fractions, 3 * x, tx)
+            store_whole(fractions, 3 * x + WIDTH, ty)
+            store_whole(fractions, 3 * x + 2 * WIDTH, tz)
+        pointer(wanted, x)[0] = bits
 
 
-@kernel(STACK, STACK, *BAND, CONSTANTS, NUMBER, NUMBER, STACK, OUTPUT)
+@inlined
+def _sample_row(
+    channel: Pointer, shape: tuple[int, ...], cells: Starts, fractions: Floats, wanted: Starts, outside: float,
+    fills: bool, corners: Floats, plus: Pointer, adds: bool, out: Pointer, nx: int,
+) -> None:  # fmt: skip
+    """Points that lie in consecutive cells need no gathering. A smooth field makes about two such groups."""
+    depth, height, width = shape
+    dx, dy, dz, size = int(width > 1), (height > 1) * width, (depth > 1) * width * height, depth * height * width
+    safe = np.uint64(max(size - dz - dy - WIDTH, 0))
+    for x in rolled(0, nx, WIDTH):
+        bits, t, values = np.int64(pointer(wanted, x)[0]), pointer(fractions, 3 * x), spread(outside)
+        if not (bits or fills):
+            continue
+        tx, ty, tz = load_whole(t, 0), load_whole(t, WIDTH), load_whole(t, 2 * WIDTH)
+        while bits:
+            i = pointer(cells, x)[trailing_zeros(bits)]
+            group = bits & lanes.cells_equal(cells, x, i)
+            bits ^= group
+            if np.uint64(np.int64(i)) < safe:
+                prefetch(channel, i + 2 * dy)
+                prefetch(channel, i + 2 * dy + dz)
+                found = _sampled(pointer(channel, i), dx, dy, dz, tx, ty, tz)
+            else:
+                _copy_corners(channel, size, i, dy, dz, pointer(corners, 0))
+                found = _sampled(pointer(corners, 0), dx, _COPIED, 2 * _COPIED, tx, ty, tz)
+            values = chosen(group, found, values)
+        prefetch(out, x + 2 * nx)
+        lanes.store(out, 0, x, nx, values + load(plus, 0, x, nx) if adds else values)
+
+
+@kernel(STACK, STACK, *BAND, *BAND, *BAND, CONSTANTS, NUMBER, NUMBER, STACK, STACK, OUTPUT)
 def warp(
-    tickets: Tickets, image: Floats, field: Floats, starts: Starts, weights: Floats, matrix: Floats,
-    margin: float, outside: float, marks: Floats, out: Floats,
+    tickets: Tickets, image: Floats, field: Floats, x_starts: Starts, x_weights: Floats, y_starts: Starts,
+    y_weights: Floats, z_starts: Starts, z_weights: Floats, matrix: Floats, margin: float, outside: float,
+    marks: Floats, plus: Floats, out: Floats,
 ) -> None:  # fmt: skip
-    """Each row of `matrix` holds four values of A and three of B. `marks` counts only if it has the shape of `out`."""
-    _, nz, ny, nx = out.shape
-    marked = marks.shape[1] == nz and marks.shape[2] == ny and marks.shape[3] == nx
-    planes = field.reshape(3, field.shape[1], ny * nx)
-    work = np.zeros((_ROWS, nx + WIDTH), np.float32)
-    bits, groups = np.empty(nx, np.int32), np.empty((nx, 3), np.int32)
+    """Each row of `matrix` holds four values of A and three of B. `marks` and `plus` may be empty."""
+    (channels, nz, ny, nx), (_, depth, rows, columns) = out.shape, field.shape
+    enlarges, blocks = changes(x_starts, x_weights, columns), band_blocks(x_starts, x_weights)
+    stride, room = (rows * nx // WIDTH + 2) * WIDTH, nx + WIDTH
+    plane, vectors = scratch(rows * columns), scratch(3 * stride)
+    cells, wanted = scratch(room).view(np.int32), scratch(room).view(np.int32)
+    fractions, corners = scratch(3 * room), scratch(4 * _COPIED)
     for z in claimed(tickets, nz, 1):
-        for y in range(ny):
-            first, stop = known_span(marks[0, z, y]) if marked else (0, nx)
-            for axis in range(3):
-                blend_rows(planes[axis], starts[z], y * nx + first, weights[z], work[axis, : stop - first])
-            _warp_row(image, matrix, margin, outside, (z, y, first), stop - first, work, bits, groups, out)
+        for axis in rolled(0, 3, 1):
+            target = pointer(vectors, axis * stride)
+            blended = pointer(plane, 0) if enlarges else target
+            blend_rows(pointer(field, axis * depth * rows * columns), rows * columns, z_starts, z_weights, z, blended)
+            if enlarges:
+                filter_rows(blended, rows, columns, columns, x_starts, blocks, target)
+        for y in rolled(0, ny, 1):
+            row = (z * ny + y) * nx
+            _locate_row(
+                image, pointer(vectors, 0), stride, nx, y_starts, y_weights, matrix, margin, pointer(marks, row),
+                len(marks) > 0, y, z, cells, fractions, wanted,
+            )  # fmt: skip
+            for c in rolled(0, channels, 1):
+                channel, at = pointer(image, c * (image.size // channels)), c * nz * ny * nx + row
+                _sample_row(
+                    channel, image.shape[1:], cells, fractions, wanted, outside, not (c and len(marks)), corners,
+                    pointer(plus, at), len(plus) > 0, pointer(out, at), nx,
+                )  # fmt: skip

@@ -12,16 +12,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from corelib.errors import ChronoRegError, is_gpu_fault
-from corelib.kernels.bands import Band
+from corelib.kernels.bands import Band, identity_band
 from corelib.kernels.interface import Kernels, Stack
 
 COMPILER_OPTIONS = ("--std=c++17",)
-_THREADS_PER_BLOCK = 256
+_THREADS_PER_BLOCK, _LONE_BLOCK = 256, 1024
+# A launch from Python takes about as long as this many reads from the cache. Above so many taps, passes are quicker.
+_READS_PER_LAUNCH, _FEW_TAPS, _MOST_TAPS = 2**26, 32, 256
 
 # The structs of arguments.cuh.
 _STACK = np.dtype([("data", "u8"), ("channels", "i4"), ("nz", "i4"), ("ny", "i4"), ("nx", "i4")])
 _BAND = np.dtype([("starts", "u8"), ("weights", "u8"), ("size", "i4"), ("taps", "i4")])
-_CONSTANTS = np.dtype([("values", "f4", 24)])
+_CONSTANTS = np.dtype([("values", "f4", 24), ("count", "i4")])
 
 
 class NoCupyError(ChronoRegError):
@@ -40,6 +42,8 @@ def cuda_source() -> str:
 
 class CudaKernels(Kernels):
     device = "cuda"
+    most_nodes_swept_at_once = 2**15
+    rounds_between_checks = 4
 
     def __init__(self, cupy: ModuleType) -> None:
         self.xp = cupy
@@ -48,7 +52,7 @@ class CudaKernels(Kernels):
         # CuPy keeps one loaded copy of the module for each GPU.
         module = cupy.RawModule(code=cuda_source(), options=COMPILER_OPTIONS)
         module.compile()
-        # Looking a kernel up builds a new object each time, and a registration has over a thousand launches.
+        # Looking a kernel up builds a new object each time, and a registration has hundreds of launches.
         self._function = cache(module.get_function)
         self._uploaded_bands: weakref.WeakKeyDictionary[Band, tuple[Any, Any]] = weakref.WeakKeyDictionary()
 
@@ -58,12 +62,33 @@ class CudaKernels(Kernels):
     def upload(self, array: ArrayLike) -> Stack:
         return self.xp.asarray(np.ascontiguousarray(array, np.float32))
 
+    def copy_of(self, array: NDArray[Any]) -> Stack:
+        # Small types cross the bus as they are.
+        if array.dtype in (np.bool_, np.uint8, np.int16, np.uint16):
+            return self.xp.asarray(np.ascontiguousarray(array)).astype(np.float32)
+        return self.upload(array)
+
+    def filter_passes(self, x: Band, y: Band, z: Band) -> list[tuple[Band, ...]]:
+        """Axes share a launch while the product of their taps is small. Those that shrink most come first."""
+        bands, sides = (x, y, z), [x.input_size, y.input_size, z.input_size]
+        most = np.clip(_READS_PER_LAUNCH / (x.size * y.size * z.size), _FEW_TAPS, _MOST_TAPS)
+        passes: list[list[Band]] = []
+        for axis in sorted(range(3), key=lambda axis: bands[axis].size / bands[axis].input_size):
+            taps = math.prod(band.taps for band in passes[-1]) if passes else 0
+            if not passes or (min(taps, bands[axis].taps) > 1 and taps * bands[axis].taps > most):
+                passes.append(list(map(identity_band, sides)))
+            passes[-1][axis], sides[axis] = bands[axis], bands[axis].size
+        return list(map(tuple, passes))
+
     def download(self, stack: Stack) -> NDArray[np.float32]:
         return self.xp.asnumpy(stack)
 
     def run(self, name: str, *arguments: Any) -> None:
-        blocks = math.ceil(math.prod(arguments[-1].shape[1:]) / _THREADS_PER_BLOCK)
-        self._function(name)((blocks,), (_THREADS_PER_BLOCK,), tuple(map(self._by_value, arguments)))
+        blocks, threads = math.ceil(math.prod(arguments[-1].shape[1:]) / _THREADS_PER_BLOCK), _THREADS_PER_BLOCK
+        # Only the threads of one block can wait for each other.
+        if name == "unfold" or (name == "relax" and len(arguments[1]) > 2):
+            blocks, threads = 1, _LONE_BLOCK
+        self._function(name)((blocks,), (threads,), tuple(map(self._by_value, arguments)))
 
     def _by_value(self, argument: Any) -> Any:
         """CuPy passes a NumPy array of one element by value, whatever its type."""
@@ -78,7 +103,7 @@ class CudaKernels(Kernels):
             return np.array([(starts.data.ptr, weights.data.ptr, argument.size, argument.taps)], _BAND)
         if isinstance(argument, np.ndarray):
             constants = np.zeros(1, _CONSTANTS)
-            constants["values"][0, : len(argument)] = argument
+            constants["values"][0, : len(argument)], constants["count"] = argument, len(argument)
             return constants
         return np.float32(argument)
 

@@ -1,6 +1,7 @@
 // Self-similarity: D = patch mean of (I(x + a) - I(x + b))^2 for the 12 perpendicular pairs of a and b,
 // then 1 / (1 + (D - min D) / (mean D - min D + floor^2)).
-// The first kernel reads 4 bytes per voxel and writes 48 per pooled voxel; the second moves 96 per pooled voxel.
+// The first kernel takes the mean along x and y: it reads 4 bytes per voxel and writes 48 per pooled voxel. The second
+// takes it along z, and moves 96 per pooled voxel.
 
 constexpr int DESCRIPTOR_CHANNELS = 12;
 
@@ -32,17 +33,23 @@ extern "C" __global__ void patch_distances(Stack image, Constants reach, Band al
     for (int c = 0; c < DESCRIPTOR_CHANNELS; ++c) out.channel(c)[pooled.index] = sums[c];
 }
 
-extern "C" __global__ void normalise_distances(float floor_squared, Stack distances) {
-    const Voxel v = own_voxel(distances);
+extern "C" __global__ void normalise_distances(Stack distances, Band along_z, float floor_squared, Stack out) {
+    const Voxel v = own_voxel(out);
     if (!v.exists) return;
-    float values[DESCRIPTOR_CHANNELS], least = distances.data[v.index], sum = 0;
+    float values[DESCRIPTOR_CHANNELS] = {};
+    for (int k = 0; k < along_z.taps; ++k) {
+        const float weight = along_z.weights[v.z * along_z.taps + k];
+        const int i = distances.at(along_z.starts[v.z] + k, v.y, v.x);
+#pragma unroll
+        for (int c = 0; c < DESCRIPTOR_CHANNELS; ++c) values[c] += weight * distances.channel(c)[i];
+    }
+    float least = values[0], sum = 0;
 #pragma unroll
     for (int c = 0; c < DESCRIPTOR_CHANNELS; ++c) {
-        values[c] = distances.channel(c)[v.index];
         least = fminf(least, values[c]);
         sum += values[c];
     }
     const float scale = sum / DESCRIPTOR_CHANNELS - least + floor_squared;
 #pragma unroll
-    for (int c = 0; c < DESCRIPTOR_CHANNELS; ++c) distances.channel(c)[v.index] = scale / (scale + values[c] - least);
+    for (int c = 0; c < DESCRIPTOR_CHANNELS; ++c) out.channel(c)[v.index] = scale / (scale + values[c] - least);
 }

@@ -16,7 +16,5 @@ extern "C" __global__ void jacobian(Stack field, Constants world_to_index, Stack
             for (int column = 0; column < 3; ++column) m[row][column] += slope * world_to_index[3 * axis + column];
         }
     }
-    out.data[v.index] = m[0][0] * (m[1][1] * m[2][2] - m[1][2] * m[2][1])
-                        - m[0][1] * (m[1][0] * m[2][2] - m[1][2] * m[2][0])
-                        + m[0][2] * (m[1][0] * m[2][1] - m[1][1] * m[2][0]);
+    out.data[v.index] = determinant(m);
 }

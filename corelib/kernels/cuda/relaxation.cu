@@ -38,9 +38,9 @@ extern "C" __global__ void assemble(
 }
 
 // previous <- field + gain (Jacobi(field) - field) + momentum (field - previous)
-extern "C" __global__ void relax(Stack system, Stack field, float gain, float momentum, Stack previous) {
-    const Voxel node = own_voxel(previous);
-    if (!node.exists) return;
+__device__ inline void update(
+    const Stack& system, const Stack& field, float gain, float momentum, const Stack& previous, const Voxel& node
+) {
     const int i = node.index;
     const Neighbours n = neighbours_of(field, node);
     float sums[3] = {system.channel(6)[i], system.channel(7)[i], system.channel(8)[i]};
@@ -60,5 +60,16 @@ extern "C" __global__ void relax(Stack system, Stack field, float gain, float mo
         for (int k = 0; k < 3; ++k) solved += system.channel(entry[c][k])[i] * sums[k];
         const float now = field.channel(c)[i];
         previous.channel(c)[i] = now + gain * (solved - now) + momentum * (now - previous.channel(c)[i]);
+    }
+}
+
+// `steps` has the gain and momentum of each sweep, after which the fields change places. Several are one block's work.
+extern "C" __global__ void __launch_bounds__(LONE_BLOCK) relax(Stack system, Constants steps, Stack field, Stack previous) {
+    for (int sweep = 0; sweep < steps.count; sweep += 2) {
+        for (long long i = thread_number(); i < field.voxels(); i += (long long)gridDim.x * blockDim.x)
+            update(system, field, steps[sweep], steps[sweep + 1], previous, voxel_of(field, i));
+        float* const swept = previous.data;
+        previous.data = field.data, field.data = swept;
+        __syncthreads();
     }
 }

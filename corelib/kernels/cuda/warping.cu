@@ -1,29 +1,26 @@
-// out(x) = image(A x + B u(x)), trilinear. Texture units would round the weights to 8 bits, so they are not used.
-// Moves 8 bytes per voxel and channel, and 12 for each stored vector of the field.
+// out(x) = image(A x + B u(x)), trilinear, where three bands enlarge the stored vectors to u.
+// Texture units would round the weights to 8 bits, so they are not used.
+// Moves 8 bytes per voxel and channel, and 12 for each stored vector.
 
 // Exact at both ends, unlike a + t (b - a).
 __device__ inline float between(float a, float b, float t) { return t * b + (a - t * a); }
 
-// Each row of `matrix` holds four values of A and three of B. `marks` counts only if it has the shape of `out`.
+// Each row of `matrix` holds four values of A and three of B. `marks` and `plus` may be empty.
 extern "C" __global__ void warp(
-    Stack image, Stack field, Band along_z, Constants matrix, float margin, float outside, Stack marks, Stack out
+    Stack image, Stack field, Band along_x, Band along_y, Band along_z, Constants matrix, float margin, float outside,
+    Stack marks, Stack plus, Stack out
 ) {
     const Voxel v = own_voxel(out);
     if (!v.exists) return;
-    if (marks.nx == out.nx && marks.ny == out.ny && marks.nz == out.nz) {
-        const float mark = marks.channel(0)[v.index];
-        if (mark != mark) {
-            for (int c = 0; c < image.channels; ++c) out.channel(c)[v.index] = outside;
-            return;
-        }
+    if (marks.channels && isnan(marks.data[v.index])) {
+        out.data[v.index] = outside;
+        return;
     }
     float u[3] = {0, 0, 0};
-    for (int k = 0; k < along_z.taps; ++k) {
-        const float weight = along_z.weights[v.z * along_z.taps + k];
-        const int stored = field.at(along_z.starts[v.z] + k, v.y, v.x);
+    for_each_tap(field, along_x, along_y, along_z, v, [&](int stored, float weight) {
 #pragma unroll
         for (int axis = 0; axis < 3; ++axis) u[axis] += weight * field.channel(axis)[stored];
-    }
+    });
 
     const int sizes[3] = {image.nx, image.ny, image.nz}, strides[3] = {1, image.nx, image.nx * image.ny};
     int cell = 0, step[3];
@@ -48,6 +45,7 @@ extern "C" __global__ void warp(
         const int x = step[0], y = step[1];
         const float near = between(between(front[0], front[x], t[0]), between(front[y], front[y + x], t[0]), t[1]);
         const float far = between(between(back[0], back[x], t[0]), between(back[y], back[y + x], t[0]), t[1]);
-        out.channel(c)[v.index] = beyond ? outside : between(near, far, t[2]);
+        const float value = beyond ? outside : between(near, far, t[2]);
+        out.channel(c)[v.index] = plus.channels ? value + plus.channel(c)[v.index] : value;
     }
 }

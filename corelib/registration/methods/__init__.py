@@ -4,12 +4,15 @@ import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from corelib.geometry import DisplacementField
 from corelib.geometry.arrays import Doubles
+from corelib.kernels import Kernels, cpu_kernels
 from corelib.progress import Progress
+from corelib.registration.device_copies import DeviceCopies
 from corelib.registration.pair import ImagePair, check_grids
 from corelib.registration.result import Registration
 from corelib.settings.flow import parameter_values
@@ -29,6 +32,7 @@ class Solution:
     reverse: Reverse | None = None
     saw_landmarks: bool = False
     held_out_mm: Doubles | None = None
+    copies: DeviceCopies | None = None
 
 
 class Method(ABC):
@@ -52,16 +56,16 @@ class Method(ABC):
 
             return steered(self, pair, progress, both_ways=both_ways)
         if both_ways:
-            result, reverse = self.register_reversibly(pair, progress)
-            return Solution(self, pair, result, reverse if result.supported else None)
+            solution = self.solve_reversibly(pair, progress)
+            return solution if solution.result.supported else replace(solution, reverse=None)
         return Solution(self, pair, self.register(pair, progress))
 
     def register_from_guess(self, pair: ImagePair, guess: DisplacementField | None, progress: Progress) -> Registration:
         """`guess` is the field of a like pair with the same fixed image. A method need not use it."""
         return self.register(pair, progress)
 
-    def register_reversibly(self, pair: ImagePair, progress: Progress) -> tuple[Registration, Reverse]:
-        return self.register(pair, progress), self.reverse(pair)
+    def solve_reversibly(self, pair: ImagePair, progress: Progress) -> Solution:
+        return Solution(self, pair, self.register(pair, progress), self.reverse(pair))
 
     def reverse(self, pair: ImagePair) -> Reverse:
         return lambda progress: self.register(pair.swapped(), progress).field
@@ -73,6 +77,11 @@ class Method(ABC):
     @property
     def params(self) -> dict[str, Any]:
         return parameter_values(self.settings.parameters)
+
+    @cached_property
+    def kernels(self) -> Kernels:
+        """For its checks."""
+        return cpu_kernels()
 
     @property
     def device(self) -> str:

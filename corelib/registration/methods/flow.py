@@ -13,11 +13,11 @@ import numpy as np
 
 from corelib.alignment import Start, start_of_flow
 from corelib.errors import ChronoRegError
-from corelib.flow import AlignedPair, Flow, SolverContext, dense_field
+from corelib.flow import AlignedPair, Flow, SolverContext
 from corelib.flow.feature_flow import feature_flow
 from corelib.flow.footprint import feature_bytes, paper_bytes
 from corelib.flow.paper_flow import paper_flow
-from corelib.flow.result import rough_flow
+from corelib.flow.result import dense_field_and_copy, rough_flow
 from corelib.geometry import DisplacementField, Grid, Volume
 from corelib.geometry.arrays import affine_in_3d
 from corelib.geometry.grid import grid_in_3d
@@ -26,7 +26,8 @@ from corelib.memory import free_host_bytes, require_memory
 from corelib.preprocessing.cone_beam import cone_beam_view, within_field_of_view
 from corelib.preprocessing.prepared_image import PreparedImage
 from corelib.progress import Progress, portion, silent
-from corelib.registration.methods import Method, Reverse, method_of
+from corelib.registration.device_copies import DeviceCopies
+from corelib.registration.methods import Method, Solution, method_of
 from corelib.registration.pair import ImagePair
 from corelib.registration.result import Registration
 from corelib.settings.flow import SAME_CONTRAST, Parameters
@@ -91,11 +92,11 @@ class FlowMethod(Method):
         flow = self._flow(prepared, SolverContext(), portion(progress, 0.1, 0.95))
         # The images and the dense field need not be in memory at once.
         del prepared
-        result = self._result_of(flow, pair, init, began)
+        result = self._result_of(flow, pair, init, began, DeviceCopies(self.kernels))
         progress(1, "Registered")
         return result
 
-    def register_reversibly(self, pair: ImagePair, progress: Progress) -> tuple[Registration, Reverse]:
+    def solve_reversibly(self, pair: ImagePair, progress: Progress) -> Solution:
         """What `register` gives in each direction, but the images are prepared once. The field is never shared."""
         prepared, images = self.prepare(pair, portion(progress, 0, 0.1))
         fixed, moving, began = pair.fixed.grid, pair.moving.grid, time.perf_counter() - prepared.seconds
@@ -103,7 +104,10 @@ class FlowMethod(Method):
         mirrored = prepared.init == "none" and np.array_equal(fixed.index_to_world, moving.index_to_world)
         # Of two masks, the moving one is widened more.
         mirrored = mirrored and fixed.shape == moving.shape and not (pair.fixed_mask and pair.moving_mask)
-        kept = SolverContext(self._spare_bytes(fixed, moving) if mirrored else 0)
+        kept, copies = SolverContext(self._spare_bytes(fixed, moving) if mirrored else 0), DeviceCopies(self.kernels)
+        if self._knows_field_of_view and not self.takes_raw_intensities:
+            copies.keep_image(pair.fixed, pair.fixed_mask, images[0])
+            copies.keep_image(pair.moving, pair.moving_mask, images[1])
 
         def reverse(progress: Progress) -> DisplacementField:
             back, context = self._aligned([images.pop(), images.pop()], time.perf_counter()), kept.swapped()
@@ -112,13 +116,13 @@ class FlowMethod(Method):
                 self.check_memory(moving, fixed, self.settings.parameters)
             flow = self._flow(back, context, progress)
             del back, context
-            return dense_field(self.kernels, flow, moving)
+            return _field_of(flow, moving, copies)
 
         flow = self._flow(prepared, kept, portion(progress, 0.1, 1))
-        return self._result_of(flow, pair, prepared.init, began), reverse
+        return Solution(self, pair, self._result_of(flow, pair, prepared.init, began, copies), reverse, copies=copies)
 
-    def _result_of(self, flow: Flow, pair: ImagePair, init: str, began: float) -> Registration:
-        field = dense_field(self.kernels, flow, pair.fixed.grid)
+    def _result_of(self, flow: Flow, pair: ImagePair, init: str, began: float, copies: DeviceCopies) -> Registration:
+        field = _field_of(flow, pair.fixed.grid, copies)
         if pair.sliding_region and not flow.slides:
             _log.warning(_UNUSED_REGION)
         if not flow.supported:
@@ -133,16 +137,16 @@ class FlowMethod(Method):
         return replace(result, data_term=flow.data_term, supported=flow.supported)
 
     def prepare(self, pair: ImagePair, progress: Progress) -> tuple[PreparedPair, list[PreparedImage]]:
-        """Also the images on the host. Loading the kernels is not registration time."""
+        """Also the images by themselves. Loading the kernels is not registration time."""
         progress(0, "Loading the kernels")
         self.check_memory(pair.fixed.grid, pair.moving.grid, self.settings.parameters)
         load_for_flow(self.kernels, self.settings.parameters.method)
         _log.info("Device: %s", self.kernels.description)
         began = time.perf_counter()
         progress(0.2, "Aligning")
-        images = pair.prepared(raw=self.takes_raw_intensities)
-        if self.settings.data_term or self.params.get("data_term", SAME_CONTRAST) != SAME_CONTRAST:
-            images = list(map(within_field_of_view, images, (pair.fixed, pair.moving)))
+        images = pair.prepared(raw=self.takes_raw_intensities, kernels=self.kernels)
+        if self._knows_field_of_view:
+            images = list(map(within_field_of_view, images, (pair.fixed, pair.moving), [self.kernels] * 2))
         elif any(cone_beam_view(volume) is not None for volume in (pair.fixed, pair.moving)):
             _log.warning("These parameters match a CBCT's rim as if it were anatomy. Use the default preset's.")
         return self._aligned(images, began, pair.start, pair.sliding_region), images
@@ -156,15 +160,21 @@ class FlowMethod(Method):
             require_memory(needed, self.kernels.free_bytes(), "This registration", "GPU memory")
             require_memory(images + result, free_host_bytes(), "This registration")
 
+    @property
+    def _knows_field_of_view(self) -> bool:
+        return bool(self.settings.data_term) or self.params.get("data_term", SAME_CONTRAST) != SAME_CONTRAST
+
     def _aligned(
         self, images: Sequence[PreparedImage], began: float, given: Any = None, sliding: Volume | None = None
     ) -> PreparedPair:
         fixed, moving = images
         start = (
-            start_of_flow(fixed, moving, self.settings.init) if given is None else Start("given", affine_in_3d(given))
+            start_of_flow(fixed, moving, self.settings.init, self.kernels)
+            if given is None
+            else Start("given", affine_in_3d(given))
         )
         region = sliding and self.kernels.upload(sliding.array.reshape(fixed.intensities.shape))
-        aligned = AlignedPair(fixed.uploaded(self.kernels), moving.uploaded(self.kernels), start.matrix, region)
+        aligned = AlignedPair(fixed, moving, start.matrix, region)
         return PreparedPair(aligned, start.method, time.perf_counter() - began)
 
     def _flow(self, prepared: PreparedPair, context: SolverContext, progress: Progress) -> Flow:
@@ -178,6 +188,12 @@ class FlowMethod(Method):
         fixed_voxels, moving_voxels = math.prod(fixed.shape), math.prod(moving.shape)
         working = self.working_bytes(grid_in_3d(fixed), grid_in_3d(moving), parameters)
         return _IMAGE_BYTES * (fixed_voxels + moving_voxels), _RESULT_BYTES * fixed_voxels, working
+
+
+def _field_of(flow: Flow, grid: Grid, copies: DeviceCopies) -> DisplacementField:
+    field, components = dense_field_and_copy(copies.kernels, flow, grid)
+    copies.keep_components(field, components)
+    return field
 
 
 class FeatureFlow(FlowMethod):

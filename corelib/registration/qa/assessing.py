@@ -4,7 +4,7 @@ import logging
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,15 @@ from corelib.geometry import DisplacementField, Volume
 from corelib.geometry.field import field_in_3d
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import long_axes
+from corelib.kernels import cpu_kernels
 from corelib.memory import free_host_bytes
 from corelib.progress import Progress, portion, silent
 from corelib.quality.sliding import on_sliding_surface
 from corelib.quality.structures import agreement, cut_off
+from corelib.registration.device_copies import DeviceCopies
 from corelib.registration.methods import Reverse, Solution
 from corelib.registration.qa.judging import judged
-from corelib.registration.qa.measuring import TISSUE, Measurements, Previews, measure
+from corelib.registration.qa.measuring import TISSUE, Measurements, Previews, measure, sample
 from corelib.registration.uncertainty.estimating import Uncertainty, estimate_uncertainty
 from corelib.registration.uncertainty.summary import summarised
 from corelib.results.measures import Check, Quality
@@ -62,34 +64,42 @@ def assess(
     *,
     meanwhile: Callable[[Measurements], object] = id,
 ) -> Assessment:
-    """Each concern is logged as a warning. `meanwhile` runs on another thread, beside the reverse registration."""
-    pair = solution.pair
-
-    def measured_and_used() -> Measurements:
-        result, one_patient = solution.result, solution.method.is_for_one_patient
-        is_linear = result.transform != "deformable"
-        found = measure(result.field, pair, one_patient=one_patient, data_term=result.data_term, is_linear=is_linear)
-        meanwhile(found)
-        return found
-
+    """Each concern is logged as a warning. `meanwhile` runs on another thread, beside the other checks."""
+    pair, result, copies = solution.pair, solution.result, solution.copies or DeviceCopies(solution.method.kernels)
+    voxels, found = max(pair.fixed.array.size, pair.moving.array.size), _TURNED_OFF
     progress(0, "Assessing")
-    # The reverse registration stays on this thread, which has the caller's GPU and may call `progress`.
+    # The reverse registration fills two cores by itself, whereas the uncertainty leaves one free.
+    reverses_first = copies.kernels.device == "cpu" and cpu_kernels().threads <= 2
+    reverse = _reverse_field(solution.reverse, portion(progress, 0, 0.6)) if reverses_first else None
+    sampled = sample(result.field, pair, copies, is_linear=result.transform != "deformable")
+    # The device's work stays on this thread, which has the caller's GPU and may call `progress`.
     with ThreadPoolExecutor(1) as beside:
-        measuring = beside.submit(measured_and_used)
-        if free_host_bytes() < _SIDE_BY_SIDE_BYTES * max(pair.fixed.array.size, pair.moving.array.size):
-            measuring.result()
-        reverse, found = _reverse_field(solution.reverse, portion(progress, 0, 0.6)), _TURNED_OFF
+        one_patient = solution.method.is_for_one_patient
+        measuring = beside.submit(
+            measure, result.field, pair, one_patient=one_patient, data_term=result.data_term, sampled=sampled
+        )
+        using = beside.submit(lambda: meanwhile(measuring.result()))
+        if free_host_bytes() < _SIDE_BY_SIDE_BYTES * voxels:
+            using.result()
+        if not reverses_first:
+            reverse = _reverse_field(solution.reverse, portion(progress, 0, 0.6))
         if settings.uncertainty:
             found = estimate_uncertainty(
-                solution, reverse, lambda fraction, _: progress(0.6 + 0.4 * fraction, "Estimating the uncertainty")
+                replace(solution, copies=copies),
+                reverse,
+                lambda fraction, _: progress(0.6 + 0.4 * fraction, "Estimating the uncertainty"),
             )
+        copies.clear()
         progress(1, "Assessing")
-        measured = measuring.result()
-    quality = _quality(solution, measured, reverse, settings)
-    for concern in (*measured.concerns, *_concerns(quality["checks"], quality["structures"])):
-        _log.warning("%s", concern)
-    verdict = judged(solution, measured, quality, reverse, found.radius)
-    return Assessment(solution, measured, quality, found.radius, summarised(found, solution, measured), verdict)
+        quality = _quality(solution, measured := measuring.result(), reverse, settings)
+        for concern in (*measured.concerns, *_concerns(quality["checks"], quality["structures"])):
+            _log.warning("%s", concern)
+        verdict, summary = (
+            judged(solution, measured, quality, reverse, found.radius),
+            summarised(found, solution, measured),
+        )
+        using.result()
+    return Assessment(solution, measured, quality, found.radius, summary, verdict)
 
 
 def _reverse_field(reverse: Reverse | None, progress: Progress) -> DisplacementField | None:

@@ -5,10 +5,9 @@ from functools import cached_property
 import numpy as np
 
 from corelib.geometry.arrays import Doubles
-from corelib.kernels import cpu_kernels
 from corelib.quality.similarity import LEAST_CROSS_CONTRAST_MATCH, cross_contrast_match
 from corelib.registration.methods import Solution
-from corelib.registration.methods.flow import FeatureFlow, FlowMethod
+from corelib.registration.methods.flow import FeatureFlow
 from corelib.registration.methods.imported import ImportedField
 from corelib.registration.qa.findings import LOOK_ALIKE, Finding, grade_of
 from corelib.registration.qa.matching import Fit
@@ -40,7 +39,7 @@ class Causes:
 
     def __init__(self, solution: Solution, own: Fit, tolerance_mm: float) -> None:
         self._solution, self._own, self._tolerance_mm, method = solution, own, tolerance_mm, solution.method
-        self._rivals = Rivals(own.windows, method.kernels if isinstance(method, FlowMethod) else cpu_kernels())
+        self._rivals = Rivals(own.windows, method.kernels)
         self._is_imported = isinstance(method, ImportedField)
         self._was_searched = not self._is_imported and solution.pair.start is None and method.settings.init == "auto"
 

@@ -8,18 +8,18 @@ import numpy as np
 
 from corelib.geometry import DisplacementField, Grid, Volume
 from corelib.geometry.arrays import Doubles, affine_in_3d
-from corelib.geometry.field import adopt_field, components_of, displaced
+from corelib.geometry.field import adopt_field, displaced
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import blurring_bands, coarsened, filtered, long_axes
 from corelib.geometry.sampling import values_at_points
 from corelib.geometry.volume import adopt_volume, resampled
 from corelib.kernels import cpu_kernels
-from corelib.preprocessing.cone_beam import within_field_of_view
-from corelib.preprocessing.intensities import mask_on, prepared
+from corelib.preprocessing.intensities import mask_on
 from corelib.quality.deformation import jacobian_summary
 from corelib.quality.landmark_error import LandmarkErrors, landmark_errors
 from corelib.quality.similarity import LEAST_CROSS_CONTRAST_MATCH, correlation, cross_contrast_match, detail
 from corelib.quality.sliding import sliding_folds
+from corelib.registration.device_copies import DeviceCopies
 from corelib.registration.pair import ImagePair
 from corelib.results.measures import JacobianSummary, Match
 from corelib.settings.flow import CROSS_CONTRAST
@@ -64,18 +64,26 @@ class Measurements:
         return list(_concerns(self))
 
 
+def sample(
+    field: DisplacementField, pair: ImagePair, copies: DeviceCopies, *, is_linear: bool
+) -> tuple[Previews, Volume]:
+    """The previews and the Jacobian. A linear result is its own start, so it is held against the stored positions."""
+    start, kernels = np.eye(4) if is_linear else affine_in_3d(field.initial_matrix), copies.kernels
+    jacobian = kernels.jacobian(copies.components(field), affine_in_3d(field.grid.world_to_index)[:3, :3])
+    return _previews(field, start, pair, copies), adopt_volume(kernels.download(jacobian), field.grid)
+
+
 def measure(
     field: DisplacementField,
     pair: ImagePair,
     *,
     one_patient: bool = True,
     data_term: str | None = None,
-    is_linear: bool = False,
+    sampled: tuple[Previews, Volume] | None = None,
 ) -> Measurements:
-    """A linear result is its own start, so it is held against the stored positions."""
-    start = np.eye(4) if is_linear else affine_in_3d(field.initial_matrix)
+    """`sampled` is what `sample` gave, if it has been called. The rest needs no device."""
     across_contrasts = data_term == CROSS_CONTRAST
-    previews, jacobian = _previews(field, start, pair), field.jacobian()
+    previews, jacobian = sampled or sample(field, pair, DeviceCopies(cpu_kernels()), is_linear=False)
     match, in_mask, sliding = _match(previews, across_contrasts), None, sliding_folds(field, jacobian)
     if pair.fixed_mask:
         in_mask = jacobian_summary(jacobian, sliding, mask_on(pair.fixed.grid, pair.fixed_mask, "fixed") > 0)
@@ -102,22 +110,22 @@ def _mask_overlap(field: DisplacementField, previews: Previews, moving: Volume, 
     return min(float(shared / min(len(points), moving_size)), 1.0) if len(points) else 1.0
 
 
-def _previews(field: DisplacementField, start: Doubles, pair: ImagePair) -> Previews:
-    kernels, full = cpu_kernels(), grid_in_3d(pair.fixed.grid)
+def _previews(field: DisplacementField, start: Doubles, pair: ImagePair, copies: DeviceCopies) -> Previews:
+    kernels, full = copies.kernels, grid_in_3d(pair.fixed.grid)
     spacing_mm = full.extent_mm[long_axes(full)].max() / _PREVIEW_SIDE
 
     def shrunk(volume: Volume, mask: Volume | None, role: str) -> tuple[Volume, np.typing.NDArray[np.bool_]]:
-        scan = prepared(volume, mask, role, raw=False)
-        scan = within_field_of_view(scan, volume)
-        scan = scan.on(kernels, coarsened(scan.grid, spacing_mm))
+        scan = copies.image(volume, mask, role)
+        scan = scan.on(kernels, coarsened(scan.grid, spacing_mm)).downloaded(kernels)
         inside = np.ones(scan.grid.shape, bool) if scan.region is None else scan.region[0] > 0.5
         return adopt_volume(scan.known_intensities(), scan.grid), inside
 
-    (target, inside), (source, _) = shrunk(pair.fixed, pair.fixed_mask, "fixed"), shrunk(pair.moving, None, "moving")
+    target, inside = shrunk(pair.fixed, pair.fixed_mask, "fixed")
+    source = shrunk(pair.moving, pair.moving_mask, "moving")[0]
     grid = target.grid
     aligned = resampled(source, grid, start, outside=np.nan).array
-    small_field = adopt_field(filtered(kernels, components_of(field), blurring_bands(full, grid, 0)), grid, start)
-    after = small_field.warp(source, outside=np.nan, labels=False).array
+    shifts = kernels.download(filtered(kernels, copies.components(field), blurring_bands(full, grid, 0)))
+    after = adopt_field(shifts, grid, start).warp(source, outside=np.nan, labels=False).array
     return Previews(grid, target.array, aligned, after, inside, source)
 
 

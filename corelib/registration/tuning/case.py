@@ -50,10 +50,11 @@ def whole_case(method: FlowMethod, given: ImagePair, progress: Progress) -> Case
     pair, (image, _) = method.prepare(given, portion(progress, 0, 0.5))
     normalised, kernels = pair.images, method.kernels
     if method.takes_raw_intensities:
-        image = prepared(given.fixed, given.fixed_mask, "fixed", raw=False)
-        other = prepared(given.moving, given.moving_mask, "moving", raw=False)
-        normalised = AlignedPair(image.uploaded(kernels), other.uploaded(kernels), pair.images.start)
+        image = prepared(given.fixed, given.fixed_mask, "fixed", raw=False, kernels=kernels)
+        other = prepared(given.moving, given.moving_mask, "moving", raw=False, kernels=kernels)
+        normalised = AlignedPair(image, other, pair.images.start)
     progress(0.5, "Finding the lungs")
+    image = image.downloaded(kernels)
     region = find_lungs(image) if image.region is None else Volume(image.region[0] > 0, image.grid)
     return Case(method, given.fixed, given.moving, pair, normalised, region, bool(given.fixed_mask), given.landmarks)
 

@@ -5,56 +5,65 @@ guess's squared length, plus a few power laws of the signs, which extrapolate mo
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
+from corelib.kernels import Kernels, Stack
 from corelib.registration.uncertainty.signs import Signs
 
 WEIGHTS_FILE = Path(__file__).with_name("calibration.json")
 LEAST_GUESS = 0.01
 # Unseen tissue may strain by this much, however little the rest has moved. It begins so many units from an anchor.
 _UNSEEN_STRAIN, _ANCHOR_REACH = 0.2, 2.0
-_CHUNK = 2**13
+# In voxels. The signs of so many fit a CPU's cache, or fill a GPU.
+_CHUNKS = {"cpu": 2**13, "cuda": 2**21}
 
 
-def radius_mm(signs: Signs) -> np.ndarray:
-    """A stack on the signs' grid."""
-    local, vectors = (
-        [own.ravel() for own in signs.local.values()],
-        [own.reshape(3, -1) for own in signs.vectors.values()],
-    )
-    weights, overall = (
-        _weights((*signs.vectors, *signs.local, *signs.overall)),
-        np.array([*signs.overall.values()], np.float32),
-    )
-    radius = np.empty(signs.adrift_mm.size, np.float32)
-    for first in range(0, len(radius), _CHUNK):
-        part = slice(first, first + _CHUNK)
+def radius_mm(kernels: Kernels, signs: Signs) -> Stack:
+    """On the signs' grid."""
+    xp, chunk = kernels.xp, _CHUNKS[kernels.device]
+    local, vectors = ([own.reshape(len(own), -1) for own in kind.values()] for kind in (signs.local, signs.vectors))
+    stored = _weights((*signs.vectors, *signs.local, *signs.overall))
+    weights = {name: kernels.upload(own) for name, own in for_pair(stored, [*signs.overall.values()]).items()}
+    radius = kernels.empty(signs.adrift_mm.size)
+    for first in range(0, len(radius), chunk):
+        part = slice(first, first + chunk)
         radius[part] = predicted(
-            weights, np.array([own[part] for own in local]), overall, [v[:, part] for v in vectors]
+            xp, weights, xp.concatenate([own[:, part] for own in local]), [v[:, part] for v in vectors]
         )
-    unseen_mm = _UNSEEN_STRAIN * np.maximum(signs.adrift_mm - _ANCHOR_REACH * signs.unit_mm, 0)
-    radius = np.maximum(signs.unit_mm * radius.reshape(unseen_mm.shape), unseen_mm)
-    return np.minimum(radius, float(signs.grid.extent_mm.max()))
+    unseen_mm = _UNSEEN_STRAIN * xp.maximum(signs.adrift_mm - _ANCHOR_REACH * signs.unit_mm, 0)
+    radius = xp.maximum(signs.unit_mm * radius.reshape(unseen_mm.shape), unseen_mm)
+    return xp.minimum(radius, float(signs.grid.extent_mm.max()))
 
 
-def predicted(
-    weights: Mapping[str, np.ndarray], local: np.ndarray, overall: np.ndarray, vectors: list[np.ndarray]
-) -> np.ndarray:
-    """In the signs' unit. Each voxel is a column."""
+def for_pair(weights: Mapping[str, np.ndarray], overall: Sequence[float]) -> dict[str, np.ndarray]:
+    """With the signs that describe the whole pair taken into the biases."""
+    found = dict(weights)
+    for name in ("hidden", "laws"):
+        found[name], of_overall = np.split(weights[name], [-len(overall)], axis=1)
+        found[f"{name} bias"] = of_overall @ np.array(overall, np.float32) + weights[f"{name} bias"]
+    return found
 
-    def layer(name: str) -> np.ndarray:
-        of_local, of_overall = np.split(weights[name], [len(local)], axis=1)
-        return of_local @ local + (of_overall @ overall + weights[f"{name} bias"])[:, None]
 
-    shares = weights["shares"] @ np.tanh(layer("hidden")) + weights["shares bias"][:, None]
-    guess = sum(share * vector for share, vector in zip(shares, vectors, strict=True))
-    squared = np.square(guess).sum(axis=0) + LEAST_GUESS**2
-    laws = layer("laws") + weights["laws of the guess"][:, None] * np.log(squared)
-    return weights["scale"] * np.sqrt(weights["guess"] * squared + np.exp(np.minimum(laws, 40)).sum(axis=0))
+def predicted(xp: ModuleType, weights: Mapping[str, Stack], local: Stack, vectors: Sequence[Stack]) -> Stack:
+    """In the signs' unit, with the weights `for_pair`. Each voxel is a column."""
+
+    def layer(name: str, inputs: Stack) -> Stack:
+        outputs = weights[name] @ inputs
+        outputs += weights[f"{name} bias"][:, None]
+        return outputs
+
+    shares = layer("shares", xp.tanh(layer("hidden", local)))
+    guess = shares[0] * vectors[0]
+    for number in range(1, len(vectors)):
+        guess += shares[number] * vectors[number]
+    squared = (guess * guess).sum(axis=0) + LEAST_GUESS**2
+    laws = layer("laws", local) + weights["laws of the guess"][:, None] * xp.log(squared)
+    return weights["scale"] * xp.sqrt(weights["guess"] * squared + xp.exp(xp.minimum(laws, 40)).sum(axis=0))
 
 
 @cache

@@ -14,10 +14,9 @@ from corelib.geometry.arrays import Doubles, affine_in_3d
 from corelib.geometry.field import components_of
 from corelib.geometry.regridding import blurring_bands, filtered
 from corelib.geometry.volume import adopt_volume
-from corelib.kernels import cpu_kernels, load_for_flow
-from corelib.preprocessing.cone_beam import within_field_of_view
-from corelib.preprocessing.intensities import prepared
+from corelib.kernels import load_for_flow
 from corelib.progress import Progress, portion, silent
+from corelib.registration.device_copies import DeviceCopies
 from corelib.registration.methods import Solution
 from corelib.registration.methods.flow import FeatureFlow, FlowMethod
 from corelib.registration.pair import ImagePair, check_grids
@@ -55,7 +54,7 @@ def estimate_uncertainty(
         return Uncertainty(radius, "An image lies exactly on itself.")
     try:
         if isinstance(method, FeatureFlow) and result.supported:
-            flows = _Flows(method, pair, progress)
+            flows = _Flows(method, pair, progress, solution.copies)
             return Uncertainty(flows.radius(result.field, reverse, result.data_term), _OWN)
         return _held_against_flow(solution, progress)
     except ChronoRegError as error:
@@ -68,7 +67,7 @@ def _held_against_flow(solution: Solution, progress: Progress) -> Uncertainty:
     # A linear result is mostly off by the deformation that it leaves out, so a rough flow will do.
     preset = "default" if result.transform == "deformable" else "fast"
     device = method.device if isinstance(method, FlowMethod) or method.settings.device == "cpu" else "auto"
-    flows = _Flows(FeatureFlow(RegistrationSettings(preset, device=device)), pair, progress)
+    flows = _Flows(FeatureFlow(RegistrationSettings(preset, device=device)), pair, progress, solution.copies)
     is_ours = isinstance(method, FlowMethod) or method.settings.transform != "deformable"
     # Another program's start is a part of what is in doubt.
     start = affine_in_3d(result.field.initial_matrix) if is_ours else flows.own_start()
@@ -93,20 +92,22 @@ def _held_against_flow(solution: Solution, progress: Progress) -> Uncertainty:
 class _Flows:
     """Further registrations of a pair. They repeat none of the first one's warnings."""
 
-    def __init__(self, method: FeatureFlow, pair: ImagePair, progress: Progress) -> None:
+    def __init__(self, method: FeatureFlow, pair: ImagePair, progress: Progress, copies: DeviceCopies | None) -> None:
         self.method, self._pair, self._progress = method, pair, progress
         method.check_memory(pair.fixed.grid, pair.moving.grid, method.settings.parameters)
         load_for_flow(method.kernels, FeatureParameters.method)
         sides = (pair.fixed, pair.fixed_mask, "fixed"), (pair.moving, pair.moving_mask, "moving")
-        self.images = [within_field_of_view(prepared(*side, raw=False), side[0]) for side in sides]
+        is_there = copies and copies.kernels.device == method.device
+        self._copies = copies if copies and is_there else DeviceCopies(method.kernels)
+        self.images = [self._copies.image(*side) for side in sides]
 
     def own_start(self) -> Doubles:
         with unheard():
-            return start_of_flow(self.images[0], self.images[1], "auto").matrix
+            return start_of_flow(self.images[0], self.images[1], "auto", self.method.kernels).matrix
 
     def solved(self, start: Doubles, data_term: str, *, backwards: bool = False) -> Flow:
         kernels, parameters = self.method.kernels, replace(self._parameters, data_term=data_term)
-        fixed, moving = (image.uploaded(kernels) for image in self.images)
+        fixed, moving = self.images
         pair = AlignedPair(moving, fixed, np.linalg.inv(start)) if backwards else AlignedPair(fixed, moving, start)
         progress = portion(self._progress, 0.4 * backwards, 0.4 + 0.4 * backwards)
         return feature_flow(kernels, pair, parameters, SolverContext(), progress)
@@ -118,9 +119,9 @@ class _Flows:
             start = affine_in_3d(field.initial_matrix)
             reverse = dense_field(kernels, self.solved(start, data_term or "auto", backwards=True), moving)
         self._progress(0.8, "")
-        signs = signs_of(kernels, self.images, field, reverse, self._parameters, across_contrasts=across)
+        signs = signs_of(self._copies, self.images, field, reverse, self._parameters, across_contrasts=across)
         enlarging = blurring_bands(signs.grid, self.images[0].grid, 0)
-        return adopt_volume(filtered(cpu_kernels(), radius_mm(signs), enlarging), field.grid)
+        return adopt_volume(kernels.download(filtered(kernels, radius_mm(kernels, signs), enlarging)), field.grid)
 
     @property
     def _parameters(self) -> FeatureParameters:

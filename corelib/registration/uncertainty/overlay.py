@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from corelib.flow.terms import marked
-from corelib.geometry import DisplacementField, Grid
-from corelib.geometry.arrays import affine_in_3d
-from corelib.geometry.field import components_of
+from corelib.geometry import Grid
+from corelib.geometry.arrays import Doubles
 from corelib.geometry.regridding import blurring_bands, coarsened, filtered, regridded, resolution_along
 from corelib.kernels import Kernels, Stack
 from corelib.preprocessing.prepared_image import PreparedImage
@@ -22,16 +21,18 @@ def pulled_back(
     )
 
 
-def fixed_and_warped(kernels: Kernels, images: Sequence[PreparedImage], field: DisplacementField, grid: Grid) -> Stack:
+def fixed_and_warped(
+    kernels: Kernels, images: Sequence[PreparedImage], field: Stack, start: Doubles, grid: Grid
+) -> Stack:
     """NaN marks what is unknown, masked or beyond the moving image."""
-    (fixed, moving), back = images, np.linalg.inv(affine_in_3d(field.initial_matrix))[:3, :3]
+    (fixed, moving), back = images, np.linalg.inv(start)[:3, :3]
 
     def values_on(image: PreparedImage, on: Grid) -> Stack:
-        image = image.uploaded(kernels).on(kernels, on)
+        image = image.on(kernels, on)
         return marked(kernels, image, on, image.intensities.copy()).values
 
     source = coarsened(moving.grid, resolution_along(grid, back @ moving.grid.direction))
-    shifts = filtered(kernels, kernels.upload(components_of(field)), blurring_bands(fixed.grid, grid, 0))
+    shifts = filtered(kernels, field, blurring_bands(fixed.grid, grid, 0))
     pair = kernels.empty(2, *grid.shape)
     pair[:1], pair[1:] = (
         values_on(fixed, grid),
@@ -40,11 +41,10 @@ def fixed_and_warped(kernels: Kernels, images: Sequence[PreparedImage], field: D
     return pair
 
 
-def shrunk(kernels: Kernels, pair: Stack, source: Grid, grid: Grid) -> tuple[Stack, np.ndarray]:
-    """Also the part of each voxel that both images hold, on the host. This spoils `pair`."""
-    xp, shared = kernels.xp, kernels.xp.isfinite(pair[:1] + pair[1:]).astype(np.float32)
-    xp.copyto(pair, np.float32(0), where=shared < 0.5)
+def shrunk(kernels: Kernels, pair: Stack, source: Grid, grid: Grid) -> tuple[Stack, Stack]:
+    """Also the part of each voxel that both images hold."""
+    xp, (pair, shared) = kernels.xp, kernels.in_common(pair[:1], pair[1:])
     shared = regridded(kernels, shared, source, grid)
     small = regridded(kernels, pair, source, grid) / xp.maximum(shared, 0.01)
     xp.copyto(small, np.float32(np.nan), where=shared < 0.5)
-    return small, kernels.download(shared)
+    return small, shared

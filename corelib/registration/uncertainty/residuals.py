@@ -6,8 +6,8 @@ import numpy as np
 
 from corelib.flow.layer import Layer, tiling_nodes
 from corelib.geometry import Grid
-from corelib.geometry.regridding import bands_between, coarsened, long_axes, regridded
-from corelib.kernels import Kernels, Stack
+from corelib.geometry.regridding import bands_between, coarsened, filtered, long_axes, regridded
+from corelib.kernels import MULTIPLY, Kernels, Stack
 from corelib.kernels.bands import pooling_band
 from corelib.quality.local_correlation import local_correlation
 
@@ -21,15 +21,15 @@ _LEAST_TEXTURE = 0.003
 
 @dataclass(frozen=True)
 class Residuals:
-    """Stacks on the host. `vectors` are in millimetres along the grid's axes.
+    """`vectors` are in millimetres along the grid's axes.
 
     The pulls are the motions that a supple and a stiff flow would still find. The sag is how the regulariser alone
     would bend the field, where the images let it. Texture sums all directions, and looseness follows the weakest.
     """
 
-    vectors: dict[str, np.ndarray]
-    logarithms: dict[str, np.ndarray]
-    r_squared: np.ndarray
+    vectors: dict[str, Stack]
+    logarithms: dict[str, Stack]
+    r_squared: Stack
 
 
 def residuals(
@@ -42,17 +42,16 @@ def residuals(
     if across_contrasts:
         gains[:1] *= local.r
         gains[1:] *= xp.sqrt(local.r * local.r)
-    details, (x, y, z) = local.details, local.up
-    details *= kernels.filter(gains, x=x, y=y, z=z)
+    details = filtered(kernels, gains, local.up, then=(MULTIPLY, local.details), out=local.details)
     pooling = bands_between(grid, nodes, pooling_band)
     tensor = kernels.motion_tensor(details[:1], details[1:], grid.spacing_mm, pooling, _WEIGHT, _OUTLIER)
 
-    def on_target(stack: Stack, source: Grid = nodes) -> np.ndarray:
-        return kernels.download(regridded(kernels, stack, source, target))
+    def on_target(stack: Stack, source: Grid = nodes) -> Stack:
+        return regridded(kernels, stack, source, target)
 
-    def moved(layer: Layer, smoothness: float) -> np.ndarray:
+    def moved(layer: Layer, smoothness: float) -> Stack:
         solved = layer.relaxed(layer.system(tensor, ones, smoothness, scale_mm), _SWEEPS)
-        return kernels.download(layer.holding(solved.vectors - layer.vectors).at(target))
+        return layer.holding(solved.vectors - layer.vectors).at(target)
 
     still, ones = Layer(kernels, kernels.zeros(3, *nodes.shape), nodes), xp.ones((1, *nodes.shape), np.float32)
     vectors = {"supple pull": moved(still, _SUPPLE), "stiff pull": moved(still, _STIFF)}
@@ -64,4 +63,4 @@ def residuals(
     r_squared = on_target(local.r * local.r, coarsened(grid, _WINDOW * scale_mm))
     texture = on_target(tensor[:1] + tensor[1:2] + tensor[2:3] + _LEAST_TEXTURE)
     maps = {"mismatch": 1.003 - r_squared, "texture": texture, "looseness": on_target(looseness)}
-    return Residuals(vectors, {name: np.log(own) for name, own in maps.items()}, r_squared)
+    return Residuals(vectors, {name: xp.log(own) for name, own in maps.items()}, r_squared)
