@@ -13,6 +13,7 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 # From glibc's malloc.h and mman.h.
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX, _HUGE_PAGES = -1, -4, -8, 14
 _MOST_KEPT_BYTES = 2**30
+_KEEPING = threading.Event()
 
 
 class _HeapUse(ctypes.Structure):
@@ -38,6 +39,7 @@ def reuse_freed_memory(expected_bytes: int) -> None:
         return
     for option, value in ((_MMAP_MAX, 0), (_TRIM_THRESHOLD, _MOST_KEPT_BYTES), (_ARENA_MAX, 1)):
         library.mallopt(option, value)
+    _KEEPING.set()
 
     def fetch() -> None:
         size = ctypes.c_size_t(min(expected_bytes, _MOST_KEPT_BYTES * 3 // 4, free_host_bytes() // 8))
@@ -48,6 +50,10 @@ def reuse_freed_memory(expected_bytes: int) -> None:
 
     if expected_bytes:
         threading.Thread(target=fetch).start()
+
+
+def keeps_freed_memory() -> bool:
+    return _KEEPING.is_set()
 
 
 def release_freed_memory() -> None:

@@ -16,8 +16,9 @@ import torch
 import corelib
 from corelib.geometry.arrays import affine_in_3d
 from corelib.geometry.sampling import values_at_points
+from corelib.kernels import cpu_kernels
 from corelib.registration.uncertainty import estimating
-from corelib.registration.uncertainty.calibration import LEAST_GUESS, WEIGHTS_FILE, for_pair, predicted
+from corelib.registration.uncertainty.calibration import LEAST_GUESS, WEIGHTS_FILE, Network
 from Testing.benchmarks import known_motions
 
 _POINTS, _HIDDEN, _LAWS, _FOLDS = 6000, 16, 6, 2
@@ -54,7 +55,7 @@ def registered(known):
 
 
 class Radius(torch.nn.Module):
-    """`calibration.predicted`, on inputs of a standard size."""
+    """`calibration.Network`, on inputs of a standard size."""
 
     def __init__(self, signs, vectors):
         super().__init__()
@@ -74,7 +75,9 @@ class Radius(torch.nn.Module):
 
 
 def radii_of(weights, pair):
-    return predicted(np, for_pair(weights, pair["overall"]), pair["local"].T, list(pair["vectors"].T))
+    return Network(cpu_kernels(), weights, pair["overall"]).predicted(
+        np.ascontiguousarray(pair["local"].T, np.float32), list(pair["vectors"].T)
+    )
 
 
 def _correlation(first, second, weights):

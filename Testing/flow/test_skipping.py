@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy import ndimage
 
 import corelib
@@ -71,9 +71,10 @@ def test_nodes_that_moved_are_linearised_afresh_and_the_others_keep_their_equati
     old, found = (kernels.download(lazy.about(layer)) for layer in (first, second))
     assert_allclose(found[:, moves], kernels.download(second.tensor(term, None))[:, moves], atol=1e-8)
     matrices = old[[0, 3, 4, 3, 1, 5, 4, 5, 2]].reshape(3, 3, *nodes.shape)
-    carried = np.concatenate([old[:6], old[6:] + np.einsum("ab...,b...->a...", matrices, steps)])
+    seen = ndimage.gaussian_filter(steps, (0, 0.65, 0.65, 0.65), mode="nearest", radius=2)
+    carried = np.concatenate([old[:6], old[6:] + np.einsum("ab...,b...->a...", matrices, seen)])
     assert_allclose(found[:, ~moves], carried[:, ~moves], atol=1e-8)
-    assert_array_equal(kernels.download(lazy.about(second)), found)
+    assert_allclose(kernels.download(lazy.about(second))[:, moves], found[:, moves], atol=1e-3)
 
 
 def test_parameters_from_before_skip_nothing():

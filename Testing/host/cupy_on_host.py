@@ -80,7 +80,6 @@ for _name in (
     "__abs__",
     "__and__",
     "__invert__",
-    "__matmul__",
     "__gt__",
     "__le__",
     "__lt__",

@@ -138,9 +138,10 @@ def _refined(
         if afresh:
             # The search for sliding has left little for self-similarity's reach to find.
             first, *others = parts[:1] if slide and not warp and sum(linearises) > 2 else parts
-            tensor = first.about(layer)
+            # A level's first step is large everywhere.
+            tensor = first.about(layer, may_keep=warp > 0)
             for other in others:
-                tensor += other.about(layer)
+                tensor += other.about(layer, may_keep=warp > 0)
             if anchor_mm:
                 pull = (parameters.smoothness / anchor_mm) ** 2
                 tensor[:3] += pull

@@ -19,6 +19,8 @@ _AIR_SCALES = 3.0
 _LEAST_AIR = 0.15
 # A Gaussian band ends at so many sigmas.
 _BAND_REACH = 2.5
+# In nodes: the blur of a step by the spline and then the pooling, which is what a node would see of it.
+_POOLED_SIGMA = 0.65
 _SYMMETRIC = ((0, 3, 4), (3, 1, 5), (4, 5, 2))
 
 
@@ -51,10 +53,11 @@ class Linearisation:
         self._term, self._shares, self._least_mm = term, shares, least_mm
         self._kept: tuple[Stack, Stack] | None = None
 
-    def about(self, layer: Layer) -> Stack:
+    def about(self, layer: Layer, *, may_keep: bool = True) -> Stack:
         term, xp = self._term, layer.kernels.xp
         # Only many channels cost more than finding what has moved.
-        if not self._least_mm or len(term.fixed.values) == 1 or not _are_coarser(layer.nodes, term.fixed.grid):
+        repays = self._least_mm and len(term.fixed.values) > 1 and _are_coarser(layer.nodes, term.fixed.grid)
+        if not (may_keep and repays):
             return layer.tensor(term, self._shares)
         if self._kept is None:
             self._kept = layer.tensor(term, self._shares), layer.vectors.copy()
@@ -64,7 +67,8 @@ class Linearisation:
         moved = (steps * steps).sum(axis=0, keepdims=True) > self._least_mm**2
         # One node further, for the slopes at the rim of what a node pools.
         round_moved = _only(layer.kernels, term, moved.astype(np.float32), layer.nodes, 1 / _BAND_REACH)
-        current = tensor.copy()
+        current, nodes = tensor.copy(), layer.nodes
+        steps = filtered(layer.kernels, steps, blurring_bands(nodes, nodes, _POOLED_SIGMA * nodes.spacing_mm))
         for axis, entries in enumerate(_SYMMETRIC):
             current[6 + axis] += sum(tensor[entry] * steps[other] for other, entry in enumerate(entries))
         fresh = layer.tensor(round_moved, self._shares)

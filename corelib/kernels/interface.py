@@ -88,6 +88,10 @@ class Kernels(ABC):
     def empty(self, *shape: int) -> Stack:
         return self.xp.empty(shape, np.float32)
 
+    def reusing_memory(self, expected_bytes: float) -> "Kernels":
+        """For one piece of work, none of whose stacks may be kept. CuPy has a pool of its own."""
+        return self
+
     def zeros(self, *shape: int) -> Stack:
         return self.xp.zeros(shape, np.float32)
 

@@ -62,7 +62,7 @@ class FeatureParameters(Parameters):
     )
     air_margin: float = number(12.0, 0, 100, "How far beyond the body the air is still matched; 0 matches all of it.")
     settled_step: float = number(
-        0.4, 0, 10, "Where the field has moved less, self-similarity is not linearised again; 0 always does so."
+        0.8, 0, 10, "Where the field has moved less, self-similarity is not linearised again; 0 always does so."
     )
 
 

@@ -21,11 +21,14 @@ from corelib.kernels.cpu import (
     voxelwise,
     warping,
 )
-from corelib.kernels.cpu.lanes import WIDTH
+from corelib.kernels.cpu.arena import Arena, aligned_bytes
 from corelib.kernels.cpu.loading import load
 from corelib.kernels.cpu.threads import run_on_threads, thread_count
 from corelib.kernels.interface import Kernels, Stack
-from corelib.memory import free_host_bytes
+from corelib.memory import free_host_bytes, keeps_freed_memory
+
+# The C library reuses smaller arrays by itself.
+_FEWEST_REUSED = 2**15
 
 KERNELS = {
     kernel.name: kernel
@@ -59,8 +62,8 @@ class CpuKernels(Kernels):
     most_nodes_swept_at_once = 2**15
     rounds_between_checks = 1
 
-    def __init__(self) -> None:
-        self.threads = thread_count()
+    def __init__(self, arena: Arena | None = None) -> None:
+        self.threads, self._arena = thread_count(), arena
         self.description = f"CPU, {self.threads} threads"
 
     def free_bytes(self) -> int:
@@ -69,9 +72,11 @@ class CpuKernels(Kernels):
     def empty(self, *shape: int) -> Stack:
         """It begins at a cache line, and so does each row whose width is a multiple of 16."""
         size = math.prod(shape)
-        room = np.empty(size + WIDTH, np.float32)
-        first = -room.ctypes.data // 4 % WIDTH
-        return room[first : first + size].reshape(shape)
+        reused = self._arena.floats(size) if self._arena and size >= _FEWEST_REUSED else None
+        return (aligned_bytes(4 * size).view(np.float32) if reused is None else reused).reshape(shape)
+
+    def reusing_memory(self, expected_bytes: float) -> Kernels:
+        return self if keeps_freed_memory() else CpuKernels(Arena(int(expected_bytes)))
 
     def filter_passes(self, x: Band, y: Band, z: Band) -> list[tuple[Band, ...]]:
         """The kernel blends planes first, so planes that shrink much get a pass of their own before that."""

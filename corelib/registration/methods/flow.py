@@ -178,7 +178,11 @@ class FlowMethod(Method):
         return PreparedPair(aligned, start.method, time.perf_counter() - began)
 
     def _flow(self, prepared: PreparedPair, context: SolverContext, progress: Progress) -> Flow:
-        return self.flow(self.kernels, prepared.images, self.settings.parameters, context, progress)
+        images, parameters, kernels = prepared.images, self.settings.parameters, self.kernels
+        if not context.spare_bytes:
+            kernels = kernels.reusing_memory(self.working_bytes(images.fixed.grid, images.moving.grid, parameters))
+        flow = self.flow(kernels, images, parameters, context, progress)
+        return replace(flow, vectors=flow.vectors.copy())
 
     def _spare_bytes(self, fixed: Grid, moving: Grid) -> float:
         """What may be kept on the device only to save time."""

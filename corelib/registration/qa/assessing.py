@@ -11,7 +11,8 @@ import numpy as np
 
 from corelib.errors import ChronoRegError
 from corelib.geometry import DisplacementField, Volume
-from corelib.geometry.field import field_in_3d
+from corelib.geometry.arrays import Doubles, apply_affine
+from corelib.geometry.field import displaced, field_in_3d
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import long_axes
 from corelib.kernels import cpu_kernels
@@ -168,8 +169,8 @@ def _consistency(
     # In the order of memory, they are looked up twice as fast.
     chosen = np.unravel_index(np.sort(np.random.default_rng(0).choice(tissue, _MOST_POINTS)), previews.grid.shape)
     points = previews.grid.to_world(np.transpose(chosen[::-1]))
-    reverse, there = field_in_3d(reverse), field.to_moving(points)
-    misses = np.linalg.norm(reverse.to_moving(there) - points, axis=1)
+    reverse, there = field_in_3d(reverse), _carried(field, points)
+    misses = np.linalg.norm(_carried(reverse, there) - points, axis=1)
     # A point that comes back on a sliding surface's other side misses by the whole slide, however good both fields are.
     # Finding the surface takes a while, so it is sought only where it could decide the check.
     if np.percentile(misses, 95) > tolerance_mm:
@@ -182,6 +183,12 @@ def _consistency(
         "max": float(misses.max()),
         "sliding_share": 1 - len(misses) / len(points),
     }
+
+
+def _carried(field: DisplacementField, points_mm: Doubles) -> Doubles:
+    """As by `to_moving`, but in float32 and several times as fast."""
+    inside = field.grid.contains(points_mm)[:, None]
+    return np.where(inside, displaced(field, points_mm), apply_affine(field.initial_matrix, points_mm))
 
 
 def _concerns(checks: dict[str, Check], structures: Sequence[dict[str, Any]]) -> Iterator[str]:
