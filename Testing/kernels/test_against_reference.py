@@ -1,5 +1,7 @@
 """Every kernel on every device, on shapes that reach the edges of its loops."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -57,6 +59,14 @@ def test_filter_with_any_bands_and_arithmetic(kernels, seed):
     )  # fmt: skip
     clear = abs(plain) > 0.01
     assert_allclose(kernels.download(result)[clear], expected[clear], rtol=1e-3, atol=1e-5)
+
+
+def test_filter_along_any_choice_of_axes(kernels):
+    stack = noise(2, 5, 7, 20)
+    for factors in itertools.product((0.2, 1, 3.1), repeat=3):
+        bands = [resizing(stack.shape[1:], factor, linear_band)[axis] for axis, factor in enumerate(factors)]
+        result = kernels.filter(kernels.upload(stack), **dict(zip("xyz", bands, strict=True)))
+        assert_allclose(kernels.download(result), reference.filtered(stack, *bands), atol=1e-5)
 
 
 @pytest.mark.parametrize("size", [2, 3, 21])

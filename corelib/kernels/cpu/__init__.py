@@ -79,8 +79,9 @@ class CpuKernels(Kernels):
         return self if keeps_freed_memory() else CpuKernels(Arena(int(expected_bytes)))
 
     def filter_passes(self, x: Band, y: Band, z: Band) -> list[tuple[Band, ...]]:
-        """The kernel blends planes first, so planes that shrink much get a pass of their own before that."""
-        if z.is_identity or 2 * x.size * y.size * z.input_size > x.input_size * y.input_size * z.size:
+        """The kernel blends planes first. Where they are better filtered before that, they get a call of their own."""
+        is_one = z.is_identity or (x.is_identity and y.is_identity)
+        if is_one or 2 * x.size * y.size * z.input_size > x.input_size * y.input_size * z.size:
             return [(x, y, z)]
         return [(x, y, identity_band(z.input_size)), (identity_band(x.size), identity_band(y.size), z)]
 

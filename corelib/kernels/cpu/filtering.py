@@ -72,6 +72,8 @@ def filter_axes(
     (channels, depth, ny, nx), (_, nz, height, width) = source.shape, out.shape
     x, y, z, size = (x_starts, x_weights), (y_starts, y_weights), (z_starts, z_weights), height * width
     passes = changes(x_starts, x_weights, nx), changes(y_starts, y_weights, ny), changes(z_starts, z_weights, depth)
+    # Something must write the result, so with nothing else to do the planes are copied along z.
+    passes = passes[0], passes[1], passes[2] or not (passes[0] or passes[1] or len(factor) or operation)
     blocks, work = band_blocks(x_starts, x_weights), scratch(2 * (max(ny, height) * max(nx, width) + WIDTH))
     last, run = scratch(size if operation else 0), _RUN // max(size, ny * nx) + 1
     for first in claimed(tickets, channels * nz, run):
