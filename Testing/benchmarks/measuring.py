@@ -13,21 +13,32 @@ import numpy as np
 import psutil
 
 from corelib.quality.landmark_error import landmark_errors
+from corelib.quality.overlap import dice_by_label, resampled_labels
 from Testing.benchmarks import methods
 from Testing.scenes import awkward_grid, swirl, textured
 
 # A method is repeated until it has had this long, so that quick ones are not judged by one run.
-_PATIENCE_SECONDS = 45
+_PATIENCE_SECONDS = 12
 
 
 @dataclass(frozen=True)
 class Measurement:
-    errors_mm: np.ndarray
+    """A pair has either errors at its landmarks, or the mean Dice of its labels."""
+
+    errors_mm: np.ndarray | None
+    dice: float | None
     folded_in_lungs: int | None
     folded: int
     seconds: float
     runs: int
     bytes_per_voxel: float
+
+
+def mean_dice(fixed, moving, through):
+    found = dice_by_label(
+        fixed.array, resampled_labels(moving, fixed.grid, through), np.unique(fixed.array)[1:].tolist()
+    )
+    return statistics.mean(found.values())
 
 
 def measure(name, pair, device, repeats):
@@ -36,9 +47,9 @@ def measure(name, pair, device, repeats):
 
 
 def _measure(name, pair, device, repeats):
-    run = methods.method(name, device)
+    run, small = methods.method(name, device, pair.kind), (textured(awkward_grid(), swirl), textured(awkward_grid()))
     # A small pair first loads the libraries and kernels, which are part of the interpreter's own memory.
-    run(textured(awkward_grid(), swirl), textured(awkward_grid()))
+    methods.ready_peer(name, pair.kind, *small) if name in methods.PEERS else run(*small)
     images = pair.fixed.array.nbytes + pair.moving.array.nbytes
     with _peak_growth() as growth:
         make_field, seconds = run(pair.fixed, pair.moving)
@@ -47,7 +58,8 @@ def _measure(name, pair, device, repeats):
         times.append(run(pair.fixed, pair.moving)[1])
     folded = field.jacobian().array <= 0
     return Measurement(
-        errors_mm=landmark_errors(field, pair.landmarks).after_mm,
+        errors_mm=pair.landmarks and landmark_errors(field, pair.landmarks).after_mm,
+        dice=mean_dice(*pair.labels, field) if pair.labels else None,
         folded_in_lungs=pair.lungs and int(folded[pair.lungs.array > 0].sum()),
         folded=int(folded.sum()),
         seconds=statistics.median(times),

@@ -1,7 +1,7 @@
 """The pairs that the benchmark runs on."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +11,18 @@ import corelib
 from corelib.geometry.grid import voxel_centres_mm
 from corelib.quality.landmark_error import LandmarkPairs, pair_landmarks
 from corelib.samples import breathing_pair
+from Testing.benchmarks import peers
 from Testing.scenes import data_folder
 
 NAMES = ("followup-pair", "breathing-pair", "chest-512", "phantom")
+LIVERS = {
+    "liver-1": "dataset18/cyc_1_10",
+    "liver-2": "dataset18/cyc_3_10",
+    "liver-3": "dataset19/cyc_1_6",
+    "liver-4": "dataset19/cyc_1_9",
+}
+CONTRASTS = ("brain", "thigh", "sarcoma-1", "sarcoma-2")
+REAL = (*NAMES[:2], *LIVERS, *CONTRASTS, "pancreas")
 _FILES = {
     "followup-pair": (
         "baseline.mha",
@@ -28,17 +37,32 @@ _FILES = {
 
 @dataclass(frozen=True)
 class Pair:
-    """`lungs` only scores folding. No method sees it, nor the landmarks."""
+    """`lungs` only scores folding. No method sees it, the landmarks, or the `labels` of a pair that has none."""
 
     fixed: corelib.Volume
     moving: corelib.Volume
-    landmarks: LandmarkPairs
+    landmarks: LandmarkPairs | None
     lungs: corelib.Volume | None
+    kind: str = peers.LUNG
+    labels: tuple[corelib.Volume, ...] = ()
 
 
 def load(name):
     if name == "phantom":
         return phantom()
+    if name in LIVERS:
+        moving = data_folder() / "liver-4dmri" / LIVERS[name]
+        stems = moving.with_name("exhale"), moving
+        files = (f"{stem}{ending}" for ending in (".nii.gz", "_landmarks.csv") for stem in stems)
+        return replace(_from_files(*files), kind=peers.ONE_CONTRAST)
+    if name in CONTRASTS:
+        patterns = "fixed_*", "moving_*", "*_fixed.csv", "*_moving.csv"
+        files = (next((data_folder() / "multimodal" / name).glob(pattern)) for pattern in patterns)
+        return replace(_from_files(*files), kind=peers.TWO_CONTRASTS)
+    if name == "pancreas":
+        stems = "cbct02", "planning_ct", "cbct02_labels", "planning_labels"
+        cbct, ct, *labels = (corelib.read_volume(data_folder() / f"multimodal/pancreas/{own}.nii.gz") for own in stems)
+        return Pair(cbct, ct, None, None, peers.CBCT, tuple(labels))
     if name == "chest-512":
         return _bent(corelib.read_volume(data_folder() / "lung/chest-ct-dicom"))
     return _from_files(*(data_folder() / "lung" / name / file for file in _FILES[name]))

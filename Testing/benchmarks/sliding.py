@@ -18,7 +18,7 @@ from scipy import ndimage
 
 import corelib
 from corelib.samples import breathing_pair
-from Testing.benchmarks import methods, waiting
+from Testing.benchmarks import methods, peers, waiting
 from Testing.benchmarks.tables import print_header, print_row
 from Testing.breaths import breath
 from Testing.scenes import data_folder
@@ -68,10 +68,10 @@ def livers():
         yield Marked(*map(corelib.read_volume, paths), fixed, moving, kinds)
 
 
-def field_of(name, pair):
+def field_of(name, pair, kind=peers.LUNG):
     if name == "no sliding":
         return corelib.register(pair.fixed, pair.moving, params=OFF, device="cpu").field
-    return methods.method(name, "cpu")(pair.fixed, pair.moving)[0]()
+    return methods.method(name, "cpu", kind)(pair.fixed, pair.moving)[0]()
 
 
 def chest_rows(title, pair, names):
@@ -92,7 +92,7 @@ def liver(names, _):
     print_header(("Method", "Liver (mm)", "Outside", "All", "All, for each pair"))
     pairs = list(livers())
     for name in names:
-        errors = [pair.errors_mm(field_of(name, pair)) for pair in pairs]
+        errors = [pair.errors_mm(field_of(name, pair, peers.ONE_CONTRAST)) for pair in pairs]
         means = (f"{np.mean([one[kind] for one in errors]):.2f}" for kind in ("liver", "outside", "body"))
         print_row((name, *means, ", ".join(f"{one['body']:.2f}" for one in errors)))
 
@@ -125,7 +125,7 @@ def race(commit, rounds=5):
 if __name__ == "__main__":
     parts, known = {"chests": chests, "liver": liver, "jacobian": jacobian}, ("no sliding", *methods.NAMES)
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--methods", nargs="+", choices=known, default=["default", "no sliding", *methods.PEERS])
+    parser.add_argument("--methods", nargs="+", choices=known, default=["default", "no sliding"])
     parser.add_argument("--only", nargs="+", choices=[*parts, "time"], default=[*parts, "time"])
     parser.add_argument("--peaks", nargs="*", type=int, choices=BREATHS, default=list(BREATHS), metavar="MM")
     parser.add_argument("--against", default="580a40d", metavar="COMMIT")

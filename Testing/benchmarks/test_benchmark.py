@@ -8,7 +8,7 @@ import pytest
 import corelib
 from corelib.geometry.grid import centred_grid
 from corelib.kernels import cpu_kernels
-from Testing.benchmarks import floors, full_size_step, gpu, learning, methods, pairs, registration
+from Testing.benchmarks import floors, full_size_step, gpu, learning, methods, pairs, peers, registration
 from Testing.scenes import CENTRE_MM, interior_points, mean_distance, moved, rotation, textured
 from Testing.test_package import python
 
@@ -20,7 +20,7 @@ def test_each_peers_field_is_converted_to_our_convention(name):
     grid = centred_grid(CENTRE_MM, np.array([90, 100, 110]), np.array([1.5, 2, 2.5]), rotation(20, 0, 40))
     motion, shift = np.array([3.0, -4, 2]), np.array([0, 50, 0])
     fixed, moving = textured(grid, lambda points: points + motion), moved(textured(grid), shift_mm=shift)
-    field, points = methods.method(name, "cpu")(fixed, moving)[0](), interior_points(grid)
+    field, points = methods.method(name, "cpu", peers.ONE_CONTRAST)(fixed, moving)[0](), interior_points(grid)
     assert mean_distance(field.to_moving(points), points + motion + shift) < 1
 
 
@@ -59,7 +59,7 @@ def test_traffic_counts_each_array_once_and_one_that_is_updated_twice():
     kernels = cpu_kernels()
     system, field = kernels.zeros(12, 4, 5, 6), kernels.zeros(3, 4, 5, 6)
     calls, _, moved_bytes = floors.traffic(kernels, lambda: kernels.relax(system, field, np.ones((2, 2))))
-    assert (calls, moved_bytes) == ({"relax": 2}, {"relax": 2 * 84 * 120})
+    assert (calls, moved_bytes) == ({"relax": 1}, {"relax": 2 * 84 * 120})
 
 
 def test_the_gpu_benchmarks_run_on_a_cpu_without_an_imaging_library(tmp_path):
