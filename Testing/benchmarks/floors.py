@@ -13,10 +13,12 @@ import numpy as np
 
 import corelib
 from corelib.kernels import select_kernels
+from corelib.memory import reuse_freed_memory
 from Testing.benchmarks import pairs
 from Testing.benchmarks.tables import print_header, print_row
 
-_READ_AND_WRITTEN = ("jacobi", "normalise_distances", "relax")
+_READ_AND_WRITTEN = ("jacobi", "rescale")
+_BYTES_PER_SWEEP = 84
 _COPIED_VALUES = 2**26
 
 
@@ -43,6 +45,20 @@ def copy_bytes_per_second(kernels):
     return 2 * source.nbytes / min(seconds_of(kernels, lambda: copy(target, source)) for _ in range(7))
 
 
+def least_bytes(kernels, name, arguments):
+    """Each array once, or twice if it is updated. What is marked to be skipped does not count."""
+    stacks = [own for own in arguments if getattr(own, "ndim", 0) == 4]
+    if name == "relax":
+        _, steps, first, stop, field, _ = arguments
+        return _BYTES_PER_SWEEP * len(steps) // 2 * (stop - first) * field[0, 0].size
+    if name == "unfold":
+        return stacks[0].nbytes
+    marks = stacks.pop(2) if name == "warp" else stacks[1] if name == "motion_tensor" else ()
+    share = kernels.xp.isfinite(marks[0]).mean().item() if len(marks) else 1
+    read = {id(own): own.nbytes for own in stacks[:-1]}
+    return round(share * (sum(read.values()) + stacks[-1].nbytes * (1 + (name in _READ_AND_WRITTEN))))
+
+
 def traffic(kernels, action):
     """By kernel: the calls, seconds and bytes that `action` takes."""
     calls, seconds, moved, run = Counter(), Counter(), Counter(), type(kernels).run
@@ -50,10 +66,9 @@ def traffic(kernels, action):
     def timed(self, name, *arguments):
         if self.device != kernels.device:
             return run(self, name, *arguments)
-        stacks = {id(own): own.nbytes for own in arguments if getattr(own, "ndim", 0) == 4}
         calls[name] += 1
+        moved[name] += least_bytes(kernels, name, arguments)
         seconds[name] += seconds_of(kernels, lambda: run(self, name, *arguments))
-        moved[name] += sum(stacks.values()) + arguments[-1].nbytes * (name in _READ_AND_WRITTEN)
 
     with mock.patch.object(type(kernels), "run", timed):
         action()
@@ -67,11 +82,17 @@ def print_floors(pair, device, preset="default"):
         corelib.register(pair.fixed, pair.moving, preset=preset, device=device)
 
     runs, bandwidth = [traffic(kernels, register) for _ in range(5)], copy_bytes_per_second(kernels)
-    print(f"\n{kernels.description}; copying moves {bandwidth / 1e9:.1f} GB/s\n")
-    print_header(("Kernel", "Calls", "Time (ms)", "Moved (MB)", "Time / floor"))
+    solve = min(seconds_of(kernels, register) for _ in range(5))
+    print(f"\n{kernels.description}; copying moves {bandwidth / 1e9:.1f} GB/s; the solve takes {solve:.2f} s\n")
+    print_header(("Kernel", "Calls", "Time (ms)", "% of the solve", "Moved (MB)", "Time / floor"))
     calls, seconds, moved = min(runs, key=lambda run: run[1].total())
     for name, own in seconds.most_common():
-        figures = f"{1000 * own:.1f}", f"{moved[name] / 1e6:.0f}", f"{own * bandwidth / moved[name]:.1f}"
+        figures = (
+            f"{1000 * own:.1f}",
+            f"{100 * own / solve:.0f}",
+            f"{moved[name] / 1e6:.0f}",
+            f"{own * bandwidth / moved[name]:.1f}",
+        )
         print_row((f"`{name}`", calls[name], *figures))
 
 
@@ -81,4 +102,6 @@ if __name__ == "__main__":
     parser.add_argument("--pair", choices=pairs.NAMES, default="breathing-pair")
     parser.add_argument("--preset", default="default")
     options = parser.parse_args()
+    # As in the command. Otherwise the kernels' times would include the system's clearing of new pages.
+    reuse_freed_memory(0)
     print_floors(pairs.load(options.pair), options.device, options.preset)

@@ -8,11 +8,14 @@ import ctypes
 import re
 import subprocess
 import types
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
 _FUNCTIONS = "clip copyto exp flatnonzero isfinite log maximum minimum multiply ones percentile sqrt tanh vdot zeros"
+COUNTS = Counter()
+"""Of our kernels' launches, CuPy's own operations, and the times that the host waits for the device."""
 _GUARD = 64
 _SENTINEL = np.float32(-1.2345e30)
 
@@ -37,18 +40,25 @@ class DeviceArray:
         return len(self._values)
 
     def __bool__(self):
+        COUNTS["waits"] += 1
         return bool(self._values)
 
     def __getitem__(self, index):
+        # How many values a mask selects is known only to the device.
+        COUNTS["waits"] += any(
+            getattr(part, "dtype", None) == np.bool_ for part in (index if isinstance(index, tuple) else [index])
+        )
         return DeviceArray(self._values[_index(index)], self._guarded)
 
     def __setitem__(self, index, value):
+        COUNTS["array operations"] += 1
         self._values[_index(index)] = _on_device(value)
 
     def reshape(self, *shape):
         return DeviceArray(self._values.reshape(*shape), self._guarded)
 
     def item(self):
+        COUNTS["waits"] += 1
         return self._values.item()
 
     def guards_are_whole(self):
@@ -67,6 +77,7 @@ def _index(index):
 
 def _lifted(function):
     def call(*arguments, **options):
+        COUNTS.update({"array operations": 1, "waits": function is np.flatnonzero})
         result = function(*map(_on_device, arguments), **{name: _on_device(value) for name, value in options.items()})
         return None if result is None else DeviceArray(result)
 
@@ -124,6 +135,7 @@ def _launcher(function, allocations):
     function.restype = ctypes.c_bool
 
     def launch(grid, block, arguments):
+        COUNTS["launches"] += 1
         assert 0 < grid[0] < 2**31
         assert 0 < block[0] <= 1024
         assert all(isinstance(value, np.ndarray | np.generic) and value.size == 1 for value in arguments)
@@ -161,6 +173,7 @@ def cupy_on_host(folder):
 
     def asnumpy(array):
         cupy.downloads.append(array.shape)
+        COUNTS["waits"] += 1
         return array._values.copy()
 
     def raw_module(*, code, options):

@@ -182,11 +182,13 @@ def test_relaxation_converges_to_the_direct_solution(kernels, shape):
 
 
 @pytest.mark.parametrize("sweeps", [1, 5, 12, 31])
-def test_sweeps_in_one_call_are_those_of_one_call_each(kernels, monkeypatch, sweeps):
+def test_sweeps_in_one_call_or_slab_by_slab_are_those_of_one_call_each(kernels, monkeypatch, sweeps):
     system, field, _ = linear_problem(kernels, (7, 12, 19))
     together = kernels.download(kernels.relax(system, field, chebyshev_steps(sweeps)))
     monkeypatch.setattr(type(kernels), "most_nodes_swept_at_once", 0)
-    assert_array_equal(kernels.download(kernels.relax(system, field, chebyshev_steps(sweeps))), together)
+    for planes in (7, 3, 1):
+        monkeypatch.setattr(type(kernels), "most_cached_nodes", planes * 12 * 19)
+        assert_array_equal(kernels.download(kernels.relax(system, field, chebyshev_steps(sweeps))), together)
 
 
 @pytest.mark.parametrize("rounds", [1, 4, 200])

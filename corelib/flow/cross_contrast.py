@@ -27,12 +27,16 @@ _LEAST_KNOWN, _LEAST_KNOWN_IN_REACH = 0.95, 0.93
 
 
 def cross_contrast_parameters(parameters: FeatureParameters) -> FeatureParameters:
-    """Such images share fewer edges, so the field is stiffer and sparser. A stiff system needs more sweeps."""
+    """Such images share fewer edges, so the field is stiffer and sparser. A stiff system needs more sweeps.
+
+    Self-similarity leads it in many small steps, so no node counts as settled.
+    """
     return replace(
         parameters,
         smoothness=min(2.85 * parameters.smoothness, 100),
         node_spacing=min(1.5 * parameters.node_spacing, 16),
         descriptor_reach=max(parameters.descriptor_reach / 1.2, 1),
+        settled_step=0.0,
         sweeps=min(round(2.5 * parameters.sweeps), 1000),
     )
 

@@ -58,6 +58,8 @@ class Kernels(ABC):
     xp: ModuleType
     most_nodes_swept_at_once: int
     """A system up to this size is swept several times in one call, by threads that can wait for each other."""
+    most_cached_nodes: int
+    """A system of over twice this size is swept a slab at a time."""
     rounds_between_checks: int
     """Of a loop whose spare rounds change nothing. To read a result, the host must wait for the device."""
 
@@ -233,12 +235,18 @@ class Kernels(ABC):
 
     def relax(self, system: Stack, field: Stack, steps: NDArray[np.floating[Any]]) -> Stack:
         """One block Jacobi sweep for each row of `steps`: the weights of the update and of the momentum."""
-        field, previous = field.copy(), field.copy()
-        count = _MOST_SWEEPS_AT_ONCE if field.size <= 3 * self.most_nodes_swept_at_once else 1
-        for first in range(0, len(steps), count):
-            self.run("relax", system, _constants(part := steps[first : first + count]), field, previous)
-            field, previous = (previous, field) if len(part) % 2 else (field, previous)
-        return field
+        fields, (_, depth, height, width) = (field.copy(), field.copy()), field.shape
+        count = _MOST_SWEEPS_AT_ONCE if depth * height * width <= self.most_nodes_swept_at_once else 1
+        # A slab takes all sweeps while it is in the cache. Each lags a plane behind the one whose result it reads.
+        slab = max(self.most_cached_nodes // (height * width), 1)
+        slab = slab if count == 1 and 2 * slab < depth else depth + len(steps)
+        for front in range(0, depth + len(steps) - 1, slab):
+            for done in range(0, len(steps), count):
+                first, stop = max(front - done, 0), min(front + slab - done, depth)
+                if first < stop:
+                    now, previous = fields[done % 2], fields[1 - done % 2]
+                    self.run("relax", system, _constants(steps[done : done + count]), first, stop, now, previous)
+        return fields[len(steps) % 2]
 
     def unfold(
         self, field: Stack, jacobian: Stack, spacing_mm: ArrayLike, suspect: float, safe: float, rounds: int

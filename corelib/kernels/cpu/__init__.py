@@ -60,6 +60,7 @@ class CpuKernels(Kernels):
     device = "cpu"
     xp = np
     most_nodes_swept_at_once = 2**15
+    most_cached_nodes = 2**17
     rounds_between_checks = 1
 
     def __init__(self, arena: Arena | None = None) -> None:

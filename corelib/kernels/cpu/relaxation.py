@@ -81,7 +81,9 @@ def _read(stack: Floats, channel: int, n: int, nodes: int, is_inner: bool) -> La
 
 
 @inlined
-def _update(system: Floats, field: Floats, gain: float, momentum: float, previous: Floats, n: int, inner: bool) -> None:
+def _update(
+    system: Floats, field: Floats, gain: float, momentum: float, previous: Floats, n: int, end: int, inner: bool
+) -> None:
     """Links across the grid's faces are 0, so a register may pass from one row into the next."""
     _, nz, ny, nx = field.shape
     nodes, strides = nz * ny * nx, (1, nx, nx * ny)
@@ -96,25 +98,33 @@ def _update(system: Floats, field: Floats, gain: float, momentum: float, previou
         solved = _read(system, of_x, n, nodes, inner) * x + _read(system, of_y, n, nodes, inner) * y
         solved += _read(system, of_z, n, nodes, inner) * z
         now, before = _read(field, c, n, nodes, inner), _read(previous, c, n, nodes, inner)
-        store(previous, c * nodes, n, nodes, now + spread(gain) * (solved - now) + spread(momentum) * (now - before))
+        store(previous, c * nodes, n, end, now + spread(gain) * (solved - now) + spread(momentum) * (now - before))
 
 
-@kernel(STACK, CONSTANTS, OUTPUT, OUTPUT)
-def relax(tickets: Tickets, system: Floats, steps: Floats, field: Floats, previous: Floats) -> None:
+@kernel(STACK, CONSTANTS, NUMBER, NUMBER, OUTPUT, OUTPUT)
+def relax(
+    tickets: Tickets,
+    system: Floats,
+    steps: Floats,
+    first_plane: float,
+    stop_plane: float,
+    field: Floats,
+    previous: Floats,
+) -> None:
     """previous <- field + gain (Jacobi(field) - field) + momentum (field - previous), and the two change places.
 
     `steps` has the gain and momentum of each sweep. Several sweeps are one thread's work.
     """
     nodes, plane = field.size // 3, field.shape[2] * field.shape[3]
-    run = _RUN if len(steps) == 2 else nodes
-    for first in claimed(tickets, nodes, run):
-        now, before = field, previous
+    run, begin, end = _RUN if len(steps) == 2 else nodes, int(first_plane) * plane, int(stop_plane) * plane
+    for done in claimed(tickets, end - begin, run):
+        now, before, first = field, previous, begin + done
         for sweep in rolled(0, len(steps), 2):
             gain, momentum = pointer(steps, sweep)[0], pointer(steps, sweep)[1]
-            for n in rolled(first, min(first + run, nodes), WIDTH):
+            for n in rolled(first, min(first + run, end), WIDTH):
                 # Two copies, of which the first checks no bounds.
                 if plane <= n <= nodes - plane - WIDTH:
-                    _update(system, now, gain, momentum, before, n, True)
+                    _update(system, now, gain, momentum, before, n, end, True)
                 else:
-                    _update(system, now, gain, momentum, before, n, False)
+                    _update(system, now, gain, momentum, before, n, end, False)
             now, before = before, now

@@ -43,6 +43,7 @@ def cuda_source() -> str:
 class CudaKernels(Kernels):
     device = "cuda"
     most_nodes_swept_at_once = 2**15
+    most_cached_nodes = 2**30
     rounds_between_checks = 4
 
     def __init__(self, cupy: ModuleType) -> None:

@@ -64,9 +64,12 @@ __device__ inline void update(
 }
 
 // `steps` has the gain and momentum of each sweep, after which the fields change places. Several are one block's work.
-extern "C" __global__ void __launch_bounds__(LONE_BLOCK) relax(Stack system, Constants steps, Stack field, Stack previous) {
+extern "C" __global__ void __launch_bounds__(LONE_BLOCK) relax(
+    Stack system, Constants steps, float first_plane, float stop_plane, Stack field, Stack previous
+) {
+    const long long plane = field.nx * field.ny, first = (int)first_plane * plane, stop = (int)stop_plane * plane;
     for (int sweep = 0; sweep < steps.count; sweep += 2) {
-        for (long long i = thread_number(); i < field.voxels(); i += (long long)gridDim.x * blockDim.x)
+        for (long long i = first + thread_number(); i < stop; i += (long long)gridDim.x * blockDim.x)
             update(system, field, steps[sweep], steps[sweep + 1], previous, voxel_of(field, i));
         float* const swept = previous.data;
         previous.data = field.data, field.data = swept;
