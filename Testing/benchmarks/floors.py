@@ -6,13 +6,17 @@ The floor is the time that copying would take to move the kernel's arrays once.
 import argparse
 import time
 from collections import Counter
+from functools import partial
 from unittest import mock
 
 import numba
 import numpy as np
 
 import corelib
-from corelib.kernels import select_kernels
+from corelib.geometry.field import components_of
+from corelib.geometry.regridding import bands_between, blurring_bands, coarsened, regridded
+from corelib.kernels import cpu_kernels, select_kernels
+from corelib.kernels.bands import pooling_band, spline_band
 from corelib.memory import reuse_freed_memory
 from Testing.benchmarks import pairs
 from Testing.benchmarks.tables import print_header, print_row
@@ -96,6 +100,40 @@ def print_floors(pair, device, preset="default"):
         print_row((f"`{name}`", calls[name], *figures))
 
 
+def print_bounds(pair):
+    """A kernel that is as slow on a few slices, which stay in the cache, is not bound by memory."""
+    kernels, grid = cpu_kernels(), pair.fixed.grid
+    field, middle = components_of(corelib.register(pair.fixed, pair.moving, device="cpu").field), grid.shape[0] // 2
+    times = []
+    for part in (slice(None), slice(middle, middle + 6)):
+        fixed, moving = (kernels.copy_of(own.array[None, part]) for own in (pair.fixed, pair.moving))
+        slab = corelib.Grid(shape=fixed.shape[1:], spacing_mm=grid.spacing_mm)
+        nodes = coarsened(slab, (5.6, 5.6, 0))
+        vectors, up = (
+            regridded(kernels, kernels.copy_of(field[:, part]), slab, nodes),
+            bands_between(nodes, slab, spline_band),
+        )
+        patch = blurring_bands(slab, coarsened(slab, (2.8, 2.8, 0)), (1.4, 1.4, 0))
+        pooling, to_voxels = bands_between(slab, nodes, pooling_band), np.diag(1 / grid.spacing_mm)
+        distances = kernels.empty(12, len(fixed[0]), patch[1].size, patch[0].size)
+        actions = {
+            "warp": partial(
+                kernels.warp, moving, slab.shape, np.eye(4), field=vectors, bands=up, vector_to_image=to_voxels
+            ),
+            "motion_tensor": partial(kernels.motion_tensor, fixed, moving, slab.spacing_mm, pooling, 1, 1),
+            "patch_distances": partial(
+                kernels.run, "patch_distances", fixed, np.float32([4, 4, 2]), *patch[:2], distances
+            ),
+        }
+        times.append(
+            {name: min(seconds_of(kernels, own) for _ in range(15)) / fixed.size for name, own in actions.items()}
+        )
+    print()
+    print_header(("Kernel", "Nanoseconds for a voxel", "On six slices"))
+    for name in times[0]:
+        print_row((f"`{name}`", *(f"{1e9 * own[name]:.2f}" for own in times)))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
@@ -104,4 +142,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     # As in the command. Otherwise the kernels' times would include the system's clearing of new pages.
     reuse_freed_memory(0)
-    print_floors(pairs.load(options.pair), options.device, options.preset)
+    print_floors(chosen := pairs.load(options.pair), options.device, options.preset)
+    if options.device == "cpu":
+        print_bounds(chosen)

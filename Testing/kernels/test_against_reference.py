@@ -221,6 +221,8 @@ def test_arithmetic_on_each_voxel(kernels, shape):
     assert_array_equal(both, np.where(shared, stack[:2], 0))
     kernels.rescale(scaled := kernels.copy_of(stack), -0.5, 1.5)
     assert_allclose(kernels.download(scaled), (stack.clip(-0.5, 1.5) + 0.5) / 2, atol=1e-6)
+    kernels.shortfall(short := kernels.copy_of(stack), 0.5, 20)
+    assert_allclose(kernels.download(short), 20 * np.maximum(0.5 - stack, 0), atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", [bool, np.uint8, np.int16, ">i2", np.int64, np.float32])

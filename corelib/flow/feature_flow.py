@@ -128,7 +128,7 @@ def _refined(
     anchor_mm: float | None,
     progress: Progress,
 ) -> Layer:
-    stiffness = layer.kernels.xp.ones((1, *layer.nodes.shape), np.float32)
+    stiffness = layer.ones()
     weights, links = slide.weights(layer) if slide else ([None] * len(terms), 1)
     parts = [
         Linearisation(term, shares, parameters.settled_step * scale_mm)
@@ -146,8 +146,8 @@ def _refined(
                 pull = (parameters.smoothness / anchor_mm) ** 2
                 tensor[:3] += pull
                 tensor[6:] += pull * layer.vectors
-            stiffness += layer.stiffening()
-            system = layer.system(tensor, stiffness * links, parameters.smoothness, scale_mm)
+            stiffness = layer.stiffened(stiffness)
+            system = layer.system(tensor, stiffness * links if slide else stiffness, parameters.smoothness, scale_mm)
         layer = layer.relaxed(system, parameters.sweeps)
         progress((warp + 1) / len(linearises), f"Optical flow at {scale_mm:.1f} mm")
     return layer

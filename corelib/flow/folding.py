@@ -7,7 +7,7 @@ import numpy as np
 from corelib.geometry import Grid
 from corelib.geometry.grid import respaced
 from corelib.geometry.regridding import bands_between, blurring_bands, filtered, long_axes
-from corelib.kernels import Kernels, Stack
+from corelib.kernels import ADD, Kernels, Stack
 from corelib.kernels.bands import Band, Samples, linear_band, pooling_band, spline_band
 
 _STIFFENS_BELOW = 0.5
@@ -18,11 +18,11 @@ _SMOOTHING_GAIN = 100.0
 _MOST_SMOOTHINGS = 100
 
 
-def stiffening(kernels: Kernels, vectors: Stack, nodes: Grid) -> Stack:
-    """What to add to the regulariser's local weight: more, the nearer the field is to folding."""
-    shortfall = kernels.xp.maximum(_STIFFENS_BELOW - jacobian_on(kernels, vectors, nodes), 0)
+def stiffened(kernels: Kernels, stiffness: Stack, vectors: Stack, nodes: Grid) -> Stack:
+    """The regulariser's local weight, raised the more, the nearer the field is to folding."""
+    kernels.shortfall(shortfall := jacobian_on(kernels, vectors, nodes), _STIFFENS_BELOW, _STIFFENING)
     blur = tuple(linear_band(Samples(side, side), 0.7) for side in nodes.shape[::-1])
-    return _STIFFENING * filtered(kernels, shortfall, blur)
+    return filtered(kernels, shortfall, blur, then=(ADD, stiffness))
 
 
 def unfolded(kernels: Kernels, vectors: Stack, nodes: Grid, voxels: Grid | None) -> Stack:

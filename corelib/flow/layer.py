@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from corelib.flow.chebyshev import chebyshev_steps
-from corelib.flow.folding import stiffening
+from corelib.flow.folding import stiffened
 from corelib.flow.terms import Term
 from corelib.geometry import Grid
 from corelib.geometry.grid import respaced
@@ -47,8 +47,11 @@ class Layer:
         down = bands_between(grid, self.nodes, pooling_band)
         return self.kernels.motion_tensor(fixed, warped, grid.spacing_mm, down, term.weight, term.outlier, shares)
 
-    def stiffening(self) -> Stack:
-        return stiffening(self.kernels, self.vectors, self.nodes)
+    def ones(self) -> Stack:
+        return self.kernels.xp.ones((1, *self.nodes.shape), np.float32)
+
+    def stiffened(self, stiffness: Stack) -> Stack:
+        return stiffened(self.kernels, stiffness, self.vectors, self.nodes)
 
     def system(self, tensor: Stack, stiffness: Stack, smoothness: float, scale_mm: float) -> Stack:
         coupling = (smoothness / self.nodes.spacing_mm) ** 2

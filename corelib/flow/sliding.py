@@ -72,7 +72,7 @@ def separated(
         system = layer.system(tensor, stiffness, smoothness * parameters.smoothness, scale_mm)
         return layer.relaxed(system, sweeps)
 
-    ones, given = kernels.xp.ones((1, *sparse.shape), np.float32), None
+    ones, given = second.ones(), None
     for _ in range(2):
         second = stepped(second, second.warped(term), ones, ones, _SECOND_SMOOTHNESS)
     for done in range(rounds):
@@ -84,7 +84,7 @@ def separated(
         share, weight = side * apart, regridded(kernels, 1 - (1 - side) * apart, nodes, sparse)
         second = stepped(second, warps[1], weight, ones, _SECOND_SMOOTHNESS)
         smoothness = _SEEKING_SMOOTHNESS if done < rounds - _SUPPLE_ROUNDS else 1
-        first = stepped(first, warps[0], 1 - share, (1 + first.stiffening()) * _stiffness(share), smoothness)
+        first = stepped(first, warps[0], 1 - share, first.stiffened(first.ones()) * _stiffness(share), smoothness)
     slides = share.max().item() > 0.5 if given else share.mean().item() > _LEAST_SHARE
     return first, Slide(second, share, grid, scale_mm, given) if slides else None
 
@@ -97,7 +97,9 @@ def joined(first: Layer, slide: Slide, term: Term, scale_mm: float, parameters: 
     gains = gain(kernels, term.fixed, first.warped(term), warped, slide.grid)
     tensor, smoothness = second.tensor_of(term, fixed, warped, slide.share), _SECOND_SMOOTHNESS * parameters.smoothness
     del warped
-    second = second.relaxed(second.system(tensor, 1 + second.stiffening(), smoothness, scale_mm), parameters.sweeps)
+    second = second.relaxed(
+        second.system(tensor, second.stiffened(second.ones()), smoothness, scale_mm), parameters.sweeps
+    )
 
     vectors = first.at(slide.grid)
     slip = second.at(slide.grid) - vectors

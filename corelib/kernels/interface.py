@@ -170,7 +170,11 @@ class Kernels(ABC):
 
     def rescale(self, stack: Stack, low: float, high: float) -> None:
         """In place: that range becomes [0, 1], and what lies beyond it is clipped."""
-        self.run("rescale", low, high, 1 / (high - low), stack)
+        self.run("rescale", low, high, low, 1 / (high - low), stack)
+
+    def shortfall(self, stack: Stack, least: float, gain: float) -> None:
+        """In place: `gain` times how far each value lies under `least`."""
+        self.run("rescale", -np.inf, least, least, -gain, stack)
 
     def lengths(self, vectors: Stack) -> Stack:
         """Of each voxel's vector."""

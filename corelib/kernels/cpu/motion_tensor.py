@@ -32,6 +32,7 @@ from corelib.kernels.cpu.lanes import (
     root,
     spread,
     store_whole,
+    where_known,
 )
 from corelib.kernels.cpu.loops import rolled
 from corelib.kernels.cpu.rows import band_blocks, filter_rows, padded, scratch
@@ -41,19 +42,19 @@ from corelib.kernels.interface import TENSOR_CHANNELS
 
 @inlined
 def _both(fixed: Pointer, warped: Pointer, i: int, size: int, is_safe: bool) -> Lanes:
-    return (
-        load_whole(fixed, i) + load_whole(warped, i) if is_safe else load(fixed, 0, i, size) + load(warped, 0, i, size)
-    )
+    if is_safe:
+        return load_whole(fixed, i) + load_whole(warped, i)
+    return load(fixed, 0, i, size) + load(warped, 0, i, size)
 
 
 @inlined
 def _add_row(
     fixed: Floats, warped: Floats, z: int, y: int, per_mm: tuple[float, ...], outlier: float,
-    first_share: float, second_share: float, pooled: Pointer, is_safe: bool,
+    even_share: float, odd_share: float, sums: Floats, is_safe: bool,
 ) -> None:  # fmt: skip
-    """To two consecutive pooled rows. With `is_safe`, a register may reach into the rows before and after."""
+    """To two pooled rows, whose `sums` lie side by side. With `is_safe`, a register may reach into other rows."""
     channels, nz, ny, nx = fixed.shape
-    size, row, room, one, zero = nz * ny * nx, (z * ny + y) * nx, padded(nx), spread(1), spread(0)
+    size, row, one, zero, per_outlier = nz * ny * nx, (z * ny + y) * nx, spread(1), spread(0), spread(1 / outlier**2)
     y0, y1, z0, z1 = (y > 0) * nx, (y < ny - 1) * nx, (z > 0) * ny * nx, (z < nz - 1) * ny * nx
     for x in rolled(0, nx, WIDTH):
         if not known(load(warped, row, x, nx)):
@@ -73,18 +74,23 @@ def _add_row(
             gx, gy, gz = gx * spread(per_mm[0]), gy * spread(per_mm[1]), gz * spread(per_mm[2])
             xx, yy, zz, xy, xz, yz = xx + gx * gx, yy + gy * gy, zz + gz * gz, xy + gx * gy, xz + gx * gz, yz + gy * gz
             xt, yt, zt, tt = xt + gx * r, yt + gy * r, zt + gz * r, tt + r * r
-        bits, weight = known(xx + yy + zz + tt), one / root(one + tt * spread(1 / outlier**2))
-        sums, first, second = (
-            (xx, yy, zz, xy, xz, yz, xt, yt, zt),
-            weight * spread(first_share),
-            weight * spread(second_share),
-        )
+        total, products = xx + yy + zz + tt, (xx, yy, zz, xy, xz, yz, xt, yt, zt)
+        weight, at = where_known(total, one / root(one + tt * per_outlier)), pointer(sums, 2 * TENSOR_CHANNELS * x)
+        even, odd = weight * spread(even_share), weight * spread(odd_share)
         for p in range(TENSOR_CHANNELS):
-            at, later = p * room + x, (TENSOR_CHANNELS + p) * room + x
-            store_whole(pooled, at, chosen(bits, load_whole(pooled, at) + first * sums[p], load_whole(pooled, at)))
-            store_whole(
-                pooled, later, chosen(bits, load_whole(pooled, later) + second * sums[p], load_whole(pooled, later))
-            )
+            product = where_known(total, products[p])
+            store_whole(at, 2 * p * WIDTH, load_whole(at, 2 * p * WIDTH) + even * product)
+            store_whole(at, (2 * p + 1) * WIDTH, load_whole(at, (2 * p + 1) * WIDTH) + odd * product)
+
+
+@inlined
+def _take_row(sums: Floats, j: int, nx: int, out: Pointer) -> None:
+    """A pooled row that is complete, product by product. The next but one begins in its place."""
+    for x in rolled(0, nx, WIDTH):
+        at = pointer(sums, 2 * TENSOR_CHANNELS * x + j % 2 * WIDTH)
+        for p in range(TENSOR_CHANNELS):
+            store_whole(out, p * padded(nx) + x, load_whole(at, 2 * p * WIDTH))
+            store_whole(at, 2 * p * WIDTH, spread(0))
 
 
 @inlined
@@ -103,24 +109,28 @@ def motion_tensor(
     (_, nz, ny, nx), (_, _, rows, columns) = fixed.shape, out.shape
     per_mm = float32(0.25) / spacing[0], float32(0.25) / spacing[1], float32(0.25) / spacing[2]
     stride, blocks = TENSOR_CHANNELS * padded(nx), band_blocks(x_starts, x_weights)
-    pooled, firsts = scratch((rows + 1) * stride), scratch(ny).view(np.int32)
-    for y in rolled(0, ny, 1):
-        firsts[y] = 0
+    sums, pooled, firsts = scratch(2 * stride), scratch(rows * stride), scratch(ny + 1).view(np.int32)
+    for i in rolled(0, 2 * stride, WIDTH):
+        store_whole(sums, i, spread(0))
+    for y in rolled(0, ny + 1, 1):
+        firsts[y] = 0 if y < ny else rows
     for j in rolled(1, rows + 1, 1):
         for k in rolled(0, y_weights.shape[1], 1):
             if y_weights[rows - j, k]:
                 firsts[y_starts[rows - j] + k] = rows - j
     for z in claimed(tickets, nz, 1):
-        for i in rolled(0, (rows + 1) * stride, WIDTH):
-            store_whole(pooled, i, spread(0))
-        for y in rolled(0, ny, 1):
-            j = firsts[y]
-            first, second = weight * _share(y_starts, y_weights, j, y), weight * _share(y_starts, y_weights, j + 1, y)
+        j = 0
+        for y in rolled(0, ny + 1, 1):
+            while j < firsts[y]:
+                _take_row(sums, j, nx, pointer(pooled, j * stride))
+                j += 1
+            even = weight * _share(y_starts, y_weights, j + j % 2, y)
+            odd = weight * _share(y_starts, y_weights, j + 1 - j % 2, y)
             # Two copies, of which the first checks no bounds.
-            if z * ny + y > 0 and (min(z + 1, nz - 1) * ny + y + 2) * nx + WIDTH <= nz * ny * nx:
-                _add_row(fixed, warped, z, y, per_mm, outlier, first, second, pointer(pooled, j * stride), True)
-            else:
-                _add_row(fixed, warped, z, y, per_mm, outlier, first, second, pointer(pooled, j * stride), False)
+            if y < ny and z * ny + y > 0 and (min(z + 1, nz - 1) * ny + y + 2) * nx + WIDTH <= nz * ny * nx:
+                _add_row(fixed, warped, z, y, per_mm, outlier, even, odd, sums, True)
+            elif y < ny:
+                _add_row(fixed, warped, z, y, per_mm, outlier, even, odd, sums, False)
         for p in rolled(0, TENSOR_CHANNELS, 1):
             target = pointer(out, (p * nz + z) * rows * columns)
             filter_rows(pointer(pooled, p * padded(nx)), rows, nx, stride, x_starts, blocks, target)

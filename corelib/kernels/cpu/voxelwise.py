@@ -1,6 +1,6 @@
 """Arithmetic on each voxel by itself, in one pass.
 
-rescale: v <- (clip(v, low, high) - low) gain, and NaN stays. It moves 8 bytes per voxel.
+rescale: v <- (clip(v, low, high) - origin) gain, and NaN stays. It moves 8 bytes per voxel.
 lengths: of three channels. It moves 16.
 in_common: both images, with 0 where either is not finite, and 1 where both are. It moves 20.
 match_gain: m(first) - m(second), with m = limit r^2 / (r^2 + limit) and r the difference from the fixed image. NaN
@@ -15,13 +15,13 @@ from corelib.kernels.cpu.threads import claimed
 _RUN = 2048 * WIDTH
 
 
-@kernel(NUMBER, NUMBER, NUMBER, OUTPUT)
-def rescale(tickets: Tickets, low: float, high: float, gain: float, values: Floats) -> None:
+@kernel(NUMBER, NUMBER, NUMBER, NUMBER, OUTPUT)
+def rescale(tickets: Tickets, low: float, high: float, origin: float, gain: float, values: Floats) -> None:
     size = values.size
     for start in claimed(tickets, size, _RUN):
         for i in rolled(start, min(start + _RUN, size), WIDTH):
             clipped = least(spread(high), most(spread(low), load(values, 0, i, size)))
-            store(values, 0, i, size, (clipped - spread(low)) * spread(gain))
+            store(values, 0, i, size, (clipped - spread(origin)) * spread(gain))
 
 
 @kernel(STACK, OUTPUT)

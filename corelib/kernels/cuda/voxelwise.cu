@@ -1,12 +1,12 @@
 // Arithmetic on each voxel by itself, in one pass.
 
-// v <- (clip(v, low, high) - low) gain, and NaN stays. Moves 8 bytes per voxel.
-extern "C" __global__ void rescale(float low, float high, float gain, Stack values) {
+// v <- (clip(v, low, high) - origin) gain, and NaN stays. Moves 8 bytes per voxel.
+extern "C" __global__ void rescale(float low, float high, float origin, float gain, Stack values) {
     const long long i = thread_number();
     if (i >= values.voxels()) return;
     for (int c = 0; c < values.channels; ++c) {
         const float value = values.channel(c)[i];
-        values.channel(c)[i] = ((value < low ? low : value > high ? high : value) - low) * gain;
+        values.channel(c)[i] = ((value < low ? low : value > high ? high : value) - origin) * gain;
     }
 }
 
