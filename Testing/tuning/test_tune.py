@@ -65,7 +65,11 @@ def test_a_landmark_has_no_say_in_the_setting_that_scores_it():
     images, marks = (textured(grid, swirl), textured(grid)), landmarks(grid, 10)
     options = {"evaluations": 16, "vary": {"smoothness": Range(0.1, 20, log=True)}}
     # Were the search to see it, a partner that lies where a stiff field puts it would draw the search there.
-    stiff = corelib.register(*images, params={"smoothness": 20}).field.to_moving(marks["fixed_landmarks"].points_mm)
+    points = marks["fixed_landmarks"].points_mm
+    stiff = corelib.register(*images, params={"smoothness": 20}).field.to_moving(points)
+    # The point that stiffness moves furthest comes first.
+    order = np.argsort(-np.linalg.norm(stiff - swirl(points), axis=1))
+    stiff, marks = stiff[order], {name: corelib.Landmarks(own.points_mm[order]) for name, own in marks.items()}
     lures = stiff[0] + 6 * np.vstack([np.eye(2), -np.eye(2)])
     results = []
     for lure in lures:
