@@ -1,15 +1,10 @@
 """Error over the whole body where organs slide, for ChronoReg and its peers.
 
-python -m Testing.benchmarks.sliding [--methods NAME ...] [--only PART ...] [--against COMMIT]
+python -m Testing.benchmarks.sliding [--methods NAME ...] [--only PART ...]
 """
 
 import argparse
 import csv
-import os
-import statistics
-import subprocess
-import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +13,7 @@ from scipy import ndimage
 
 import corelib
 from corelib.samples import breathing_pair
-from Testing.benchmarks import methods, peers, waiting
+from Testing.benchmarks import methods, peers
 from Testing.benchmarks.tables import print_header, print_row
 from Testing.breaths import breath
 from Testing.scenes import data_folder
@@ -26,11 +21,6 @@ from Testing.scenes import data_folder
 # Peaks in mm, with seeds that no setting was chosen on.
 BREATHS = {15: 10, 25: 11, 35: 12, 50: 13}
 OFF = {"sliding_rounds": 0, "jacobian_blur": 0, "mask_margin": 0}
-_SOLVE = """
-import sys, corelib
-pair = [corelib.read_volume(f"{sys.argv[1]}/{name}.nrrd") for name in ("exhale", "inhale")]
-print(min(corelib.register(*pair, device="cpu").seconds for _ in range(3)))
-"""
 
 
 @dataclass(frozen=True)
@@ -108,28 +98,13 @@ def jacobian(*_):
         )
 
 
-def race(commit, rounds=5):
-    """The two take turns, so that a busy spell falls on both."""
-    with tempfile.TemporaryDirectory() as scratch:
-        trees = waiting.checked_out(commit, Path(scratch)), waiting.ROOT
-        command = sys.executable, "-c", _SOLVE, waiting.PAIR
-        seconds = [
-            [float(subprocess.check_output(command, cwd=tree, env=os.environ | {"PYTHONPATH": ""})) for tree in trees]
-            for _ in range(rounds)
-        ]
-    then, now = map(statistics.median, zip(*seconds, strict=True))
-    print_header((f"Solve of `{commit}` (s)", "Now (s)", "Ratio"))
-    print_row((f"{then:.2f}", f"{now:.2f}", f"{now / then:.2f}"))
-
-
 if __name__ == "__main__":
     parts, known = {"chests": chests, "liver": liver, "jacobian": jacobian}, ("no sliding", *methods.NAMES)
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--methods", nargs="+", choices=known, default=["default", "no sliding"])
-    parser.add_argument("--only", nargs="+", choices=[*parts, "time"], default=[*parts, "time"])
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--peaks", nargs="*", type=int, choices=BREATHS, default=list(BREATHS), metavar="MM")
-    parser.add_argument("--against", default="580a40d", metavar="COMMIT")
     options = parser.parse_args()
     for part in options.only:
-        race(options.against) if part == "time" else parts[part](options.methods, options.peaks)
+        parts[part](options.methods, options.peaks)
         print()

@@ -19,6 +19,11 @@ from Testing.scenes import data_folder
 
 ROOT = Path(__file__).parents[2]
 PAIR = data_folder().absolute() / "lung/breathing-pair"
+_SOLVE = """
+import statistics, sys, corelib
+pair = [corelib.read_volume(f"{sys.argv[1]}/{name}.nrrd") for name in ("exhale", "inhale")]
+print(statistics.median([corelib.register(*pair, device="cpu").seconds for _ in range(4)][1:]))
+"""
 
 
 def checked_out(commit, folder):
@@ -39,18 +44,28 @@ def register(code, cache):
         return time.perf_counter() - began, json.loads(Path(out, "result.json").read_text())["tre_mm"]["mean"]
 
 
+def solve(code, cache):
+    """In Python, once the process has registered before."""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
+    return float(subprocess.check_output([sys.executable, "-c", _SOLVE, PAIR], cwd=code, env=environment)), None
+
+
 def commands(commit, folder, first_runs, runs):
     """The two take turns, so that a busy spell falls on both."""
     trees = checked_out(commit, folder), ROOT
     for tree in trees:
         subprocess.run([sys.executable, "-m", "compileall", "-q", tree / "corelib"], check=True)
     print_header(("", f"`{commit}` (s)", "Now (s)", "Times as fast", "Each round", "Error then / now (mm)"))
-    for name, caches in (("First run", range(first_runs)), ("`chronoreg register`", [0] * runs)):
-        rounds = [[register(tree, folder / f"kernels-{cache}") for tree in trees] for cache in caches]
+    for name, timed, caches in (
+        ("First run", register, range(first_runs)),
+        ("`chronoreg register`", register, [0] * runs),
+        ("The solve alone", solve, [0] * runs),
+    ):
+        rounds = [[timed(tree, folder / f"kernels-{cache}") for tree in trees] for cache in caches]
         then, now = (statistics.median(seconds for seconds, _ in own) for own in zip(*rounds, strict=True))
         ratios = [old[0] / new[0] for old, new in rounds]
         figures = f"{then:.2f}", f"{now:.2f}", f"{then / now:.2f}", f"{min(ratios):.1f} to {max(ratios):.1f}"
-        print_row((name, *figures, " / ".join(f"{error:.4f}" for _, error in rounds[-1])))
+        print_row((name, *figures, " / ".join(f"{error:.4f}" for _, error in rounds[-1] if error)))
 
 
 def clicks(folder, runs):

@@ -170,7 +170,8 @@ def _weighted(source: Path, times: Mapping[str, float], settings: AccumulationSe
         return rows
     if twice := [name for name in phases if listed.count(name) > 1]:
         raise ChronoRegError(f"{source}: Phase {twice[0]} is listed twice.", "To add up beams, pass --weights factors.")
-    _log.info("The weights add up to %g, and are scaled to 1.", total)
+    if not are_timed:
+        _log.info("The weights add up to %g, and are scaled to 1.", total)
     return [replace(row, weight=(row.weight or 0) / total) for row in rows]
 
 

@@ -13,6 +13,7 @@ from markupsafe import Markup, escape
 
 from corelib.reports.sign_off import SignOff
 from corelib.results.privacy import discreet
+from corelib.results.records.trainings import duration_in_words
 from corelib.version import __version__
 
 # What is passed over, and then what a reader sees: a link's address, and the text between tags.
@@ -29,7 +30,7 @@ def _css_text(text: str) -> Markup:
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("corelib.reports"), autoescape=True, undefined=jinja2.StrictUndefined
 )
-_TEMPLATES.filters["css_text"] = _css_text
+_TEMPLATES.filters.update(css_text=_css_text, duration=duration_in_words)
 
 
 def page(template: str, *, sign_off: SignOff | None = None, **content: Any) -> str:

@@ -50,7 +50,7 @@ class PhasesRecord(Record):
             grown = f", and {row['margin_envelope_ml']:.1f} ml with its margin" if "margin_envelope_ml" in row else ""
             if "expanded_envelope_ml" in row:
                 grown += f", and {row['expanded_envelope_ml']:.1f} ml expanded"
-            yield f"{row['name']} moves by {row['amplitude_mm']:.1f} mm; its ITV is {row['envelope_ml']:.1f} ml{grown}."
+            yield f"{row['name']}: motion {row['amplitude_mm']:.1f} mm; ITV {row['envelope_ml']:.1f} ml{grown}."
         if "time_weight" in self.phases[0]:
             yield f"Mid-position, average and MIP: {', '.join([*names.SERIES_FOLDERS, *(self.series or ())])}."
 

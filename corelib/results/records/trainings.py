@@ -7,6 +7,10 @@ from corelib.results import names
 from corelib.results.records.base import ENDING, Block, Record
 
 
+def duration_in_words(seconds: float) -> str:
+    return f"{max(seconds, 1):.0f} s" if seconds < 90 else f"{seconds / 60:.1f} min"
+
+
 @dataclass(frozen=True, kw_only=True)
 class TrainingRecord(Record):
     task = "train"
@@ -46,7 +50,7 @@ class NetworkRecord(TrainingRecord):
 
     def _lines(self) -> Iterator[str]:
         yield (
-            f"Trained in {self.seconds['train'] / 60:.1f} min on {self.device}; "
+            f"Trained in {duration_in_words(self.seconds['train'])} on {self.device}; "
             f"the model is that of epoch {self.best_epoch} of {self.settings['epochs']}."
         )
         if not self.test:
@@ -78,7 +82,7 @@ class PairnetRecord(TrainingRecord):
 
     def _lines(self) -> Iterator[str]:
         folds = f", cross-validated in {len(self.folds)} folds" if len(self.folds) > 1 else ""
-        yield f"Trained in {self.seconds['train'] / 60:.1f} min on {self.device}{folds}."
+        yield f"Trained in {duration_in_words(self.seconds['train'])} on {self.device}{folds}."
         if test := self.test:
             yield f"In order: {_figure(test['accuracy'], '.1%')} of {test['pairs']} pairs of held-out subjects."
             if untrained := test["rivals"].get("untrained"):
