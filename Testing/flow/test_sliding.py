@@ -99,7 +99,7 @@ def test_unfolding_leaves_no_fold_and_nothing_else_changed(shape, seed):
     layer, voxels = Layer(cpu_kernels(), vectors, nodes), respaced(nodes, (1, 1, 2.5))
     before, after = (
         corelib.DisplacementField(np.moveaxis(one.at(voxels), 0, -1), voxels)
-        for one in (layer, finely_unfolded(layer, voxels))
+        for one in (layer, finely_unfolded(layer.holding(vectors.copy()), voxels))
     )
     assert before.jacobian().array.min() < 0 < after.jacobian().array.min()
     assert not after.vectors_mm[:, 45:].any()

@@ -13,7 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-_FUNCTIONS = "clip copyto exp flatnonzero isfinite log maximum minimum multiply ones percentile sqrt tanh vdot zeros"
+_FUNCTIONS = (
+    "add clip copyto exp flatnonzero isfinite log maximum minimum multiply ones percentile reciprocal sqrt tanh vdot "
+    "zeros"
+)
 COUNTS = Counter()
 """Of our kernels' launches, CuPy's own operations, and the times that the host waits for the device."""
 _GUARD = 64

@@ -21,15 +21,16 @@ _ITSELF_AND_SIDES = _AROUND[abs(_AROUND).sum(axis=1) <= 1]
 
 
 def finely_unfolded(layer: Layer, voxels: Grid | None) -> Layer:
-    """Smoothed only where it all but folds. None skips the check of each voxel."""
-    kernels, nodes, layer = layer.kernels, layer.nodes, layer.holding(layer.vectors.copy())
+    """Smoothed only where it all but folds. None skips the check of each voxel. It changes `layer`."""
+    kernels, nodes = layer.kernels, layer.nodes
     _smooth(layer, jacobian_on(kernels, layer.vectors, nodes))
     if voxels is None:
         return layer
     for _ in range(_MOST_CHECKS):
-        low = kernels.xp.flatnonzero(jacobian_on(kernels, layer.at(voxels), voxels) < LEAST_JACOBIAN)
-        if not len(low):
+        jacobian = jacobian_on(kernels, layer.at(voxels), voxels)
+        if not jacobian.min().item() < LEAST_JACOBIAN:
             break
+        low = kernels.xp.flatnonzero(jacobian < LEAST_JACOBIAN)
         cells = 0 * low
         for axis, index in zip(samples_between(nodes, voxels)[::-1], _indices(low, voxels), strict=True):
             cell = kernels.xp.clip(axis.first + axis.step * index, 0, axis.input_size - 1).astype(np.int64)

@@ -8,7 +8,7 @@ from corelib.flow.given_region import GivenRegion
 from corelib.flow.terms import Channels
 from corelib.geometry import Grid
 from corelib.geometry.regridding import bands_between, blurring_bands, filtered
-from corelib.kernels import Kernels, Stack
+from corelib.kernels import ADD, MULTIPLY, Kernels, Stack
 from corelib.kernels.bands import pooling_band
 
 # Squared residuals of local contrast count up to this, so that one edge does not outvote its neighbours.
@@ -33,30 +33,29 @@ def second_share(
 
     `slip` is the second field less the first. Where the images leave it open, a place follows its neighbours.
     """
-    xp = kernels.xp
-    length = kernels.lengths(slip)
-    reach = slip * (np.float32(_ALONG * scale_mm) / (length + np.float32(0.7 * scale_mm)))
+    xp, length = kernels.xp, kernels.lengths(slip)
+    shrinking = xp.add(length, np.float32(0.7 * scale_mm), out=kernels.empty(*length.shape))
+    reach = kernels.combined(xp.reciprocal(shrinking, out=shrinking), MULTIPLY, slip)
+    along = partial(summed_along, kernels, grid=grid, reach=reach, reach_mm=_ALONG * scale_mm)
     gains, prior = given.evidence(gains, grid) if given else (gains, 0)
-    evidence = blurred_along(kernels, gains, grid, reach, 2)
+    evidence = along(gains, passes=2)
+    evidence *= 1 / (9 * _TEMPERATURE)
     if given:
-        evidence += prior
-    evidence /= _TEMPERATURE
+        evidence += prior / _TEMPERATURE
     across = blurring_bands(grid, grid, _ACROSS * grid.spacing_mm.max())
-    neighbours = blurred_along(kernels, filtered(kernels, xp.tanh(evidence), across), grid, reach, 1)
-    neighbours *= _AGREEMENT / _TEMPERATURE
-    evidence += neighbours
-    side = xp.tanh(evidence, out=evidence)
+    neighbours = along(filtered(kernels, xp.tanh(evidence, out=shrinking), across), passes=1)
+    neighbours *= _AGREEMENT / (3 * _TEMPERATURE)
+    side = xp.tanh(kernels.combined(neighbours, ADD, evidence, evidence), out=evidence)
     kernels.rescale(side, -1, 1)
     kernels.rescale(length, _LEAST_SLIP * scale_mm / 2, _LEAST_SLIP * scale_mm)
     return side, length
 
 
-def blurred_along(kernels: Kernels, values: Stack, grid: Grid, reach_mm: Stack, passes: int) -> Stack:
-    """The mean over a line through each voxel, from -`reach_mm` to +`reach_mm`, at 3 ** `passes` points."""
+def summed_along(kernels: Kernels, values: Stack, *, grid: Grid, reach: Stack, reach_mm: float, passes: int) -> Stack:
+    """Over 3 ** `passes` points of a line through each voxel, to either side as far as `reach` times `reach_mm`."""
     for done in range(passes):
-        step = np.diag(2 / 3 ** (done + 1) / grid.spacing_mm)
-        sampled = partial(kernels.warp, values, grid.shape, np.eye(4), field=reach_mm)
+        step = np.diag(2 * reach_mm / 3 ** (done + 1) / grid.spacing_mm)
+        sampled = partial(kernels.warp, values, grid.shape, np.eye(4), field=reach)
         values = sampled(vector_to_image=step, plus=values)
         sampled(vector_to_image=-step, plus=values, out=values)
-    values /= 3**passes
     return values

@@ -63,9 +63,10 @@ class Flow:
     def displacements(self, kernels: Kernels, grid: Grid) -> Stack:
         """World displacements on a grid parallel to the nodes, with the start included."""
         to_world = self.start[:3, :3] @ self.nodes.direction
-        rotated = turned(kernels, to_world, self.vectors)
+        rotated = self.vectors if np.array_equal(to_world, np.eye(3)) else turned(kernels, to_world, self.vectors)
         basis = linear_band if self.degree == 1 else spline_band
         dense = filtered(kernels, rotated, bands_between(self.nodes, grid, basis))
+        dense = dense.copy() if dense is self.vectors else dense
 
         # The start is added on the dense grid, because the basis flattens a slope at the faces.
         add_shifts(kernels, dense, self.start, grid)

@@ -64,7 +64,7 @@ class Linearisation:
             return self._kept[0].copy()
         tensor, taken_at = self._kept
         steps = layer.vectors - taken_at
-        moved = (steps * steps).sum(axis=0, keepdims=True) > self._least_mm**2
+        moved = layer.kernels.lengths(steps) > self._least_mm
         # One node further, for the slopes at the rim of what a node pools.
         round_moved = _only(layer.kernels, term, moved.astype(np.float32), layer.nodes, 1 / _BAND_REACH)
         current, nodes = tensor.copy(), layer.nodes

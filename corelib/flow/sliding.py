@@ -10,12 +10,12 @@ import numpy as np
 
 from corelib.flow.given_region import GivenRegion
 from corelib.flow.layer import Layer, tiling_nodes
-from corelib.flow.ownership import blurred_along, gain, second_share
+from corelib.flow.ownership import gain, second_share, summed_along
 from corelib.flow.pyramid import Level
 from corelib.flow.terms import Term
 from corelib.geometry import Grid
 from corelib.geometry.regridding import blurring_bands, filtered, regridded
-from corelib.kernels import Stack
+from corelib.kernels import ADD, MULTIPLY, Stack
 from corelib.settings.flow import FeatureParameters
 
 # Multiples of the smoothness. While the surface is sought, a supple first field would fit both sides of it.
@@ -63,8 +63,8 @@ def separated(
     fixed, rounds = term.fixed.values, parameters.sliding_rounds
     sweeps = parameters.sweeps * (1 if region is None else _REGION_SWEEPS)
     sparse = tiling_nodes(finest, grid, 2 * nodes.spacing_mm.min())
-    second = _second_start(first, term, sparse, scale_mm)
-    if second is None:
+    now = first.warped(term)
+    if (start := _second_start(first, now, term, sparse, scale_mm)) is None:
         return first, None
 
     def stepped(layer: Layer, warped: Stack, weight: Stack, stiffness: Stack, smoothness: float) -> Layer:
@@ -72,11 +72,14 @@ def separated(
         system = layer.system(tensor, stiffness, smoothness * parameters.smoothness, scale_mm)
         return layer.relaxed(system, sweeps)
 
-    ones, given = second.ones(), None
+    (second, warped), ones, given = start, start[0].ones(), None
     for _ in range(2):
-        second = stepped(second, second.warped(term), ones, ones, _SECOND_SMOOTHNESS)
+        second = stepped(second, warped, ones, ones, _SECOND_SMOOTHNESS)
+        warped = second.warped(term)
+    warps = now, warped
+    del start, now, warped
     for done in range(rounds):
-        warps = first.warped(term), second.warped(term)
+        warps = (first.warped(term), second.warped(term)) if done else warps
         gains = gain(kernels, term.fixed, warps[0], warps[1], nodes)
         if region is not None and given is None:
             given = GivenRegion.judged(kernels, region, grid, scale_mm, gains, nodes)
@@ -101,21 +104,25 @@ def joined(first: Layer, slide: Slide, term: Term, scale_mm: float, parameters: 
         second.system(tensor, second.stiffened(second.ones()), smoothness, scale_mm), parameters.sweeps
     )
 
-    vectors = first.at(slide.grid)
-    slip = second.at(slide.grid) - vectors
+    slip = first.holding(second.vectors - first.vectors).at(slide.grid)
     side, apart = second_share(kernels, gains, slip, slide.grid, slide.scale_mm, slide.given)
     # A share that changes along the slip no faster than the slip is long leaves neither a gap nor an overlap.
-    slip *= blurred_along(kernels, side * apart, slide.grid, np.float32(_RAMP) * slip, 2)
-    vectors += slip
-    return Layer(kernels, vectors, slide.grid)
+    side *= apart
+    share = summed_along(kernels, side, grid=slide.grid, reach=slip, reach_mm=_RAMP, passes=2)
+    share /= 9
+    kernels.combined(share, MULTIPLY, slip, slip)
+    return Layer(kernels, kernels.combined(first.at(slide.grid), ADD, slip, slip), slide.grid)
 
 
 def _stiffness(share: Stack) -> Stack:
     return 1 - (1 - _FOREIGN_STIFFNESS) * share
 
 
-def _second_start(first: Layer, term: Term, sparse: Grid, scale_mm: float) -> Layer | None:
-    """Of the two ends of the first field's main motion, the shift that explains more of what that field does not."""
+def _second_start(first: Layer, now: Stack, term: Term, sparse: Grid, scale_mm: float) -> tuple[Layer, Stack] | None:
+    """Of the two ends of the first field's main motion, the shift that explains more of what that field does not.
+
+    `now` is what the first field warps. The shift comes with what it warps.
+    """
     kernels, fixed, nodes = first.kernels, term.fixed.values, first.nodes
     texture = gain(kernels, term.fixed, kernels.zeros(*fixed.shape), fixed, nodes)[0]
     vectors = first.vectors[:, texture > texture.mean()]
@@ -127,12 +134,12 @@ def _second_start(first: Layer, term: Term, sparse: Grid, scale_mm: float) -> La
         return None
     along: Stack = sum(centred[i] * part for i, part in enumerate(np.linalg.eigh(moments)[1][:, -1].tolist()))
     low, high = (kernels.xp.percentile(along, percent) for percent in (_END_PERCENT, 100 - _END_PERCENT))
-    now, blur = first.warped(term), blurring_bands(nodes, nodes, 2 * scale_mm)
+    blur = blurring_bands(nodes, nodes, 2 * scale_mm)
 
-    def explained(layer: Layer) -> float:
-        gains = gain(kernels, term.fixed, now, layer.warped(term), nodes)
+    def explained(start: tuple[Layer, Stack]) -> float:
+        gains = gain(kernels, term.fixed, now, start[1], nodes)
         return kernels.xp.maximum(filtered(kernels, gains, blur), 0).sum().item()
 
     shifts = (vectors[:, end].mean(axis=1).reshape(3, 1, 1, 1) for end in (along <= low, high <= along))
     starts = (Layer(kernels, kernels.zeros(3, *sparse.shape) + shift, sparse) for shift in shifts)
-    return max(starts, key=explained)
+    return max(((layer, layer.warped(term)) for layer in starts), key=explained)

@@ -106,12 +106,13 @@ def feature_terms(
     """
     term = partial(shared_term, kernels, level, context, everywhere=coarse, margin=parameters.mask_margin)
     terms, floor = [], parameters.noise_floor
-    if parameters.contrast_weight:
-        weight = parameters.contrast_weight**2
-        terms.append(replace(term(_local_contrast, floor), weight=weight, outlier=_CONTRAST_OUTLIER))
-    if not (terms and coarse):
+    # The larger is made first, so that the other fits into the memory that it leaves.
+    if not (parameters.contrast_weight and coarse):
         descriptor = term(self_similarity, floor, parameters.descriptor_reach, parameters.descriptor_spacing)
         terms.append(replace(descriptor, weight=DESCRIPTOR_WEIGHT))
+    if parameters.contrast_weight:
+        weight = parameters.contrast_weight**2
+        terms.insert(0, replace(term(_local_contrast, floor), weight=weight, outlier=_CONTRAST_OUTLIER))
     return terms
 
 
@@ -165,8 +166,9 @@ def _local_contrast(kernels: Kernels, scan: PreparedImage, scale_mm: float, floo
         blurring_bands(coarse, grid, 0),
     )
     contrast = filtered(kernels, filtered(kernels, scan.intensities, down), up, then=(SUBTRACT, scan.intensities))
-    deviation = kernels.xp.sqrt(filtered(kernels, contrast, down, times=contrast) + floor**2)
-    filtered(kernels, deviation, up, then=(DIVIDE, contrast), out=contrast)
+    variance = filtered(kernels, contrast, down, times=contrast)
+    variance += floor**2
+    filtered(kernels, kernels.xp.sqrt(variance, out=variance), up, then=(DIVIDE, contrast), out=contrast)
     return marked(kernels, scan, grid, contrast)
 
 

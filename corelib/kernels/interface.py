@@ -131,6 +131,10 @@ class Kernels(ABC):
             stack, times = result, None
         return stack
 
+    def combined(self, first: Stack, operation: int, second: Stack, out: Stack | None = None) -> Stack:
+        """Unlike NumPy's arithmetic, it uses all cores and reuses memory. `first` may have a single channel."""
+        return self.filter(second, then=(operation, first), out=out)
+
     def warp(
         self,
         image: Stack,

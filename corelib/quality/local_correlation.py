@@ -55,11 +55,11 @@ def local_correlation(
     parts = filtered(kernels, shared, down)
     counts = xp.maximum(parts, _TINY)
     filtered(kernels, filtered(kernels, details, down) / counts, up, then=(SUBTRACT, details), out=details)
-    kernels.filter(details, then=(MULTIPLY, shared), out=details)
+    kernels.combined(shared, MULTIPLY, details, details)
     variances = filtered(kernels, details, down, times=details) / counts
     deviations, larger = xp.sqrt(variances + floor**2), xp.maximum(variances[:1], variances[1:])
     r = filtered(kernels, details[:1], down, times=details[1:]) / (counts * deviations[:1] * deviations[1:])
-    kernels.filter(shared, then=(KEEP, details[:1]), out=details[:1])
+    kernels.combined(details[:1], KEEP, shared, details[:1])
     return LocalCorrelation(details, deviations, r, parts * larger / (larger + _FEATURELESS**2), up)
 
 
