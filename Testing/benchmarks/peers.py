@@ -111,24 +111,24 @@ def ants(fixed, moving, kind):
 
 
 def convexadam(fixed, moving, kind):
-    """It knows no millimetres, so it gets as many voxels, but cubic ones."""
+    """It knows no millimetres, so it gets as many voxels, but cubic ones. Its entry for lungs took them as stored."""
     import SimpleITK as sitk
     import torch
     from convexAdam.convex_adam_MIND import convex_adam_pt
 
     spacing = np.array(fixed.GetSpacing())
-    side_mm = spacing.prod() ** (1 / 3)
-    cubic = sitk.Image(np.ceil(fixed.GetSize() * spacing / side_mm).astype(int).tolist(), sitk.sitkFloat32)
-    cubic.SetSpacing([side_mm] * 3)
-    images = [_on_grid_of(cubic, fixed), _on_grid_of(cubic, moving)]
+    sides_mm = spacing if kind == LUNG else np.full(3, spacing.prod() ** (1 / 3))
+    lattice = sitk.Image(np.ceil(fixed.GetSize() * (spacing / sides_mm)).astype(int).tolist(), sitk.sitkFloat32)
+    lattice.SetSpacing(sides_mm.tolist())
+    images = [_on_grid_of(lattice, fixed), _on_grid_of(lattice, moving)]
     options = {"grid_sp": 4, "disp_hw": 6} if kind == LUNG else {}
 
     def solve():
         voxels = convex_adam_pt(*images, dtype=torch.float32, device=torch.device("cpu"), **options)
 
         def vectors():
-            field = sitk.GetImageFromArray(side_mm * voxels[..., ::-1], isVector=True)
-            field.CopyInformation(cubic)
+            field = sitk.GetImageFromArray(sides_mm * voxels[..., ::-1], isVector=True)
+            field.CopyInformation(lattice)
             return sitk.GetArrayFromImage(sitk.Resample(field, fixed, useNearestNeighborExtrapolator=True))
 
         return vectors

@@ -18,8 +18,8 @@ _CLOSE_ENOUGH = 1.2
 def samples_between(source: Grid, target: Grid) -> list[Samples]:
     """Where the target's voxels lie along the source's x, y and z axes."""
     # Rounded so that equal lattices are recognised as such, and share cached bands.
-    firsts = np.round(source.to_index(target.origin_mm), 6).tolist()
-    steps = np.round(target.spacing_mm / source.spacing_mm, 9).tolist()
+    firsts = (source.world_to_index[:-1] @ target.index_to_world[:, -1]).round(6).tolist()
+    steps = (target.spacing_mm / source.spacing_mm).round(9).tolist()
     return [Samples(*axis) for axis in zip(source.shape[::-1], target.shape[::-1], firsts, steps, strict=True)]
 
 

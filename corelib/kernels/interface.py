@@ -6,6 +6,7 @@ numbers, and the channels of a field, are in x, y, z order. NaN marks a voxel th
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from types import ModuleType
 from typing import Any
@@ -90,9 +91,9 @@ class Kernels(ABC):
     def empty(self, *shape: int) -> Stack:
         return self.xp.empty(shape, np.float32)
 
-    def reusing_memory(self, expected_bytes: float) -> "Kernels":
+    def reusing_memory(self, expected_bytes: float) -> AbstractContextManager["Kernels"]:
         """For one piece of work, none of whose stacks may be kept. CuPy has a pool of its own."""
-        return self
+        return nullcontext(self)
 
     def zeros(self, *shape: int) -> Stack:
         return self.xp.zeros(shape, np.float32)

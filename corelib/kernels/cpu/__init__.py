@@ -1,7 +1,8 @@
 """Threaded, vectorised kernels in Numba. Each is compiled, or loaded from Numba's cache, when it is first needed."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from corelib.kernels.cpu import (
     voxelwise,
     warping,
 )
-from corelib.kernels.cpu.arena import Arena, aligned_bytes
+from corelib.kernels.cpu.arena import Arena, aligned_bytes, borrowed_arena
 from corelib.kernels.cpu.loading import load
 from corelib.kernels.cpu.threads import run_on_threads, thread_count
 from corelib.kernels.interface import Kernels, Stack
@@ -76,8 +77,10 @@ class CpuKernels(Kernels):
         reused = self._arena.floats(size) if self._arena and size >= _FEWEST_REUSED else None
         return (aligned_bytes(4 * size).view(np.float32) if reused is None else reused).reshape(shape)
 
-    def reusing_memory(self, expected_bytes: float) -> Kernels:
-        return self if keeps_freed_memory() else CpuKernels(Arena(int(expected_bytes)))
+    @contextmanager
+    def reusing_memory(self, expected_bytes: float) -> Iterator[Kernels]:
+        with nullcontext() if keeps_freed_memory() else borrowed_arena(int(expected_bytes)) as arena:
+            yield CpuKernels(arena)
 
     def filter_passes(self, x: Band, y: Band, z: Band) -> list[tuple[Band, ...]]:
         """The kernel blends planes first. Where they are better filtered before that, they get a call of their own."""
@@ -110,4 +113,4 @@ class CpuKernels(Kernels):
                 moved_bytes += argument.nbytes
             else:
                 flat.append(np.float32(argument))
-        run_on_threads(KERNELS[name].compiled(), flat, moved_bytes)
+        run_on_threads(KERNELS[name].compiled(), flat, moved_bytes, self.threads)

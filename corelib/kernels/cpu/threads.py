@@ -65,11 +65,11 @@ def thread_count() -> int:
     return int(numba.get_num_threads())
 
 
-def run_on_threads(function: Callable[..., None], arguments: list[Any], moved_bytes: int) -> None:
+def run_on_threads(function: Callable[..., None], arguments: list[Any], moved_bytes: int, threads: int) -> None:
     tickets, helpers = np.zeros(1, np.int64), list[Future[None]]()
     # No thread may start once the interpreter is ending; the caller then works alone.
     with suppress(RuntimeError):
-        for _ in range(min(thread_count(), moved_bytes // _BYTES_PER_THREAD) - 1):
+        for _ in range(min(threads, moved_bytes // _BYTES_PER_THREAD) - 1):
             helpers.append(_pool(os.getpid()).submit(function, tickets, *arguments))
     try:
         function(tickets, *arguments)

@@ -178,11 +178,13 @@ class FlowMethod(Method):
         return PreparedPair(aligned, start.method, time.perf_counter() - began)
 
     def _flow(self, prepared: PreparedPair, context: SolverContext, progress: Progress) -> Flow:
-        images, parameters, kernels = prepared.images, self.settings.parameters, self.kernels
-        if not context.spare_bytes:
-            kernels = kernels.reusing_memory(self.working_bytes(images.fixed.grid, images.moving.grid, parameters))
-        flow = self.flow(kernels, images, parameters, context, progress)
-        return replace(flow, vectors=flow.vectors.copy())
+        images, parameters = prepared.images, self.settings.parameters
+        if context.spare_bytes:
+            return self.flow(self.kernels, images, parameters, context, progress)
+        working = self.working_bytes(images.fixed.grid, images.moving.grid, parameters)
+        with self.kernels.reusing_memory(working) as kernels:
+            flow = self.flow(kernels, images, parameters, context, progress)
+            return replace(flow, vectors=flow.vectors.copy())
 
     def _spare_bytes(self, fixed: Grid, moving: Grid) -> float:
         """What may be kept on the device only to save time."""
