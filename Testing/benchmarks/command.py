@@ -27,6 +27,7 @@ def whole_command():
         register = "register", folder / "exhale.nrrd", folder / "inhale.nrrd", *points, "--out", out, "--overwrite"
         timers = {
             "Demons' solve alone": lambda: methods.method("demons", "cpu")(pair.fixed, pair.moving)[1],
+            "Our solve alone": lambda: measure("default", pair, "cpu", 5).seconds,
             "`chronoreg register`": lambda: seconds_of(*register),
             "With `--no-uncertainty`": lambda: seconds_of(*register, "--no-uncertainty"),
             "And `--no-consistency`": lambda: seconds_of(*register, "--no-uncertainty", "--no-consistency"),
@@ -34,9 +35,9 @@ def whole_command():
         }
         rounds = [[timer() for timer in timers.values()] for _ in range(3)]
     medians = list(map(statistics.median, zip(*rounds, strict=True)))
-    print_header(("", "Seconds", "Time / demons"))
+    print_header(("", "Seconds", "Times as fast as demons"))
     for name, seconds in zip(timers, medians, strict=True):
-        print_row((name, f"{seconds:.2f}", f"{seconds / medians[0]:.2f}"))
+        print_row((name, f"{seconds:.2f}", f"{medians[0] / seconds:.1f}"))
 
 
 def enlarged(pair, factor):

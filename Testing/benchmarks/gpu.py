@@ -33,6 +33,7 @@ TESTS = (
     "Testing/kernels/test_cuda.py",
     "Testing/flow/test_folding.py",
     "Testing/flow/test_result.py",
+    "Testing/flow/test_skipping.py",
     "Testing/quality/test_local_correlation.py",
     "Testing/tuning/test_tune.py",
     "Testing/learned/test_training.py",
