@@ -37,7 +37,7 @@ def finely_unfolded(layer: Layer, voxels: Grid | None) -> Layer:
             cells = cells * axis.input_size + cell
         for _ in range(2):
             _average(layer, _spread(layer, cells, _CORNERS))
-        suspects = kernels.xp.ones((1, *nodes.shape), np.float32)
+        suspects = layer.ones()
         suspects.reshape(-1)[_spread(layer, cells, _CORNERS)] = 0
         _smooth(layer, suspects)
     return layer

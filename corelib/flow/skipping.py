@@ -1,4 +1,4 @@
-"""Work that would change nothing: matching air, and linearising again where the field has settled."""
+"""Work that would change little: matching air, and linearising again where the field has settled."""
 
 from dataclasses import dataclass, replace
 
@@ -10,6 +10,7 @@ from corelib.flow.terms import Term
 from corelib.geometry import Grid
 from corelib.geometry.regridding import blurring_bands, filtered
 from corelib.kernels import KEEP, Kernels, Stack
+from corelib.kernels.bands import GAUSSIAN_REACH
 
 # Of the intensity window. Lung, however inflated, is brighter somewhere within the margin.
 _AIR_BELOW = 0.03
@@ -17,8 +18,6 @@ _AIR_BELOW = 0.03
 _AIR_SCALES = 3.0
 # A smaller part would not repay the pass that marks it.
 _LEAST_AIR = 0.15
-# A Gaussian band ends at so many sigmas.
-_BAND_REACH = 2.5
 # In nodes: the blur of a step by the spline and then the pooling, which is what a node would see of it.
 _POOLED_SIGMA = 0.65
 _SYMMETRIC = ((0, 3, 4), (3, 1, 5), (4, 5, 2))
@@ -42,7 +41,7 @@ def matter_of(kernels: Kernels, levels: list[Level], margin: float) -> Matter | 
     if level is None or not margin:
         return None
     grid, bright = level.fixed.grid, (level.fixed.intensities > _AIR_BELOW).astype(np.float32)
-    near = filtered(kernels, bright, blurring_bands(grid, grid, margin * levels[0].scale_mm / _BAND_REACH))
+    near = filtered(kernels, bright, blurring_bands(grid, grid, margin * levels[0].scale_mm / GAUSSIAN_REACH))
     return Matter(near, grid, level.scale_mm) if (near > 0).mean().item() < 1 - _LEAST_AIR else None
 
 
@@ -66,7 +65,7 @@ class Linearisation:
         steps = layer.vectors - taken_at
         moved = layer.kernels.lengths(steps) > self._least_mm
         # One node further, for the slopes at the rim of what a node pools.
-        round_moved = _only(layer.kernels, term, moved.astype(np.float32), layer.nodes, 1 / _BAND_REACH)
+        round_moved = _only(layer.kernels, term, moved.astype(np.float32), layer.nodes, 1 / GAUSSIAN_REACH)
         current, nodes = tensor.copy(), layer.nodes
         steps = filtered(layer.kernels, steps, blurring_bands(nodes, nodes, _POOLED_SIGMA * nodes.spacing_mm))
         for axis, entries in enumerate(_SYMMETRIC):

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_GAUSSIAN_REACH = 2.5
+GAUSSIAN_REACH = 2.5
+"""A Gaussian band ends at so many sigmas."""
 _NEGLIGIBLE_WEIGHT = 1e-5
 
 
@@ -61,7 +62,7 @@ def identity_band(size: int) -> Band:
 @lru_cache(maxsize=1024)
 def linear_band(samples: Samples, sigma: float = 0.0) -> Band:
     """A Gaussian blur of `sigma` input voxels, then linear interpolation. Edge values continue outwards."""
-    radius = round(_GAUSSIAN_REACH * sigma)
+    radius = round(GAUSSIAN_REACH * sigma)
     gaussian = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2) if radius else np.ones(1)
     positions = np.clip(samples.positions, 0, samples.input_size - 1)
     below = np.floor(positions)

@@ -53,7 +53,8 @@ def residuals(
         solved = layer.relaxed(layer.system(tensor, ones, smoothness, scale_mm), _SWEEPS)
         return layer.holding(solved.vectors - layer.vectors).at(target)
 
-    still, ones = Layer(kernels, kernels.zeros(3, *nodes.shape), nodes), xp.ones((1, *nodes.shape), np.float32)
+    still = Layer(kernels, kernels.zeros(3, *nodes.shape), nodes)
+    ones = still.ones()
     vectors = {"supple pull": moved(still, _SUPPLE), "stiff pull": moved(still, _STIFF)}
     tensor[6:] = 0
     vectors["sag"] = moved(deformation.on(nodes), _STIFF)
