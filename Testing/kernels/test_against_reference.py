@@ -87,6 +87,24 @@ def test_warp_adds_to_a_stack_or_into_it(kernels, shape):
     assert_allclose(kernels.download(total), earlier + 2 * once, atol=1e-3)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_warp_with_any_enlargement_along_each_axis(kernels, seed):
+    random = np.random.default_rng(seed)
+    nodes, makers = tuple(random.integers(1, (6, 12, 40))), (linear_band, spline_band)
+    bands = [resizing(nodes, random.choice((1, 1, 2.3)), makers[random.integers(4) // 3])[axis] for axis in range(3)]
+    shape = tuple(band.size for band in bands[::-1])
+    image, field = noise(2, *shape), noise(3, *nodes, seed=1)
+    result = kernels.warp(kernels.upload(image), shape, np.eye(4), field=kernels.upload(field), bands=bands)
+    expected = reference.warp(image, np.eye(4), reference.filtered(field, *bands), np.eye(3), None)
+    assert_allclose(kernels.download(result), expected, atol=5e-4)
+
+
+def test_warp_refuses_a_band_that_is_wider_than_a_spline(kernels):
+    stack, bands = kernels.zeros(3, 9, 9, 9), resizing((9, 9, 9), 1, lambda samples: linear_band(samples, 2.0))
+    with pytest.raises(ValueError, match="spline"):
+        kernels.warp(stack, (9, 9, 9), np.eye(4), field=stack, bands=bands)
+
+
 @pytest.mark.parametrize("outside", [None, np.nan, -7.0])
 def test_warp(kernels, shape, outside):
     image, field = noise(2, *shape), noise(3, 3, 4, 6, seed=1)

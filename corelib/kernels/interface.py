@@ -28,6 +28,7 @@ ADD, SUBTRACT, MULTIPLY, DIVIDE, KEEP = 1, 2, 3, 4, 5
 second is not positive."""
 # A call's constants hold the steps of so many.
 _MOST_SWEEPS_AT_ONCE = 12
+_SPLINE_TAPS = 3
 
 HOST_KERNELS = ("filter_axes", "in_common", "jacobian", "rescale", "warp")
 """The start and the checks run these on the CPU, whatever the device."""
@@ -158,6 +159,8 @@ class Kernels(ABC):
         """
         if field is None:
             field, bands = self._no_field, tuple(linear_band(Samples(1, side)) for side in shape[::-1])
+        if bands and bands[1].taps > _SPLINE_TAPS:
+            raise ValueError("A field is enlarged linearly or as a quadratic spline.")
         warped = self.empty(len(image), *shape) if out is None else out
         self.run(
             "warp",

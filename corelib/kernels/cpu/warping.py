@@ -51,11 +51,18 @@ def _copy_corners(channel: Pointer, size: int, i: int, dy: int, dz: int, corners
 
 
 @inlined
-def _located(
-    m: Pointer, x: Lanes, y: int, z: int, u: Lanes, v: Lanes, w: Lanes, size: int
-) -> tuple[Lanes, Lanes, Lanes]:
+def _row_start(m: Pointer, y: int, z: int) -> Lanes:
+    return spread(m[1] * float32(y) + m[2] * float32(z) + m[3])
+
+
+@inlined
+def _blended(rows: tuple[Pointer, ...], shares: tuple[Lanes, ...], x: int) -> Lanes:
+    return shares[0] * load_whole(rows[0], x) + shares[1] * load_whole(rows[1], x) + shares[2] * load_whole(rows[2], x)
+
+
+@inlined
+def _located(m: Pointer, start: Lanes, x: Lanes, u: Lanes, v: Lanes, w: Lanes, size: int) -> tuple[Lanes, Lanes, Lanes]:
     """Along one axis of the image: the cell, the place within it, and the distance beyond the outermost centres."""
-    start = spread(m[1] * float32(y) + m[2] * float32(z) + m[3])
     position = start + spread(m[0]) * x + (spread(m[4]) * u + spread(m[5]) * v + spread(m[6]) * w)
     clamped = lanes.least(lanes.most(position, spread(0)), spread(size - 1))
     cell = lanes.least(lanes.floor(clamped), spread(max(size - 2, 0)))
@@ -66,30 +73,33 @@ def _located(
 def _locate_row(
     image: Floats, rows: Pointer, stride: int, nx: int, starts: Starts, weights: Floats, matrix: Floats, margin: float,
     marks: Pointer, is_marked: bool, y: int, z: int, cells: Starts, fractions: Floats, wanted: Starts,
-) -> None:  # fmt: skip
-    """`rows` are the vectors before their band along y, and `stride` apart for each axis."""
-    (_, depth, height, width), taps = image.shape, weights.shape[1]
-    shares, first = pointer(weights, y * taps), pointer(rows, pointer(starts, y)[0] * nx)
+) -> bool:  # fmt: skip
+    """Whether any point is wanted. `rows` are the vectors before their band along y, `stride` apart for each axis."""
+    (_, depth, height, width), taps, any_bits = image.shape, weights.shape[1], 0
+    own, first = pointer(weights, y * taps), pointer(rows, pointer(starts, y)[0] * nx)
+    three = first, pointer(first, (taps > 1) * nx), pointer(first, (taps - 1) * nx)
+    shares = spread(own[0]), spread(own[1] if taps > 1 else float32(0)), spread(own[2] if taps > 2 else float32(0))
+    of_i, of_j, of_k = pointer(matrix, 0), pointer(matrix, 7), pointer(matrix, 14)
+    start_i, start_j, start_k = _row_start(of_i, y, z), _row_start(of_j, y, z), _row_start(of_k, y, z)
     for x in rolled(0, nx, WIDTH):
         bits = lanes.EVERY_LANE >> max(x + WIDTH - nx, 0)
         if is_marked:
+            prefetch(marks, x + 2 * nx)
             bits &= lanes.known(load(marks, 0, x, nx))
         if bits:
-            u = v = w = spread(0)
-            for k in rolled(0, taps, 1):
-                share, at = spread(shares[k]), k * nx + x
-                u, v = u + share * load_whole(first, at), v + share * load_whole(first, stride + at)
-                w += share * load_whole(first, 2 * stride + at)
-            xs = spread(x) + lanes.counting()
-            i, tx, past_x = _located(pointer(matrix, 0), xs, y, z, u, v, w, width)
-            j, ty, past_y = _located(pointer(matrix, 7), xs, y, z, u, v, w, height)
-            k, tz, past_z = _located(pointer(matrix, 14), xs, y, z, u, v, w, depth)
+            u, v = _blended(three, shares, x), _blended(three, shares, stride + x)
+            w, xs = _blended(three, shares, 2 * stride + x), spread(x) + lanes.counting()
+            i, tx, past_x = _located(of_i, start_i, xs, u, v, w, width)
+            j, ty, past_y = _located(of_j, start_j, xs, u, v, w, height)
+            k, tz, past_z = _located(of_k, start_k, xs, u, v, w, depth)
             bits &= ~lanes.above(lanes.most(lanes.most(past_x, past_y), past_z), spread(margin))
             lanes.store_cells(cells, x, i, j, k, height, width)
             store_whole(fractions, 3 * x, tx)
             store_whole(fractions, 3 * x + WIDTH, ty)
             store_whole(fractions, 3 * x + 2 * WIDTH, tz)
         pointer(wanted, x)[0] = bits
+        any_bits |= bits
+    return any_bits != 0
 
 
 @inlined
@@ -135,8 +145,11 @@ def warp(
     plane, vectors = scratch(rows * columns), scratch(3 * stride)
     cells, wanted = scratch(room).view(np.int32), scratch(room).view(np.int32)
     fractions, corners = scratch(3 * room), scratch(4 * _COPIED)
+    is_dense = not (enlarges or changes(z_starts, z_weights, depth))
     for z in claimed(tickets, nz, 1):
-        for axis in rolled(0, 3, 1):
+        # A register may reach beyond the last planes, so they are always copied.
+        in_place = is_dense and (nz - 1 - z) * rows * columns >= WIDTH
+        for axis in rolled(0, 0 if in_place else 3, 1):
             target = pointer(vectors, axis * stride)
             blended = pointer(plane, 0) if enlarges else target
             blend_rows(pointer(field, axis * depth * rows * columns), rows * columns, z_starts, z_weights, z, blended)
@@ -144,11 +157,12 @@ def warp(
                 filter_rows(blended, rows, columns, columns, x_starts, blocks, target)
         for y in rolled(0, ny, 1):
             row = (z * ny + y) * nx
-            _locate_row(
-                image, pointer(vectors, 0), stride, nx, y_starts, y_weights, matrix, margin, pointer(marks, row),
-                len(marks) > 0, y, z, cells, fractions, wanted,
+            u, apart = (pointer(field, z * rows * nx), field.size // 3) if in_place else (pointer(vectors, 0), stride)
+            is_wanted = _locate_row(
+                image, u, apart, nx, y_starts, y_weights, matrix, margin, pointer(marks, row), len(marks) > 0, y, z,
+                cells, fractions, wanted,
             )  # fmt: skip
-            for c in rolled(0, channels, 1):
+            for c in rolled(0, channels if is_wanted or not len(marks) else 1, 1):
                 channel, at = pointer(image, c * (image.size // channels)), c * nz * ny * nx + row
                 _sample_row(
                     channel, image.shape[1:], cells, fractions, wanted, outside, not (c and len(marks)), corners,
