@@ -1,13 +1,15 @@
 """What a flow may reuse or leave out when it is one of many trials on the same pair."""
 
+import threading
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from corelib.geometry.arrays import Doubles
-from corelib.kernels import Stack
+from corelib.kernels.interface import Made, Stack
 
-Made = TypeVar("Made")
+# The finest features are made beside the coarse levels.
+_KEEPING = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +40,11 @@ class SolverContext:
         """What `make` returns, kept for as long as its stacks fit. What was used longest ago goes first."""
         if key in self._handed_over:
             return self._handed_over.pop(key)
-        if key in self._kept:
-            made, size = self._kept.pop(key)
-        else:
-            made = make()
-            size = sum(stack.nbytes for stack in stacks(made) if stack is not None)
-        self._kept[key] = made, size
-        while sum(size for _, size in self._kept.values()) > self.spare_bytes:
-            del self._kept[next(iter(self._kept))]
+        with _KEEPING:
+            kept = self._kept.pop(key, None)
+        made = kept[0] if kept else make()
+        with _KEEPING:
+            self._kept[key] = made, sum(stack.nbytes for stack in stacks(made) if stack is not None)
+            while sum(size for _, size in self._kept.values()) > self.spare_bytes:
+                del self._kept[next(iter(self._kept))]
         return made

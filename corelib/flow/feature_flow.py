@@ -81,32 +81,39 @@ def _coarse_to_fine(
     # Only local contrast is sharp enough to tell which side of a surface a voxel is on.
     may_slide = data_term == SAME_CONTRAST and parameters.sliding_rounds and parameters.contrast_weight
     matter = matter_of(kernels, levels, parameters.air_margin) if data_term == SAME_CONTRAST else None
-    while levels:
-        level = levels.pop()
-        index = len(levels)
+
+    def is_coarse(level: Level) -> bool:
         # A wide descriptor and sparse nodes would let the lungs drag the ribs along, onto the next rib.
-        coarse = level.scale_mm > _COARSE_BEYOND * finest_mm
-        separates = may_slide and coarse and levels[-1].scale_mm <= _COARSE_BEYOND * finest_mm
-        terms = make_terms(kernels, level, parameters, context, coarse=coarse)
-        if matter and level.scale_mm < matter.scale_mm:
-            terms = [matter.without_air(kernels, term) for term in terms]
-        nodes = tiling_nodes(finest, level.fixed.grid, parameters.node_spacing * max(finest_mm, level.scale_mm / 2))
-        layer, slide = layer.on(nodes), slide and slide.on(layer, nodes)
-        share = portion(progress, work[index + 1 :].sum() / work.sum(), work[index:].sum() / work.sum())
-        hasty = context.hasty and not coarse and warps[index] > 2
-        count = math.ceil(warps[index] / 3) if separates else warps[index]
-        linearises = [not (hasty and warp % 2) for warp in range(count)]
-        layer = _refined(layer, terms, slide, level.scale_mm, linearises, parameters, anchor_mm, share)
-        if separates:
-            region = pair.sliding_region
-            region = None if region is None else regridded(kernels, region, pair.fixed.grid, level.fixed.grid)
-            layer, slide = separated(layer, terms[0], level, finest, parameters, region)
-        if level.is_finest and data_term == SAME_CONTRAST:
-            layer = evened(layer, parameters.jacobian_blur * finest_mm)
-        if level.is_finest and slide:
-            del terms[1:]
-            layer = joined(layer, slide, terms[0], level.scale_mm, parameters)
-        del terms
+        return level.scale_mm > _COARSE_BEYOND * finest_mm
+
+    def terms_of(level: Level) -> list[Term]:
+        return make_terms(kernels, level, parameters, context, coarse=is_coarse(level))
+
+    with kernels.meanwhile(partial(terms_of, levels[0])) as last_terms:
+        while levels:
+            level = levels.pop()
+            index = len(levels)
+            separates = may_slide and is_coarse(level) and not is_coarse(levels[-1])
+            terms = terms_of(level) if levels else last_terms()
+            if matter and level.scale_mm < matter.scale_mm:
+                terms = [matter.without_air(kernels, term) for term in terms]
+            nodes = tiling_nodes(finest, level.fixed.grid, parameters.node_spacing * max(finest_mm, level.scale_mm / 2))
+            layer, slide = layer.on(nodes), slide and slide.on(layer, nodes)
+            share = portion(progress, work[index + 1 :].sum() / work.sum(), work[index:].sum() / work.sum())
+            hasty = context.hasty and not is_coarse(level) and warps[index] > 2
+            count = math.ceil(warps[index] / 3) if separates else warps[index]
+            linearises = [not (hasty and warp % 2) for warp in range(count)]
+            layer = _refined(layer, terms, slide, level.scale_mm, linearises, parameters, anchor_mm, share)
+            if separates:
+                region = pair.sliding_region
+                region = None if region is None else regridded(kernels, region, pair.fixed.grid, level.fixed.grid)
+                layer, slide = separated(layer, terms[0], level, finest, parameters, region)
+            if level.is_finest and data_term == SAME_CONTRAST:
+                layer = evened(layer, parameters.jacobian_blur * finest_mm)
+            if level.is_finest and slide:
+                del terms[1:]
+                layer = joined(layer, slide, terms[0], level.scale_mm, parameters)
+            del terms
     return layer, slide is not None
 
 

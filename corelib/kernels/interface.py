@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,6 +19,7 @@ from corelib.kernels.powers import EXACT_REACH, power_series
 
 Stack = Any
 """A NumPy or CuPy array."""
+Made = TypeVar("Made")
 
 DESCRIPTOR_CHANNELS = 12
 TENSOR_CHANNELS = 9
@@ -95,6 +96,10 @@ class Kernels(ABC):
     def reusing_memory(self, expected_bytes: float) -> AbstractContextManager["Kernels"]:
         """For one piece of work, none of whose stacks may be kept. CuPy has a pool of its own."""
         return nullcontext(self)
+
+    def meanwhile(self, make: Callable[[], Made]) -> AbstractContextManager[Callable[[], Made]]:
+        """`make` may begin at once, on a core that small or serial steps leave idle. Ask once for what it returns."""
+        return nullcontext(make)
 
     def zeros(self, *shape: int) -> Stack:
         return self.xp.zeros(shape, np.float32)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +14,7 @@ from corelib.geometry.arrays import Doubles
 from corelib.geometry.grid import grid_in_3d
 from corelib.geometry.regridding import long_axes
 from corelib.geometry.structures import Structure
-from corelib.kernels import Kernels
+from corelib.kernels import Kernels, cpu_kernels
 from corelib.preprocessing.intensities import prepared
 from corelib.preprocessing.prepared_image import PreparedImage
 from corelib.quality.landmark_error import LandmarkPairs
@@ -47,10 +48,12 @@ class ImagePair:
         return ImagePair(self.moving, self.fixed, self.moving_mask, self.fixed_mask, start=start, guides=guides)
 
     def prepared(self, *, raw: bool, kernels: Kernels | None = None) -> list[PreparedImage]:
-        images = []
-        for role, volume, mask in (("fixed", self.fixed, self.fixed_mask), ("moving", self.moving, self.moving_mask)):
-            images.append(prepared(volume, mask, role, raw=raw, kernels=kernels))
-            if images[-1].known is not None and (count := np.count_nonzero(~np.isfinite(volume.array))):
+        kernels = kernels or cpu_kernels()
+        prepare = partial(prepared, raw=raw, kernels=kernels)
+        with kernels.meanwhile(partial(prepare, self.moving, self.moving_mask, "moving")) as moving:
+            images = [prepare(self.fixed, self.fixed_mask, "fixed"), moving()]
+        for role, volume, image in zip(("fixed", "moving"), (self.fixed, self.moving), images, strict=True):
+            if image.known is not None and (count := np.count_nonzero(~np.isfinite(volume.array))):
                 _log.warning(
                     "The %s image has %s NaN or infinite voxels. They, and places where they are dense, were not "
                     "matched.", role, f"{count:,}",

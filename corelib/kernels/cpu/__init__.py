@@ -1,8 +1,8 @@
 """Threaded, vectorised kernels in Numba. Each is compiled, or loaded from Numba's cache, when it is first needed."""
 
 import math
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -24,8 +24,8 @@ from corelib.kernels.cpu import (
 )
 from corelib.kernels.cpu.arena import Arena, aligned_bytes, borrowed_arena
 from corelib.kernels.cpu.loading import load
-from corelib.kernels.cpu.threads import run_on_threads, thread_count
-from corelib.kernels.interface import Kernels, Stack
+from corelib.kernels.cpu.threads import on_a_helper, run_on_threads, thread_count
+from corelib.kernels.interface import Kernels, Made, Stack
 from corelib.memory import free_host_bytes, keeps_freed_memory
 
 # The C library reuses smaller arrays by itself.
@@ -81,6 +81,9 @@ class CpuKernels(Kernels):
     def reusing_memory(self, expected_bytes: float) -> Iterator[Kernels]:
         with nullcontext() if keeps_freed_memory() else borrowed_arena(int(expected_bytes)) as arena:
             yield CpuKernels(arena)
+
+    def meanwhile(self, make: Callable[[], Made]) -> AbstractContextManager[Callable[[], Made]]:
+        return on_a_helper(make) if self.threads > 1 else nullcontext(make)
 
     def filter_passes(self, x: Band, y: Band, z: Band) -> list[tuple[Band, ...]]:
         """The kernel blends planes first. Where they are better filtered before that, they get a call of their own."""

@@ -25,21 +25,23 @@ def aligned_bytes(count: int) -> NDArray[np.uint8]:
 
 
 class Arena:
-    """For one thread. Only the part that is used costs memory, but that stays for as long as any of its arrays does."""
+    """Only the part that is used costs memory, but that stays for as long as any of its arrays does."""
 
     def __init__(self, size: int) -> None:
         self.size, self._room, self._taken = size, aligned_bytes(size).data, dict[int, int]()
+        self._taking = threading.Lock()
 
     def floats(self, count: int) -> NDArray[np.float32] | None:
         """In the first gap that is large enough. None if there is none."""
         first, size = 0, 4 * count
-        for start, stop in sorted(self._taken.copy().items()):
-            if first + size <= start:
-                break
-            first = stop
-        if first + size > self.size:
-            return None
-        self._taken[first] = first + size + -size % _LINE
+        with self._taking:
+            for start, stop in sorted(self._taken.copy().items()):
+                if first + size <= start:
+                    break
+                first = stop
+            if first + size > self.size:
+                return None
+            self._taken[first] = first + size + -size % _LINE
         # Views of an array that is made of a buffer keep that array alive.
         array = np.frombuffer(self._room[first : first + size], np.float32)
         weakref.finalize(array, self._taken.pop, first)

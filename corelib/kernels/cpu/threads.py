@@ -5,9 +5,9 @@ own `prange` would double the time to compile, and share OpenMP's settings with 
 """
 
 import os
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -17,6 +17,8 @@ from numba import types
 from numba.core import cgutils
 from numba.core.imputils import RefType, iternext_impl
 from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from corelib.kernels.interface import Made
 
 # Waking a thread takes about as long as moving this much.
 _BYTES_PER_THREAD = 2**20
@@ -66,16 +68,30 @@ def thread_count() -> int:
 
 
 def run_on_threads(function: Callable[..., None], arguments: list[Any], moved_bytes: int, threads: int) -> None:
+    """It empties `arguments`: a call that was cancelled stays in the pool's queue, and must not hold their memory."""
     tickets, helpers = np.zeros(1, np.int64), list[Future[None]]()
     # No thread may start once the interpreter is ending; the caller then works alone.
     with suppress(RuntimeError):
         for _ in range(min(threads, moved_bytes // _BYTES_PER_THREAD) - 1):
-            helpers.append(_pool(os.getpid()).submit(function, tickets, *arguments))
+            helpers.append(_pool(os.getpid()).submit(lambda: function(tickets, *arguments)))
     try:
         function(tickets, *arguments)
     finally:
         for helper in [helper for helper in helpers if not helper.cancel()]:
             helper.result()
+        arguments.clear()
+
+
+@contextmanager
+def on_a_helper(make: Callable[[], Made]) -> Iterator[Callable[[], Made]]:
+    """Until it is done, kernels have that helper less, so no core is asked for twice."""
+    begun = list[Future[Made]]()
+    with suppress(RuntimeError):
+        begun.append(_pool(os.getpid()).submit(make))
+    try:
+        yield lambda: make() if not begun or begun[0].cancel() else begun.pop().result()
+    finally:
+        wait([future for future in begun if not future.cancel()])
 
 
 @cache
