@@ -6,6 +6,7 @@ import pickle
 import shutil
 import sys
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import pytest
 
@@ -47,7 +48,7 @@ def pytest_runtest_protocol(item):
     """On small images, a report takes as long as its solve. Unlike a fixture, this reaches shared fixtures too."""
     with pytest.MonkeyPatch.context() as patch:
         if (mark := item.get_closest_marker("unreported")) and all(mark.args):
-            patch.setattr("corelib.reports.registration.drafted_report", lambda *_: lambda *_: "")
+            patch.setattr("corelib.reports.registration.DraftedReport", lambda *_: Mock(page=lambda *_: ""))
             patch.setattr("corelib.jobs.tune.tuning_report", lambda *_: "")
             patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
             for report in ("course", "phases"):

@@ -69,7 +69,7 @@ def compose_results(
         asked = {"first": str(first.absolute()), "second": str(second.absolute()), **vars(quality)}
         with folder.drafting() as draft:
             files = RegistrationFiles(draft, solution)
-            assessment = assess(solution, quality, portion(progress, 0.3, 0.9), meanwhile=files.write)
+            assessment = assess(solution, quality, portion(progress, 0.3, 0.9), files=files)
             of_steps = {"First step": steps[0].record.verdict, "Second step": steps[1].record.verdict}
             verdict = worst_verdict({"": assessment.verdict, **of_steps})
             assessment = replace(assessment, verdict=verdict or assessment.verdict)

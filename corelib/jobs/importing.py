@@ -63,7 +63,7 @@ def import_files(
         asked = {"field": str(field.absolute()), "then": [str(path.absolute()) for path in then], **vars(quality)}
         with folder.drafting() as draft:
             files = RegistrationFiles(draft, solution)
-            assessment = assess(solution, quality, portion(progress, 0.3, 0.9), meanwhile=files.write)
+            assessment = assess(solution, quality, portion(progress, 0.3, 0.9), files=files)
             if earlier and (verdict := worst_verdict({"": assessment.verdict, "Imported result": earlier.verdict})):
                 assessment = replace(assessment, verdict=verdict)
             record = registration_record(ImportRecord, pair, asked, assessment, warnings=warnings)

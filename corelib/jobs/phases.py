@@ -257,7 +257,7 @@ class _Study:
             pair, solved = LoadedPair(fixed, moving, joins_patients(fixed, moving)), 0 if self._cycle else 0.4
             solution = self._solution(phase.name, pair, portion(progress, 0, solved))
             files, asked = RegistrationFiles(folder, solution), self._method.settings.record() | vars(self._quality)
-            assessment = assess(solution, self._quality, portion(progress, solved, 1), meanwhile=files.write)
+            assessment = assess(solution, self._quality, portion(progress, solved, 1), files=files)
             record = registration_record(RegistrationRecord, pair, asked, assessment, warnings=warnings)
             record = place.finish(record, files.finish(record, assessment))
         if drawn := self._drawn:

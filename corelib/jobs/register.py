@@ -35,7 +35,7 @@ def register_files(
             announce(solution.result.field)
         with folder.drafting() as draft:
             files, asked = RegistrationFiles(draft, solution), settings.record() | vars(quality)
-            assessment = assess(solution, quality, portion(progress, 0.5, 0.9), meanwhile=files.write)
+            assessment = assess(solution, quality, portion(progress, 0.5, 0.9), files=files)
             record = registration_record(RegistrationRecord, pair, asked, assessment, warnings=warnings)
             record = folder.finish(record, files.finish(record, assessment))
             progress(1, "Finished")

@@ -24,6 +24,7 @@ from corelib.registration.qa.measuring import Measurements
 from corelib.results.measures import Rigid
 from corelib.results.names import ERRORS_FILE, FIELD_FILE, JACOBIAN_FILE, PARAMS_FILE, UNCERTAINTY_FILE, WARPED_FILE
 from corelib.results.records import RegistrationRecord
+from corelib.results.uncertainty import UncertaintySummary
 
 Kind = TypeVar("Kind", bound=RegistrationRecord)
 
@@ -79,29 +80,31 @@ def _rigid(field: DisplacementField, settings: Mapping[str, Any]) -> Rigid:
 
 
 class RegistrationFiles:
-    """All the slow writing and drawing needs only the measurements, so it can be done while the checks go on."""
+    """All the slow writing and drawing needs no verdict, so it can be done while the checks go on."""
 
     def __init__(self, folder: Path, solution: Solution) -> None:
         self._folder, self._solution = folder, solution
 
     def write(self, measured: Measurements) -> None:
         # Imported here, so that it does not delay the solve.
-        from corelib.reports.registration import drafted_report
+        from corelib.reports.registration import DraftedReport
 
         warped = write_registration(self._folder, self._solution, measured, {})
-        self._report = drafted_report(self._solution, measured, warped)
+        self._report = DraftedReport(self._solution, measured, warped)
+
+    def write_radius(self, radius: Volume | None, summary: UncertaintySummary) -> None:
+        write_radius(self._folder, radius)
+        self._report.draw_radius(radius, summary)
 
     def finish(self, record: RegistrationRecord, assessment: Assessment) -> str:
-        """Write what had to wait for the checks. This returns the report."""
-        write_assessed(self._folder, assessment)
-        return self._report(record, assessment, pair_sign_off(record))
+        """Put the verdict into the files' headers. This returns the report."""
+        stamp_result(self._folder, assessment.verdict)
+        return self._report.page(record, pair_sign_off(record))
 
 
-def write_assessed(folder: Path, assessment: Assessment) -> None:
-    """The radius, and the verdict in the headers of the files that are there."""
-    if assessment.radius:
-        write_volume(assessment.radius, folder / UNCERTAINTY_FILE)
-    stamp_result(folder, assessment.verdict)
+def write_radius(folder: Path, radius: Volume | None) -> None:
+    if radius:
+        write_volume(radius, folder / UNCERTAINTY_FILE)
 
 
 def write_registration(

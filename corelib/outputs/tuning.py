@@ -9,7 +9,8 @@ import numpy as np
 from corelib.geometry import Volume
 from corelib.geometry.arrays import Doubles
 from corelib.io.tables.delimited import write_rows
-from corelib.outputs.registration import write_assessed, write_registration
+from corelib.io.verdicts import stamp_result
+from corelib.outputs.registration import write_radius, write_registration
 from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval
 from corelib.registration.qa.assessing import Assessment
 from corelib.registration.tuning import Tuning, TuningTrial
@@ -39,7 +40,8 @@ def tuning_summary(result: Tuning) -> dict[str, Any]:
 def write_tuning(folder: Path, result: Tuning, assessment: Assessment) -> Volume:
     """It returns the warped image."""
     warped = write_registration(folder, assessment.solution, assessment.measured, _more_errors(result))
-    write_assessed(folder, assessment)
+    write_radius(folder, assessment.radius)
+    stamp_result(folder, assessment.verdict)
     rows = [{"trial": number, **_row(trial, result)} for number, trial in enumerate(result.trials, 1)]
     write_rows(folder / TRIALS_FILE, rows)
     return warped

@@ -1,7 +1,7 @@
 """The report of one registration."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +19,6 @@ from corelib.preprocessing.cone_beam import cone_beam_view
 from corelib.preprocessing.intensities import intensity_window
 from corelib.quality.landmark_error import FEWEST_FOR_INTERVAL, mean_interval
 from corelib.registration.methods import Solution
-from corelib.registration.qa.assessing import Assessment
 from corelib.registration.qa.measuring import Measurements
 from corelib.reports.canvas import picture_uri
 from corelib.reports.contours import contours_of, inked
@@ -38,7 +37,7 @@ from corelib.reports.targets import Centre, nearest_centre, target_centre
 from corelib.reports.uncertainty_pictures import Scaled, close_ups, radius_picture
 from corelib.reports.viewer import viewer_at
 from corelib.results.records import Record
-from corelib.results.uncertainty import place_in_words
+from corelib.results.uncertainty import UncertaintySummary, place_in_words
 from corelib.settings.flow import CROSS_CONTRAST
 
 _WORST_LANDMARKS = 5
@@ -66,29 +65,32 @@ class Drawn:
     viewer: Markup
 
 
-def drafted_report(
-    solution: Solution, measured: Measurements, warped: Volume
-) -> Callable[[Record, Assessment, SignOff], str]:
-    """All the slow work. The function makes the page from the record, once that is known."""
-    drawn = registration_pictures(solution, measured, warped, None)
-    compile_templates("registration.html", *_PARTS)
-    return lambda record, assessment, sign_off: page(
-        "registration.html", sign_off=sign_off, **registration_content(record, drawn, assessment)
-    )
+class DraftedReport:
+    """Its slow work is done as each part becomes known. The page must wait for the record."""
+
+    def __init__(self, solution: Solution, measured: Measurements, warped: Volume) -> None:
+        self._solution, self._measured = solution, measured
+        self._drawn = registration_pictures(solution, measured, warped, None)
+        compile_templates("registration.html", *_PARTS)
+
+    def draw_radius(self, radius: Volume | None, summary: UncertaintySummary) -> None:
+        self._content = registration_content(self._drawn, self._solution, self._measured, radius, summary)
+
+    def page(self, record: Record, sign_off: SignOff) -> str:
+        return page("registration.html", sign_off=sign_off, result=record, **self._content)
 
 
-def registration_content(record: Record, drawn: Drawn, assessment: Assessment) -> dict[str, Any]:
-    interval, worst, pictures, result = None, [], dict(drawn.pictures), assessment.solution.result
-    places, alike = assessment.uncertainty.get("places", ()), result.data_term != CROSS_CONTRAST
-    if assessment.radius:
-        pictures["radius"] = picture_uri(
-            radius_picture(drawn.planes, drawn.fixed_slices, assessment.radius, drawn.fixed_contours)
-        )
-    if errors := assessment.measured.errors:
+def registration_content(
+    drawn: Drawn, solution: Solution, measured: Measurements, radius: Volume | None, summary: UncertaintySummary
+) -> dict[str, Any]:
+    interval, worst, pictures, result = None, [], dict(drawn.pictures), solution.result
+    places, alike = summary.get("places", ()), result.data_term != CROSS_CONTRAST
+    if radius:
+        pictures["radius"] = picture_uri(radius_picture(drawn.planes, drawn.fixed_slices, radius, drawn.fixed_contours))
+    if errors := measured.errors:
         interval = mean_interval(errors.after_mm) if len(errors.after_mm) >= FEWEST_FOR_INTERVAL else None
         worst = np.argsort(-errors.after_mm)[:_WORST_LANDMARKS].tolist()
     return {
-        "result": record,
         "viewer": drawn.viewer,
         "centred_on": drawn.centre.structure,
         "pictures": pictures,

@@ -29,9 +29,11 @@ def tuning_report(
     }
     if result.error:
         drawn["gain"] = tuning_figures.gain_figure(result.error)
-    content = registration_content(record, usual, assessment)
+    content = registration_content(
+        usual, assessment.solution, assessment.measured, assessment.radius, assessment.uncertainty
+    )
     content["pictures"] |= {name: data_uri(figure) for name, figure in drawn.items()}
-    return page("tuning.html", sign_off=sign_off, **content)
+    return page("tuning.html", sign_off=sign_off, result=record, **content)
 
 
 def lungs_report(record: Record, lungs: Sequence[TuningRecord], sign_off: SignOff) -> str:

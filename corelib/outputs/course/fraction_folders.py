@@ -99,7 +99,7 @@ class FractionFolders:
             pair = LoadedPair(planning.image, daily, joins_patients(planning.image, daily), structures=drawn)
             solution = self._method.solve(pair.images, portion(progress, 0, 0.3), both_ways=quality.consistency)
             written, field = RegistrationFiles(made, solution), solution.result.field
-            assessment = assess(solution, quality, portion(progress, 0.3, 0.7), meanwhile=written.write)
+            assessment = assess(solution, quality, portion(progress, 0.3, 0.7), files=written)
             asked = self._method.settings.record() | vars(quality)
             record = registration_record(RegistrationRecord, pair, asked, assessment, warnings=warnings)
             progress(0.7, "Finding the couch shift")

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -58,14 +58,22 @@ class Assessment:
     verdict: Verdict
 
 
+class Files(Protocol):
+    """What is written and drawn on another thread, beside the other checks."""
+
+    def write(self, measured: Measurements) -> None: ...
+
+    def write_radius(self, radius: Volume | None, summary: UncertaintySummary) -> None: ...
+
+
 def assess(
     solution: Solution,
     settings: QualitySettings,
     progress: Progress = silent,
     *,
-    meanwhile: Callable[[Measurements], object] = id,
+    files: Files | None = None,
 ) -> Assessment:
-    """Each concern is logged as a warning. `meanwhile` runs on another thread, beside the other checks."""
+    """Each concern is logged as a warning."""
     pair, result, copies = solution.pair, solution.result, solution.copies or DeviceCopies(solution.method.kernels)
     voxels, found = max(pair.fixed.array.size, pair.moving.array.size), _TURNED_OFF
     progress(0, "Assessing")
@@ -79,7 +87,7 @@ def assess(
         measuring = beside.submit(
             measure, result.field, pair, one_patient=one_patient, data_term=result.data_term, sampled=sampled
         )
-        using = beside.submit(lambda: meanwhile(measuring.result()))
+        using = beside.submit(lambda: files.write(measuring.result()) if files else None)
         if free_host_bytes() < _SIDE_BY_SIDE_BYTES * voxels:
             using.result()
         if not reverses_first:
@@ -91,16 +99,21 @@ def assess(
                 lambda fraction, _: progress(0.6 + 0.4 * fraction, "Estimating the uncertainty"),
             )
         copies.clear()
+
+        def summary() -> UncertaintySummary:
+            using.result()
+            made = summarised(found, solution, measuring.result())
+            if files:
+                files.write_radius(found.radius, made)
+            return made
+
+        summarising = beside.submit(summary)
         progress(1, "Assessing")
         quality = _quality(solution, measured := measuring.result(), reverse, settings)
         for concern in (*measured.concerns, *_concerns(quality["checks"], quality["structures"])):
             _log.warning("%s", concern)
-        verdict, summary = (
-            judged(solution, measured, quality, reverse, found.radius),
-            summarised(found, solution, measured),
-        )
-        using.result()
-    return Assessment(solution, measured, quality, found.radius, summary, verdict)
+        verdict = judged(solution, measured, quality, reverse, found.radius)
+    return Assessment(solution, measured, quality, found.radius, summarising.result(), verdict)
 
 
 def _reverse_field(reverse: Reverse | None, progress: Progress) -> DisplacementField | None:
