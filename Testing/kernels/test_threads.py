@@ -62,3 +62,44 @@ os.wait()
 threading.Thread(target=lambda: threading.main_thread().join() or print(total())).start()
 """).split()
     assert printed == [printed[0]] * 3
+
+
+def test_work_on_a_helper_gives_its_result_or_its_error_and_is_never_left_running():
+    printed = on_three_threads("""
+import threading, time
+from contextlib import suppress
+from corelib.kernels import cpu_kernels
+began, ended, meanwhile = threading.Event(), [], cpu_kernels().meanwhile
+with meanwhile(lambda: began.set() or threading.current_thread()) as made:
+    began.wait()
+    print(made() is not threading.current_thread())
+try:
+    with meanwhile(lambda: 1 / 0) as made:
+        made()
+except ZeroDivisionError:
+    print("raised")
+began.clear()
+with suppress(KeyError), meanwhile(lambda: (began.set(), time.sleep(0.1), ended.append("ended"))):
+    began.wait()
+    raise KeyError
+print(*ended)
+""")
+    assert printed.split() == ["True", "raised", "ended"]
+
+
+def test_with_all_helpers_busy_the_caller_works_alone_and_no_stack_is_held():
+    printed = on_three_threads("""
+import threading, weakref, numpy as np
+from corelib.kernels import cpu_kernels
+kernels, three, field = cpu_kernels(), threading.Barrier(3), np.ones((3, 80, 80, 80), np.float32)
+with kernels.meanwhile(lambda: (three.wait(), three.wait())), kernels.meanwhile(lambda: (three.wait(), three.wait())):
+    three.wait()
+    with kernels.meanwhile(lambda field=field: kernels.lengths(field).min() ** 2) as made:
+        print(round(made()))
+    kernels.lengths(other := field.copy())
+    held = weakref.ref(other)
+    del other
+    print(held())
+    three.wait()
+""")
+    assert printed.split() == ["3", "None"]
