@@ -29,7 +29,8 @@ DISTURBANCES = {
 
 
 def shown(figure, form=".3f"):
-    return "{:{form}} ({:{form}} to {:{form}})".format(figure["value"], *figure["interval"], form=form)
+    interval = " ({:{form}} to {:{form}})".format(*figure["interval"], form=form) if figure["interval"] else ""
+    return f"{figure['value']:{form}}{interval}"
 
 
 def trained(name, rows, **settings):

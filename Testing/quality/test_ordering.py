@@ -43,6 +43,15 @@ def test_intervals_resample_subjects_not_pairs():
     assert (low, high) == pytest.approx(stats.binom.ppf([0.025, 0.975], 20, 0.5) / 20, abs=0.051)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_six_subjects_that_agree_give_no_certainty(sign):
+    subjects, truth = np.repeat(np.arange(6), 4).astype(str), np.tile(np.arange(4.0), 6)
+    found = evaluated(subjects, truth, sign * truth, truth)
+    assert found["accuracy"]["interval"] == pytest.approx(stats.binomtest(6 * (sign > 0), 6).proportion_ci())
+    assert found["rivals"]["brightness"]["accuracy"]["interval"] == pytest.approx([0.541, 1], abs=1e-3)
+    assert [figure["interval"] for figure in (found["auc"], found["rivals"]["brightness"]["advantage"])] == [None, None]
+
+
 def test_it_warns_of_chance_brightness_and_too_few_subjects():
     subjects, truth, scores, random = cohort(0)
     assert list(doubts(evaluated(subjects, truth, scores, random))) == []

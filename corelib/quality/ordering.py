@@ -13,6 +13,7 @@ Known = NDArray[np.bool_] | bool
 FEWEST_FOR_INTERVAL = 5
 _RESAMPLES = 1000
 _SIGNIFICANT = 0.05
+_ROUNDING = 1e-9
 
 
 def ordered_pairs(
@@ -61,7 +62,7 @@ def evaluate_order(
         return {
             "pairs": int(known.sum()),
             "rises": rises,
-            "accuracy": resampling.mean(theirs, known),
+            "accuracy": resampling.share(theirs, known),
             "advantage": resampling.mean(right - theirs, known),
             "beaten": resampling.is_positive((right - theirs) * known),
             **resampling.correlations(changes, change, known, np.isfinite(values)),
@@ -72,7 +73,7 @@ def evaluate_order(
         "units": resampling.count,
         "pairs": len(later),
         "usual_change": float(np.median(abs(changes))),
-        "accuracy": resampling.mean(right, True),
+        "accuracy": resampling.share(right, True),
         "auc": resampling.figure(_area_under_curve(changes, resampling.of_pair)),
         **resampling.correlations(changes, truth[later] - truth[earlier], True, True),
         "beats_chance": resampling.is_positive(right - 0.5),
@@ -118,8 +119,17 @@ class _Resampling:
         others = others[np.isfinite(others)]
         if not np.isfinite(value):
             return {"value": None, "interval": None}
-        enough = self.count >= FEWEST_FOR_INTERVAL and len(others) > _RESAMPLES / 2
+        # Units that all agree say nothing of how others might differ.
+        enough = self.count >= FEWEST_FOR_INTERVAL and len(others) > _RESAMPLES / 2 and np.ptp(others) > _ROUNDING
         return {"value": float(value), "interval": np.percentile(others, [2.5, 97.5]).tolist() if enough else None}
+
+    def share(self, right: Doubles, known: Known) -> dict[str, Any]:
+        """Where all are right or all wrong, the interval is Clopper and Pearson's for so many units."""
+        figure, units = self.mean(right, known), np.count_nonzero(self._summed(np.ones_like(right) * known))
+        if figure["value"] in (0, 1) and units >= FEWEST_FOR_INTERVAL:
+            least = 0.025 ** (1 / int(units))
+            figure["interval"] = [least, 1.0] if figure["value"] else [0.0, 1 - least]
+        return figure
 
     def mean(self, values: Doubles, known: Known) -> dict[str, Any]:
         totals, counts = self._summed(values * known), self._summed(np.ones_like(values) * known)
