@@ -4,6 +4,7 @@ python -m Testing.benchmarks.registration [--pairs NAME ...] [--methods NAME ...
 """
 
 import argparse
+import itertools
 import os
 import platform
 from functools import partial
@@ -75,16 +76,14 @@ def plot(results, path):
 
     figure = Figure((5 * len(results), 3.6), layout="constrained")
     for axes, (title, found) in zip(figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True):
-        for number, (name, own) in enumerate(sorted(found.items(), key=lambda item: item[1].seconds)):
-            place, colour = (own.seconds, own.errors_mm.mean()), "0.35" if name in methods.PEERS else "tab:blue"
-            axes.plot(*place, "o", color=colour)
-            # By turns above and below, so that neighbours do not collide.
-            offset = (0, -15 if number % 2 else 7)
-            axes.annotate(name, place, offset, textcoords="offset points", ha="center", color=colour, fontsize=9)
+        for (name, own), marker in zip(found.items(), itertools.cycle("osD^")):
+            colour = "0.35" if name in methods.PEERS else "tab:blue"
+            axes.plot(own.seconds, own.errors_mm.mean(), marker, color=colour, label=name)
         axes.set(title=title, xscale="log", xlabel="Seconds", ylabel="Mean landmark error (mm)")
         axes.margins(0.15)
         axes.set_ylim(0, 1.15 * max(own.errors_mm.mean() for own in found.values()))
         axes.xaxis.set_major_formatter("{x:g}")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper", frameon=False)
     figure.savefig(path, dpi=90, metadata={"Software": None})
 
 

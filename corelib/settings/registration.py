@@ -61,6 +61,7 @@ class RegistrationSettings(Settings):
         [SAME_CONTRAST, CROSS_CONTRAST],
         "What optical flow matches. By default the images decide.",
         incidental=True,
+        label="Override data term",
     )
     box: Any = declared(
         tuple[float, float, float, float, float, float],
