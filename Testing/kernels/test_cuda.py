@@ -60,6 +60,7 @@ def test_the_host_build_rejects_arguments_that_do_not_fit(cuda_on_host):
         kernels.run("jacobian", kernels.zeros(3, 2, 2, 2), 1.0, kernels.zeros(1, 2, 2, 2))
 
 
+@pytest.mark.usefixtures("host_cupy")
 @pytest.mark.parametrize(("barrier", "total"), [("__syncthreads();", 1023), ("", 0), ("if (i) __syncthreads();", None)])
 def test_the_host_build_shows_a_barrier_that_is_missing_or_not_reached_by_all(tmp_path, barrier, total):
     source = f"""extern "C" __global__ void pass(unsigned long long at) {{
