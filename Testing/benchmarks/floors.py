@@ -15,7 +15,7 @@ import numpy as np
 import corelib
 from corelib.geometry.field import components_of
 from corelib.geometry.regridding import bands_between, blurring_bands, coarsened, regridded
-from corelib.kernels import cpu_kernels, select_kernels
+from corelib.kernels import Kernels, cpu_kernels, select_kernels
 from corelib.kernels.bands import pooling_band, spline_band
 from corelib.memory import reuse_freed_memory
 from Testing.benchmarks import pairs
@@ -74,7 +74,8 @@ def traffic(kernels, action):
         moved[name] += least_bytes(kernels, name, arguments)
         seconds[name] += seconds_of(kernels, lambda: run(self, name, *arguments))
 
-    with mock.patch.object(type(kernels), "run", timed):
+    # One kernel at a time, so that each has all threads.
+    with mock.patch.multiple(type(kernels), run=timed, meanwhile=Kernels.meanwhile):
         action()
     return calls, seconds, moved
 

@@ -1,6 +1,7 @@
 """Horn-Schunck on features, with the field as a spline on a coarser grid than the images."""
 
 import math
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -30,6 +31,8 @@ _CHEST_MM = 300.0
 _MOST_EXTRA_WARPS = 4
 # Levels beyond this multiple of the finest scale count as coarse.
 _COARSE_BEYOND = 1.6
+# Larger levels fill the cores by themselves, and to make the finest features beside them only costs memory.
+_MOST_VOXELS_MEANWHILE = 2**21
 
 
 def feature_flow(
@@ -89,7 +92,8 @@ def _coarse_to_fine(
     def terms_of(level: Level) -> list[Term]:
         return make_terms(kernels, level, parameters, context, coarse=is_coarse(level))
 
-    with kernels.meanwhile(partial(terms_of, levels[0])) as last_terms:
+    is_small = all(math.prod(level.fixed.grid.shape) <= _MOST_VOXELS_MEANWHILE for level in levels[1:])
+    with (kernels.meanwhile if is_small else nullcontext)(partial(terms_of, levels[0])) as last_terms:
         while levels:
             level = levels.pop()
             index = len(levels)
