@@ -1,6 +1,7 @@
 """Fixtures. Only NumPy, SciPy and Numba are imported here, so that the kernel tests run on a bare GPU server."""
 
 import gc
+import importlib.util
 import os
 import pickle
 import shutil
@@ -165,6 +166,7 @@ def made_once(tmp_path_factory, name, make):
 @pytest.fixture(scope="session")
 def trained_organs(tmp_path_factory):
     """A finished model's folder, beside its cohort."""
+    needs(importlib.util.find_spec("torch"), "It needs torch, from the test extra.")
     from corelib.jobs.train_registration import train_files
     from corelib.outputs.cohorts import write_organ_cohort
     from corelib.settings.inputs import CohortInputs
@@ -180,6 +182,7 @@ def trained_organs(tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained_tumours(tmp_path_factory):
     """A finished comparison model's folder, beside its cohort."""
+    needs(importlib.util.find_spec("torch"), "It needs torch, from the test extra.")
     from corelib.jobs.generate_tumours import write_tumour_cohort
     from corelib.jobs.train_comparison import train_comparison_files
     from corelib.settings.comparison import ComparisonTraining, TumourCohort

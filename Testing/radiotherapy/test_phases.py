@@ -100,6 +100,8 @@ def test_ventilation_follows_the_known_change_in_volume(fine, degrees):
 def test_a_study_without_lungs_has_fields_and_holds_one_phase_at_a_time(awkward, tmp_path, monkeypatch):
     # Figures would drown the volumes.
     monkeypatch.setattr("corelib.jobs.phases.phases_report", lambda *_: "")
+    # With helpers, the peak depends on their timing.
+    monkeypatch.setattr("corelib.kernels.cpu.thread_count", lambda: 1)
     peaks = []
     for count in (2, 3, 8):
         for number in range(count):
